@@ -1,0 +1,1 @@
+modelrun_layer(backends DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)

@@ -1,0 +1,27 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# What every target that sees the internal headers is built with.
+add_library(modelrun_internal INTERFACE)
+target_include_directories(modelrun_internal INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(modelrun_internal INTERFACE fmt::fmt Threads::Threads)
+target_compile_definitions(modelrun_internal INTERFACE MODELRUN_VERSION="${PROJECT_VERSION}")
+# Integer tensors wrap on overflow as PyTorch's do, and a product is fused with a sum only where a kernel says so.
+target_compile_options(
+  modelrun_internal
+  INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -fwrapv -ffp-contract=off
+            -fno-math-errno -fno-semantic-interposition>)
+
+# One folder's sources as the object library modelrun_<name>. Further arguments are the libraries that it uses.
+macro(modelrun_layer name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  list(FILTER sources EXCLUDE REGEX "/backends/cuda/")
+  add_library(modelrun_${name} OBJECT ${sources})
+  target_link_libraries(modelrun_${name} PUBLIC modelrun_internal ${ARGN})
+  set(MODELRUN_LAYERS ${MODELRUN_LAYERS} modelrun_${name} PARENT_SCOPE)
+endmacro()

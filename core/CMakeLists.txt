@@ -1,0 +1,1 @@
+modelrun_layer(core)

@@ -1,0 +1,45 @@
+# Every conda-forge package that the project needs, pinned. The file is an ordinary conda environment;
+# scripts/provision.py also reads the "group" comments, so that each make target installs only its share.
+name: modelrun
+channels:
+  - conda-forge
+dependencies:
+  # group: build
+  - python=3.12
+  - numpy=2.5.4
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
+  - onednn=3.13.4=omp*
+  # One OpenMP runtime for oneDNN, modelrun and PyTorch, whether or not PyTorch is installed.
+  - _openmp_mutex=4.5=*_llvm
+  - llvm-openmp=23.1.3
+  - libstdcxx=16.2.0
+  - flatbuffers=25.12.19
+  - libzip=1.12.1
+  - libhwy=1.4.0
+  - fmt=12.1.0
+  - spdlog=1.17.0
+  - cli11=2.7.2
+  - nlohmann_json=3.12.0
+  - dlpack=1.3
+  - nanobind=2.12.0
+  - pip=26.2.1
+  # group: convert
+  - pytorch=2.13.0=cpu*
+  # group: test
+  - gtest=1.17.0
+  - gmock=1.17.0
+  - rapidcheck=2023.4.13
+  - pytest=9.1.1
+  - hypothesis=6.170.1
+  - torchvision=0.28.0=cpu*
+  - timm=1.0.27
+  - transformers=5.17.0
+  - pillow=12.3.0
+  - scikit-learn=1.9.1
+  # group: lint
+  - clang-format=22.1.0
+  - clang-tools=22.1.0
+  - ruff=0.16.9
+  - mypy=1.20.0

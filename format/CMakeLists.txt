@@ -1,0 +1,1 @@
+modelrun_layer(format flatbuffers::flatbuffers libzip::zip)

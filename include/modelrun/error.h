@@ -1,0 +1,29 @@
+#pragma once
+
+#include <modelrun/api.h>
+
+#include <functional>
+#include <stdexcept>
+#include <string_view>
+
+namespace modelrun {
+
+/// The only exception that modelrun throws. The cause comes first in what(), and any context after it.
+class MODELRUN_API Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Receives one line of text, without its newline, on whichever thread produced it.
+using TextHandler = std::function<void(std::string_view)>;
+
+/// Redirects warnings, which go to standard error by default, and returns the previous handler. Thread-safe.
+MODELRUN_API TextHandler set_warning_handler(TextHandler handler);
+
+/// Redirects a model's print(), which goes to standard output by default, and returns the previous handler.
+MODELRUN_API TextHandler set_print_handler(TextHandler handler);
+
+/// Sends `message` to the warning handler.
+MODELRUN_API void warn(std::string_view message);
+
+}  // namespace modelrun

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <modelrun/operator.h>
+#include <modelrun/package.h>
+
+#include <chrono>
+#include <functional>
+
+namespace modelrun {
+
+using Kwargs = std::vector<std::pair<std::string, Value>>;
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+/// One operator that has just run. Valid only while the observer runs.
+struct OperatorEvent {
+  const Operator& op;
+  Call call;
+  /// May be null.
+  const ir::Location* location;
+  std::chrono::steady_clock::time_point start;
+  std::chrono::nanoseconds duration;
+  /// The implementation that the backend chose, and its floating-point operations, where it reports them.
+  std::string_view kernel;
+  double flops;
+};
+
+struct CallOptions {
+  /// A call that runs for longer is an error. Checked between operators.
+  std::optional<std::chrono::duration<double>> timeout;
+  /// The most host memory, in bytes, that the call may hold at once, beyond the module and its arguments.
+  std::optional<size_t> memory_limit;
+  /// Asked now and then on the calling thread. Returning true ends the call with an error.
+  std::function<bool()> cancelled;
+  /// Sees every operator, on the calling thread.
+  std::function<void(const OperatorEvent&)> observer;
+};
+
+struct LoadOptions {
+  /// How many threads one call may use. 0 means the cores that this process is allowed.
+  int threads = 0;
+  /// When false, methods run operator by operator as they were saved.
+  bool optimize = true;
+};
+
+class Instance;
+
+/// A handle to a loaded module or one of its submodules. Copies refer to the same module, and keep it alive.
+/// Any number of threads may call one module. Calls that write its state take turns, and to() and set_attr()
+/// wait for running calls. The module stays usable after any error.
+class MODELRUN_API Module {
+ public:
+  Module(std::shared_ptr<Instance> instance, Ref<Object> object);
+
+  Value forward(const std::vector<Value>& args = {}, const Kwargs& kwargs = {}, const CallOptions& options = {}) const;
+  Value run_method(std::string_view name, const std::vector<Value>& args = {}, const Kwargs& kwargs = {},
+                   const CallOptions& options = {}) const;
+
+  const std::string& type_name() const;
+  const std::vector<std::string>& method_names() const;
+  /// Throws, listing the methods, if there is none of that name.
+  const Function& method(std::string_view name) const;
+  /// The graph that a call runs, after any optimisation.
+  ir::Graph optimized_graph(std::string_view method_name) const;
+
+  // In PyTorch's order, with dotted names. A tied tensor appears once.
+  std::vector<Tensor> parameters(bool recurse = true) const;
+  NamedTensors named_parameters(bool recurse = true) const;
+  std::vector<Tensor> buffers(bool recurse = true) const;
+  NamedTensors named_buffers(bool recurse = true) const;
+  std::vector<Module> children() const;
+  std::vector<std::pair<std::string, Module>> named_children() const;
+
+  // These take dotted paths, such as "layer1.0.conv1.weight".
+  Module child(std::string_view path) const;
+  bool has_attr(std::string_view path) const;
+  Value attr(std::string_view path) const;
+  /// Throws unless `value` is of the attribute's type.
+  void set_attr(std::string_view path, Value value);
+  std::vector<std::string> attribute_names() const;
+
+  /// Converts the parameters and buffers that are floating-point in the package. Ties stay, and a failure changes
+  /// nothing. Float arguments and results then follow the module. Like to(Device), it is for the top module.
+  Module& to(DType dtype);
+  /// Moves every stored tensor, and the tensors that methods create from then on.
+  Module& to(Device device);
+  /// What to(DType) last asked for.
+  std::optional<DType> dtype() const;
+  Device device() const;
+
+  /// A module with its own state, which shares the weights that no method writes, packed ones too.
+  Module clone() const;
+
+  const std::map<std::string, std::string>& metadata() const;
+  /// Empty for a package that was built in memory.
+  std::filesystem::path path() const;
+  const LoadOptions& options() const;
+
+ private:
+  std::shared_ptr<Instance> instance_;
+  Ref<Object> object_;
+};
+
+/// Reads, verifies and links a package. Thread-safe.
+MODELRUN_API Module load(const std::filesystem::path& path, const LoadOptions& options = {});
+/// The module takes over the package's objects and tensors.
+MODELRUN_API Module load(Package package, const LoadOptions& options = {});
+
+/// Running totals for the process, for checking that steady-state calls allocate and prepare nothing.
+struct Counters {
+  uint64_t system_allocations = 0;
+  uint64_t kernels_created = 0;
+  uint64_t weights_packed = 0;
+  uint64_t methods_specialized = 0;
+  /// Operators that ran on the CPU for tensors on another device.
+  uint64_t host_fallbacks = 0;
+};
+MODELRUN_API Counters counters();
+
+}  // namespace modelrun

@@ -1,0 +1,12 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+
+# One program, linked to the layers themselves so that tests reach what the shared library hides.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+add_executable(modelrun_tests ${sources})
+target_link_libraries(modelrun_tests PRIVATE ${MODELRUN_LAYERS} GTest::gmock_main rapidcheck)
+target_compile_definitions(modelrun_tests PRIVATE MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+# Optimising the tests would cost more time than it saves.
+target_compile_options(modelrun_tests PRIVATE -O0)
+add_test(NAME modelrun_tests COMMAND modelrun_tests --gtest_brief=1)
+set_tests_properties(modelrun_tests PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
