@@ -1,0 +1,1 @@
+"""Turns PyTorch programs into packages. Everything here needs torch."""

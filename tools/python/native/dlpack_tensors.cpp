@@ -1,0 +1,195 @@
+#include "dlpack_tensors.h"
+
+#include <dlpack/dlpack.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+
+#include "numpy_arrays.h"
+
+namespace modelrun::python {
+namespace {
+
+using namespace nb::literals;
+
+template <class Managed>
+constexpr bool kIsVersioned = std::is_same_v<Managed, DLManagedTensorVersioned>;
+template <class Managed>
+constexpr const char* kCapsuleName = kIsVersioned<Managed> ? "dltensor_versioned" : "dltensor";
+template <class Managed>
+constexpr const char* kUsedCapsuleName = kIsVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
+
+DLDataType describe(DType dtype) {
+  uint8_t code = kDLInt;
+  if (dtype == DType::Bool) code = kDLBool;
+  if (dtype == DType::UInt8) code = kDLUInt;
+  if (is_floating(dtype)) code = dtype == DType::BFloat16 ? kDLBfloat : kDLFloat;
+  if (is_complex(dtype)) code = kDLComplex;
+  return {.code = code, .bits = static_cast<uint8_t>(8 * element_size(dtype)), .lanes = 1};
+}
+
+DLDevice describe(Device device) { return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index()}; }
+
+DType read_dtype(DLDataType type) {
+  using enum DType;
+  for (const DType dtype :
+       {Float32, Int64, Bool, BFloat16, Float16, Float64, Int32, Int16, Int8, UInt8, Complex64, Complex128}) {
+    const DLDataType known = describe(dtype);
+    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return dtype;
+  }
+  throw Error("modelrun has no dtype for DLPack's type code " + std::to_string(type.code) + " with " +
+              std::to_string(type.bits) + " bits");
+}
+
+Device read_device(DLDevice device) {
+  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return {};
+  if (device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged) {
+    return {DeviceType::Cuda, static_cast<int16_t>(device.device_id)};
+  }
+  throw Error("modelrun cannot read tensors on DLPack's device type " + std::to_string(device.device_type));
+}
+
+template <class Managed>
+void release(Managed* managed) {
+  if (managed->deleter != nullptr) managed->deleter(managed);
+}
+
+template <class Managed>
+Tensor consume(nb::handle capsule) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), kCapsuleName<Managed>));
+  if (managed == nullptr) throw nb::python_error();
+  PyCapsule_SetName(capsule.ptr(), kUsedCapsuleName<Managed>);
+  const std::shared_ptr<const void> owner = make_owner(managed, &release<Managed>);
+
+  const DLTensor& source = managed->dl_tensor;
+  const DType dtype = read_dtype(source.dtype);
+  const Device device = read_device(source.device);
+  const Shape sizes(std::span<const int64_t>(source.shape, source.ndim));
+  if (sizes.product() == 0) return empty(sizes, dtype, device);
+  std::byte* data = static_cast<std::byte*>(source.data) + source.byte_offset;
+  if (reinterpret_cast<uintptr_t>(data) % std::min<int64_t>(element_size(dtype), 8) != 0 && !is_complex(dtype)) {
+    throw Error("The tensor's memory is not aligned for its dtype: pass a copy");
+  }
+  Tensor tensor =
+      source.strides == nullptr
+          ? from_blob(data, sizes, dtype, device, owner)
+          : from_blob(data, sizes, std::span<const int64_t>(source.strides, source.ndim), dtype, device, owner);
+  if constexpr (kIsVersioned<Managed>) {
+    if ((managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
+      tensor.storage()->refuse_writes("the argument is a read-only tensor: pass a copy");
+    }
+  }
+  return tensor;
+}
+
+template <class Managed>
+nb::object produce(const Tensor& tensor) {
+  // It has sizes of its own, because an in-place operator may change the tensor's.
+  struct Export {
+    Managed managed;
+    Ref<Storage> storage;
+    Shape sizes;
+    Shape strides;
+  };
+  auto held = std::make_unique<Export>(Export{{}, tensor.storage(), tensor.sizes(), tensor.strides()});
+  Managed& managed = held->managed;
+  if constexpr (kIsVersioned<Managed>) managed.version = {DLPACK_MAJOR_VERSION, 0};
+  managed.manager_ctx = held.get();
+  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
+  managed.dl_tensor = {.data = tensor.raw_data(),
+                       .device = describe(tensor.device()),
+                       .ndim = static_cast<int32_t>(tensor.dim()),
+                       .dtype = describe(tensor.dtype()),
+                       .shape = held->sizes.data(),
+                       .strides = held->strides.data()};
+  nb::object capsule = checked(PyCapsule_New(&managed, kCapsuleName<Managed>, [](PyObject* self) {
+    if (PyCapsule_IsValid(self, kCapsuleName<Managed>) == 0) return;
+    release(static_cast<Managed*>(PyCapsule_GetPointer(self, kCapsuleName<Managed>)));
+  }));
+  std::ignore = held.release();
+  return capsule;
+}
+
+using IntPair = std::pair<int, int>;
+
+IntPair dlpack_device(const TensorHandle& self) {
+  const DLDevice device = describe(self.tensor.device());
+  return {device.device_type, device.device_id};
+}
+
+// The stream needs no attention, because a call has finished on the device by the time it returns.
+nb::object to_dlpack(const TensorHandle& self, nb::handle /*stream*/, std::optional<IntPair> max_version,
+                     std::optional<IntPair> device, std::optional<bool> copy) {
+  const Device target =
+      device ? read_device({static_cast<DLDeviceType>(device->first), device->second}) : self.tensor.device();
+  // PyTorch ignores DLPack's read-only flag, so only a copy keeps a module's tensors safe.
+  const bool must_copy = !self.writable || target != self.tensor.device();
+  if (must_copy && copy == false) throw nb::buffer_error("This tensor can only be exported as a copy");
+  Tensor tensor = self.tensor.to(target);
+  if ((must_copy || copy == true) && tensor.is_same(self.tensor)) tensor = tensor.clone();
+  return max_version && max_version->first >= 1 ? produce<DLManagedTensorVersioned>(tensor)
+                                                : produce<DLManagedTensor>(tensor);
+}
+
+nb::object to_array(const TensorHandle& self, nb::handle dtype, std::optional<bool> copy) {
+  Tensor tensor = self.tensor.to(Device());
+  if (!numpy_can_view(tensor)) tensor = tensor.to(DType::Float32);
+  const bool copied = !tensor.is_same(self.tensor);
+  if (copied && copy == false) throw nb::value_error("NumPy can only hold a copy of this tensor");
+  const nb::object array = numpy_view(tensor, copied || self.writable);
+  return nb::module_::import_("numpy").attr("array")(array, dtype, "copy"_a = copied ? std::nullopt : copy);
+}
+
+nb::tuple to_tuple(const Shape& shape) { return nb::tuple(nb::cast(std::vector<int64_t>(shape))); }
+
+}  // namespace
+
+Tensor from_dlpack(nb::handle object) {
+  nb::object source = nb::borrow(object);
+  // PyTorch exports no tensor that wants a gradient, and forgets a pending conjugation or negation.
+  if (nb::hasattr(source, "resolve_neg")) source = source.attr("detach")().attr("resolve_conj")().attr("resolve_neg")();
+  nb::object capsule;
+  try {
+    capsule = source.attr("__dlpack__")("max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+  } catch (const nb::python_error& error) {
+    // This is how the protocol says that a producer is older than versions.
+    if (!error.matches(PyExc_TypeError)) throw;
+    capsule = source.attr("__dlpack__")();
+  }
+  if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName<DLManagedTensor>) != 0) return consume<DLManagedTensor>(capsule);
+  return consume<DLManagedTensorVersioned>(capsule);
+}
+
+void bind_tensor(nb::module_& module) {
+  nb::class_<TensorHandle>(module, "Tensor", "A tensor that NumPy cannot hold: bfloat16, or on a GPU.")
+      .def(
+          "__init__",
+          [](TensorHandle* self, nb::handle source) {
+            Tensor tensor = is_numpy_array(source) ? from_numpy(source) : from_dlpack(source);
+            const bool writable = !tensor.storage()->refuses_writes();
+            new (self) TensorHandle{std::move(tensor), writable};
+          },
+          "source"_a)
+      .def_prop_ro("dtype", [](const TensorHandle& self) { return dtype_name(self.tensor.dtype()); })
+      .def_prop_ro("device", [](const TensorHandle& self) { return self.tensor.device().str(); })
+      .def_prop_ro("shape", [](const TensorHandle& self) { return to_tuple(self.tensor.sizes()); })
+      .def("__array__", &to_array, "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", &dlpack_device)
+      .def("__repr__", [](const TensorHandle& self) {
+        return "<modelrun.Tensor " + std::string(dtype_name(self.tensor.dtype())) + self.tensor.sizes().str() + " on " +
+               self.tensor.device().str() + ">";
+      });
+
+  module.def("view_storage", [](const TensorHandle& base, std::string_view dtype, const std::vector<int64_t>& sizes,
+                                const std::vector<int64_t>& strides, int64_t offset) {
+    return TensorHandle{Tensor(base.tensor.storage(), parse_dtype(dtype), sizes, strides, offset), base.writable};
+  });
+}
+
+}  // namespace modelrun::python

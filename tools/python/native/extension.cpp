@@ -1,0 +1,51 @@
+#include "numpy_arrays.h"
+
+namespace modelrun::python {
+namespace {
+
+void bind_error(nb::module_& module) {
+  nb::object type = checked(PyErr_NewExceptionWithDoc("modelrun.Error", "A bad package, argument or result of a model.",
+                                                      PyExc_RuntimeError, nullptr));
+  module.attr("Error") = type;
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* error_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          PyErr_SetObject(static_cast<PyObject*>(error_type), to_text(error.what()).ptr());
+        }
+      },
+      type.release().ptr());
+}
+
+void redirect_text() {
+  set_warning_handler([](std::string_view message) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire gil;
+    nb::module_::import_("warnings").attr("warn")(to_text(message));
+  });
+  set_print_handler([](std::string_view line) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire gil;
+    nb::print(to_text(line));
+  });
+}
+
+}  // namespace
+}  // namespace modelrun::python
+
+NB_MODULE(_native, module) {
+  using namespace modelrun::python;
+  // A module that is still alive at exit is no fault of its user's.
+  nb::set_leak_warnings(false);
+  import_numpy();
+  redirect_text();
+  bind_error(module);
+  bind_tensor(module);
+  bind_object(module);
+  bind_module(module);
+  bind_operators(module);
+  bind_builder(module);
+  module.attr("__version__") = MODELRUN_VERSION;
+  module.def("device_count", &modelrun::device_count, "How many GPUs can be used.");
+}

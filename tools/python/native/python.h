@@ -1,0 +1,54 @@
+#pragma once
+
+#include <modelrun/modelrun.h>
+#include <nanobind/nanobind.h>
+
+/// The extension module `modelrun._native`. Unless they say otherwise, its functions need the GIL.
+namespace modelrun::python {
+
+namespace nb = nanobind;
+
+void bind_tensor(nb::module_& module);
+void bind_object(nb::module_& module);
+void bind_module(nb::module_& module);
+void bind_operators(nb::module_& module);
+void bind_builder(nb::module_& module);
+
+/// Takes over the result of a C API call, which is null on an error.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+/// Text from a package need not be valid UTF-8.
+inline nb::object to_text(std::string_view text) {
+  return checked(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
+}
+
+/// Valid while `text`, a str, lives.
+inline std::string_view text_of(nb::handle text) {
+  Py_ssize_t size = 0;
+  const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
+  if (data == nullptr) throw nb::python_error();
+  return {data, static_cast<size_t>(size)};
+}
+
+/// A Storage's owner that calls `release(resource)` with the GIL, from whichever thread lets go of it last.
+template <class T>
+std::shared_ptr<const void> make_owner(T* resource, void (*release)(T*)) {
+  const auto deleter = [release](T* held) {
+    if (!nb::is_alive()) return;
+    const nb::gil_scoped_acquire gil;
+    release(held);
+  };
+  return std::shared_ptr<T>(resource, deleter, CachedAllocator<char>());
+}
+
+/// Runs `work` without the GIL. Anything that may wait for a module's lock must, as its holder may want the GIL.
+template <class Work>
+auto without_gil(Work&& work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+}  // namespace modelrun::python

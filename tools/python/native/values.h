@@ -1,0 +1,28 @@
+#pragma once
+
+#include "python.h"
+
+namespace modelrun::python {
+
+/// `modelrun.Object`: a value with no Python equivalent, such as an instance of a script class.
+struct ObjectHandle {
+  Value value;
+};
+
+/// `expected` only settles what Python leaves open, such as whether a NumPy scalar is a tensor or a number.
+/// Checking the value against it is left to the caller.
+Value to_value(nb::handle object, const Type& expected = {});
+
+/// Takes a name, a NumPy dtype or a PyTorch dtype. Empty for any other object, and for a device's name.
+std::optional<DType> to_dtype(nb::handle object);
+
+/// What becomes of a tensor whose memory something besides the converted value can reach.
+enum class Shared : uint8_t {
+  Writable,
+  ReadOnly,
+  Copied,
+};
+
+nb::object to_python(const Value& value, Shared shared);
+
+}  // namespace modelrun::python
