@@ -159,6 +159,24 @@ std::string Lexer::string() {
   return result;
 }
 
+void Lexer::skip_item() {
+  int64_t open = 0;
+  position();
+  while (offset_ < text_.size() && !is_line_end(text_[offset_])) {
+    const char c = text_[offset_];
+    const bool closes = c == ')' || c == ']' || c == '}';
+    if (open == 0 && (closes || c == ',')) break;
+    if (c == '"' || c == '\'') {
+      string();
+      continue;
+    }
+    if (c == '(' || c == '[' || c == '{') ++open;
+    if (closes) --open;
+    ++offset_;
+  }
+  token_end_ = offset_;
+}
+
 std::string_view Lexer::rest_of_line(std::string_view stops) {
   offset_ = token_end_;
   while (is_blank(at(offset_))) ++offset_;

@@ -55,6 +55,9 @@ class Lexer {
   /// With its escapes resolved.
   std::string string();
 
+  /// Passes over one item of a list without reading it: up to a comma or closing bracket that it did not open,
+  /// or to the end of the line.
+  void skip_item();
   /// What is left of the line up to any of the characters in `stops`, without the spaces around it.
   std::string_view rest_of_line(std::string_view stops = {});
   /// The `#` comment that ends the line of the last token, if one follows it directly. Otherwise empty.

@@ -2,10 +2,10 @@
 
 #include <modelrun/containers.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/check.h"
-#include "core/type_syntax.h"
 
 namespace modelrun {
 namespace {
@@ -155,6 +155,10 @@ std::optional<Value> convert_dict(const Dict& literal, const Type& type) {
   return dict;
 }
 
+bool has_named_tuple(const Type& type) {
+  return !type.fields().empty() || std::ranges::any_of(type.elements(), has_named_tuple);
+}
+
 std::optional<Value> device_named(const std::string& name) {
   try {
     return Value(Device(name));
@@ -177,7 +181,7 @@ Value parse_literal(Lexer& lexer) {
   if (lexer.accept("{")) return parse_dict(lexer);
   if (lexer.accept("torch.device(")) return parse_device(lexer);
   if (lexer.accept("annotate(")) {
-    parse_type(lexer);
+    lexer.skip_item();
     lexer.expect(",");
     Value value = parse_literal(lexer);
     lexer.expect(")");
@@ -197,6 +201,8 @@ std::string format_literal(const Value& value) {
 
 std::optional<Value> convert_literal(const Value& literal, const Type& type) {
   const TypeKind kind = type.kind();
+  const bool is_named_already = literal.is_tuple() && literal.to_tuple().type.kind() == TypeKind::Tuple;
+  if ((is_named_already || !has_named_tuple(type)) && type.accepts(literal)) return literal;
   if (kind == TypeKind::List || kind == TypeKind::Tuple) return convert_sequence(literal, type);
   if (kind == TypeKind::Dict && literal.is_dict()) return convert_dict(literal.to_dict(), type);
   if (kind == TypeKind::Optional && !literal.is_none()) return convert_literal(literal, type.elements()[0]);

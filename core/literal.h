@@ -13,7 +13,7 @@ Value parse_literal(Lexer& lexer);
 std::string format_literal(const Value& value);
 
 /// The literal as `type` reads it: 1 as True or as 1., "cpu" as a Device, a tuple with its field names.
-/// Empty if it is not of that type.
+/// The same object if nothing changes, and empty if it is not of that type.
 std::optional<Value> convert_literal(const Value& literal, const Type& type);
 
 }  // namespace modelrun
