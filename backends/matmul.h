@@ -21,7 +21,8 @@ class MatmulKernels {
 
   /// out[..., m, n] = a[..., m, k] b[..., k, n]. All have one dtype, which is not bool, and the same leading sizes.
   /// `a` and `b` have any strides, with 0 for a broadcast. `out` is contiguous and not empty, and k is at least 1.
-  /// Half types are summed in float32. The epilogue, in the same dtype, is empty unless that is a real float.
+  /// Half types are summed in float32. The epilogue, in the same dtype, is empty unless that is
+  /// float32, float16 or bfloat16.
   virtual void multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue, const Tensor& out) const = 0;
 
   /// The parts have one dtype and one depth, and none is empty. They must not change while the result is in use.

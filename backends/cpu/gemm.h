@@ -18,6 +18,13 @@ struct MatrixView {
   int64_t columns = 0;
   int64_t depth_stride = 0;
   int64_t column_stride = 0;
+
+  /// The last two dimensions of `tensor`.
+  static MatrixView of(const Tensor& tensor);
+  MatrixView block(int64_t first_row, int64_t rows, int64_t first_column, int64_t column_count) const {
+    const int64_t offset = (first_row * depth_stride + first_column * column_stride) * element_size(dtype);
+    return {static_cast<const std::byte*>(data) + offset, dtype, rows, column_count, depth_stride, column_stride};
+  }
 };
 
 /// A right operand in its own dtype, laid out as [panel][depth][panel_width()] with zeros after the last column.
@@ -26,7 +33,9 @@ class PackedMatrix {
  public:
   PackedMatrix() = default;
   /// Copies `source`, on the current call's threads.
-  explicit PackedMatrix(const MatrixView& source);
+  explicit PackedMatrix(const MatrixView& source) : PackedMatrix(std::span(&source, 1)) {}
+  /// Sets matrices of one dtype and depth side by side.
+  explicit PackedMatrix(std::span<const MatrixView> parts);
 
   int64_t depth() const { return panels_.sizes()[1]; }
   int64_t columns() const { return columns_; }

@@ -1,0 +1,298 @@
+#include "backends/cpu/gemm.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "backends/cpu/gemm_tile.h"
+#include "backends/cpu/parallel.h"
+
+namespace modelrun::cpu {
+namespace {
+
+// A block of A (kBlockRows by kBlockDepth) stays in the second-level cache while blocks of B (kBlockDepth by one
+// panel) pass through. The tiles that multiply one block of B fetch the next, so memory is read behind the arithmetic.
+constexpr int64_t kBlockDepth = 384;
+constexpr int64_t kBlockRows = 288;
+constexpr int64_t kCacheLine = 64;
+/// Up to here, widening B in registers for each tile is cheaper than widening it once into memory.
+constexpr int64_t kMostRowsToWidenInRegisters = 2 * kTileRows;
+/// Reading an element of B costs about as much as multiplying it by this many rows.
+constexpr int64_t kRowsPerRead = 16;
+constexpr int64_t kProductsWorthAThread = int64_t{1} << 18;
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+
+  int64_t size() const { return end - begin; }
+  /// One of `count` pieces whose sizes differ by at most 1.
+  Range piece(int64_t index, int64_t count) const {
+    if (count == 1) return *this;
+    return {begin + size() * index / count, begin + size() * (index + 1) / count};
+  }
+};
+
+/// B, packed or not.
+struct RightOperand {
+  /// When packed, this describes the first panel, but has all the columns.
+  MatrixView matrix;
+  bool packed;
+};
+
+RightOperand right_operand(const PackedMatrix& b) {
+  return {{b.panels().raw_data(), b.panels().dtype(), b.depth(), b.columns(), panel_width(), 1}, true};
+}
+
+/// Computes rectangles of one product on one thread.
+class BlockMultiplier {
+ public:
+  BlockMultiplier(const Gemm& product, const RightOperand& b)
+      : product_(product),
+        b_(b.matrix),
+        packed_(b.packed),
+        depth_blocks_(std::max<int64_t>(divide_up(b_.depth, kBlockDepth), 1)) {
+    const Activation& activation = product.activation;
+    const bool is_relu = activation.kind == Activation::Kind::Relu;
+    clamps_ = is_relu || activation.kind == Activation::Kind::Clamp;
+    bounds_[0] = is_relu ? 0 : activation.alpha;
+    bounds_[1] = is_relu ? std::numeric_limits<float>::infinity() : activation.beta;
+    adds_residual_last_ = product.residual != nullptr && product.residual_last && activation;
+  }
+
+  void multiply(Range rows, Range panels) {
+    if (rows.size() <= kTileRows) {
+      multiply_few_rows(rows, panels);
+      return;
+    }
+    const int64_t row_blocks = divide_up(rows.size(), kBlockRows);
+    for (int64_t row_block = 0; row_block < row_blocks; ++row_block) {
+      for (int64_t block = 0; block < depth_blocks_; ++block) {
+        for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+          const bool wraps = panel + 1 == panels.end;
+          const std::byte* next =
+              wraps ? packed_block(panels.begin, (block + 1) % depth_blocks_) : packed_block(panel + 1, block);
+          multiply_block(rows.piece(row_block, row_blocks), panel, 1, block, next);
+        }
+      }
+    }
+  }
+
+ private:
+  /// Each element of B is used once, so all that matters is to read B in the order in which it lies.
+  void multiply_few_rows(Range rows, Range panels) {
+    for (int64_t panel = panels.begin; panel < panels.end;) {
+      const bool spans = packed_ && rows.size() == 1 && panel + kernels_.row_panels <= panels.end;
+      const int64_t count = spans ? kernels_.row_panels : 1;
+      for (int64_t block = 0; block < depth_blocks_; ++block) multiply_block(rows, panel, count, block, nullptr);
+      panel += count;
+    }
+  }
+
+  Range depth_range(int64_t block) const { return Range{0, b_.depth}.piece(block, depth_blocks_); }
+
+  const std::byte* packed_block(int64_t panel, int64_t block) const {
+    if (!packed_) return nullptr;
+    return static_cast<const std::byte*>(b_.data) +
+           (panel * b_.depth + depth_range(block).begin) * kernels_.panel_width * element_size(b_.dtype);
+  }
+
+  /// A block of B in a form that the tiles can read: where it lies if that is fast, and otherwise in scratch memory.
+  MatrixView readable_block(int64_t rows, int64_t panel, int64_t columns, int64_t block) {
+    const int64_t width = kernels_.panel_width;
+    const Range depth = depth_range(block);
+    const MatrixView source = packed_
+                                  ? MatrixView{packed_block(panel, block), b_.dtype, depth.size(), columns, width, 1}
+                                  : b_.block(depth.begin, depth.size(), panel * width, columns);
+    const bool is_float = b_.dtype == DType::Float32;
+    const bool is_padded = packed_ || columns == (is_float ? kernels_.vectors(columns) * kernels_.lanes : width);
+    const bool is_compact = is_float && source.depth_stride <= width;
+    if (source.column_stride == 1 && is_padded && (is_compact || rows <= kMostRowsToWidenInRegisters)) return source;
+
+    if (!scratch_) scratch_.emplace(std::min(b_.depth, kBlockDepth) * width * sizeof(float), Device());
+    auto* floats = reinterpret_cast<float*>(scratch_->data());
+    kernels_.of(b_.dtype).pack_as_float(source, floats);
+    return {floats, DType::Float32, depth.size(), columns, width, 1};
+  }
+
+  void multiply_block(Range rows, int64_t panel, int64_t panel_count, int64_t block, const std::byte* next) {
+    const int64_t width = kernels_.panel_width;
+    const int64_t column = panel * width;
+    const int64_t columns = std::min(panel_count * width, b_.columns - column);
+    const MatrixView b = readable_block(rows.size(), panel, columns, block);
+    const WeightKernels& kernels = kernels_.of(b.dtype);
+    const bool is_first = block == 0;
+    const bool is_last = block + 1 == depth_blocks_;
+    const int64_t tiles = divide_up(rows.size(), kTileRows);
+    const int64_t vectors = kernels_.vectors(columns);
+
+    Tile tile{.a = product_.a + rows.begin * product_.a_stride + depth_range(block).begin,
+              .a_stride = product_.a_stride,
+              .b = b.data,
+              .b_stride = b.depth_stride,
+              .panel_stride = b_.depth * width,
+              .c = product_.c + rows.begin * product_.c_stride + column,
+              .c_stride = product_.c_stride,
+              .depth = b.depth,
+              .columns = columns,
+              .scales = product_.scales ? product_.scales + column : nullptr,
+              .bias = product_.bias && is_first ? product_.bias + column : nullptr,
+              .addend_stride = is_first ? product_.residual_stride : product_.c_stride,
+              .bounds = clamps_ && is_last ? bounds_ : nullptr,
+              .prefetch = next ? next : static_cast<const std::byte*>(b.data),
+              .prefetch_step = next ? std::min(kCacheLine, divide_up(width * element_size(b_.dtype), tiles)) : 0};
+
+    // Tiles of nearly equal heights, since one of only a row or two would wait on its own sums.
+    const int64_t short_height = rows.size() / tiles;
+    const int64_t tall_tiles = rows.size() % tiles;
+    int64_t row = rows.begin;
+    for (int64_t index = 0; index < tiles; ++index) {
+      const int64_t height = short_height + (index < tall_tiles ? 1 : 0);
+      const float* residual = product_.residual ? product_.residual + row * product_.residual_stride + column : nullptr;
+      tile.addend = !is_first ? tile.c : (adds_residual_last_ ? nullptr : residual);
+      (panel_count > 1 ? kernels.row : kernels.tiles[height - 1][vectors - 1])(tile);
+      if (is_last) finish(tile, height, residual);
+      row += height;
+      tile.a += height * tile.a_stride;
+      tile.c += height * tile.c_stride;
+      tile.prefetch += tile.prefetch_step * tile.depth;
+    }
+  }
+
+  /// The part of the epilogue that the tile leaves, while its results are still in the first-level cache.
+  void finish(const Tile& tile, int64_t height, const float* residual) const {
+    if (product_.activation && !clamps_) activate(product_.activation, tile.c, height, tile.columns, tile.c_stride);
+    if (!adds_residual_last_) return;
+    for (int64_t row = 0; row < height; ++row) {
+      kernels_.accumulate(tile.c + row * tile.c_stride, residual + row * product_.residual_stride, tile.columns);
+    }
+  }
+
+  const GemmKernels& kernels_ = gemm_kernels();
+  const Gemm& product_;
+  const MatrixView& b_;
+  bool packed_;
+  int64_t depth_blocks_;
+  bool clamps_;
+  bool adds_residual_last_;
+  float bounds_[2];
+  std::optional<Storage> scratch_;
+};
+
+void multiply_rectangle(const Gemm& product, const RightOperand& b, Range rows, Range panels) {
+  if (rows.size() <= 0 || panels.size() <= 0) return;
+  if (product.residual != product.c || !product.residual_last || !product.activation) {
+    BlockMultiplier(product, b).multiply(rows, panels);
+    return;
+  }
+  // The sums would overwrite the residual before it is added, so set it aside for one block of rows at a time.
+  const Range columns{panels.begin * panel_width(), std::min(panels.end * panel_width(), b.matrix.columns)};
+  const Storage saved(std::min(rows.size(), kBlockRows) * columns.end * sizeof(float), Device());
+  auto* residual = reinterpret_cast<float*>(saved.data());
+  for (int64_t first = rows.begin; first < rows.end; first += kBlockRows) {
+    Gemm part = product;
+    part.rows = std::min(kBlockRows, rows.end - first);
+    part.a += first * product.a_stride;
+    part.c += first * product.c_stride;
+    part.residual = residual;
+    part.residual_stride = columns.end;
+    for (int64_t row = 0; row < part.rows; ++row) {
+      std::copy_n(part.c + row * part.c_stride + columns.begin, columns.size(),
+                  residual + row * columns.end + columns.begin);
+    }
+    BlockMultiplier(part, b).multiply({0, part.rows}, panels);
+  }
+}
+
+/// Into how many ranges of rows to cut a product for `threads`. Each range is then cut by panels.
+int64_t choose_row_pieces(int64_t rows, int64_t panels, int64_t threads) {
+  int64_t best = 1;
+  int64_t least_cost = std::numeric_limits<int64_t>::max();
+  for (int64_t pieces = 1; pieces <= std::min(threads, rows); ++pieces) {
+    const int64_t height = divide_up(rows, pieces);
+    const int64_t width = divide_up(panels, threads / pieces) * panel_width();
+    const int64_t cost = height * width + kRowsPerRead * (width + height / 2);
+    if (cost < least_cost) {
+      least_cost = cost;
+      best = pieces;
+    }
+  }
+  return best;
+}
+
+void multiply_on_threads(const Gemm& product, const RightOperand& b) {
+  const Range rows{0, product.rows};
+  const Range panels{0, divide_up(b.matrix.columns, panel_width())};
+  const double work = static_cast<double>(product.rows + kRowsPerRead) * static_cast<double>(b.matrix.columns) *
+                      static_cast<double>(b.matrix.depth);
+  if (work < 2 * kProductsWorthAThread) {
+    multiply_rectangle(product, b, rows, panels);
+    return;
+  }
+  const int wanted = static_cast<int>(std::min<double>(thread_count(), work / kProductsWorthAThread));
+  parallel_region(wanted, [&](int thread, int threads) {
+    const int64_t row_pieces = choose_row_pieces(rows.size(), panels.size(), threads);
+    const int64_t panel_pieces = threads / row_pieces;
+    if (thread >= row_pieces * panel_pieces) return;
+    multiply_rectangle(product, b, rows.piece(thread / panel_pieces, row_pieces),
+                       panels.piece(thread % panel_pieces, panel_pieces));
+  });
+}
+
+/// Fills the panel that starts at `first_column` of the parts side by side.
+void pack_panel(std::span<const MatrixView> parts, int64_t first_column, std::byte* panel) {
+  const int64_t width = panel_width();
+  const int64_t depth = parts.front().depth;
+  const int64_t element = element_size(parts.front().dtype);
+  const auto pack = gemm_kernels().of(parts.front().dtype).pack;
+  int64_t filled = 0;
+  for (const MatrixView& part : parts) {
+    const int64_t count = std::min(width - filled, part.columns - first_column);
+    if (count > 0) {
+      const MatrixView block = part.block(0, depth, first_column, count);
+      if (filled == 0) {
+        if (count < width) std::memset(panel, 0, depth * width * element);
+        pack(block, panel);
+      } else {
+        const Storage own_panel(depth * width * element, Device());
+        pack(block, own_panel.data());
+        for (int64_t k = 0; k < depth; ++k) {
+          std::memcpy(panel + (k * width + filled) * element, own_panel.data() + k * width * element, count * element);
+        }
+      }
+      filled += count;
+    }
+    first_column = std::max<int64_t>(first_column - part.columns, 0);
+  }
+}
+
+}  // namespace
+
+int64_t panel_width() { return gemm_kernels().panel_width; }
+
+MatrixView MatrixView::of(const Tensor& tensor) {
+  return {tensor.raw_data(), tensor.dtype(), tensor.size(-2), tensor.size(-1), tensor.stride(-2), tensor.stride(-1)};
+}
+
+PackedMatrix::PackedMatrix(std::span<const MatrixView> parts) {
+  for (const MatrixView& part : parts) columns_ += part.columns;
+  const int64_t width = panel_width();
+  panels_ = empty({divide_up(columns_, width), parts.front().depth, width}, parts.front().dtype);
+  if (panels_.numel() == 0) return;
+  const int64_t panel_bytes = depth() * width * panels_.element_size();
+  parallel_for(panel_count(), grain_for(depth() * width), [&](int64_t begin, int64_t end) {
+    for (int64_t panel = begin; panel < end; ++panel) {
+      pack_panel(parts, panel * width, panels_.raw_data() + panel * panel_bytes);
+    }
+  });
+}
+
+void gemm(const Gemm& product, const PackedMatrix& b) { multiply_on_threads(product, right_operand(b)); }
+
+void gemm(const Gemm& product, const MatrixView& b) { multiply_on_threads(product, {b, false}); }
+
+void gemm_panels(const Gemm& product, const PackedMatrix& b, int64_t first_panel, int64_t last_panel) {
+  multiply_rectangle(product, right_operand(b), {0, product.rows}, {first_panel, last_panel});
+}
+
+}  // namespace modelrun::cpu
