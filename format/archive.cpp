@@ -1,0 +1,180 @@
+#include "format/archive.h"
+
+#include <fcntl.h>
+#include <zip.h>
+
+#include <cstring>
+#include <set>
+
+namespace modelrun::format {
+namespace {
+
+// The fixed part of the header before each entry, and the fields of it that are needed here.
+constexpr size_t kLocalHeaderBytes = 30;
+constexpr size_t kChecksumField = 14;
+constexpr size_t kNameLengthField = 26;
+constexpr size_t kExtraLengthField = 28;
+constexpr std::string_view kLocalSignature = "PK\x03\x04";
+constexpr std::string_view kEmptyArchiveSignature = "PK\x05\x06";
+
+template <class T>
+T read_field(const InputFile& file, uint64_t offset) {
+  T field = 0;
+  file.read(offset, std::as_writable_bytes(std::span(&field, 1)));
+  return field;
+}
+
+std::string describe_error(int code) {
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  std::string text = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  return text;
+}
+
+void check(zip_t* archive, bool succeeded) { MODELRUN_CHECK(succeeded, "{}", zip_strerror(archive)); }
+
+/// Pads the header of the archive's first entry to one page, with the extra field that Android's zipalign uses.
+void align_first_entry(zip_t* archive, size_t name_length, uint64_t size) {
+  constexpr uint16_t kPage = 4096;
+  constexpr uint16_t kAlignmentFieldId = 0xd935;
+  constexpr size_t kFieldHeaderBytes = 4;
+  constexpr size_t kZip64FieldBytes = 20;
+  const size_t zip64_bytes = size >= UINT32_MAX ? kZip64FieldBytes : 0;
+  std::vector<uint8_t> field(kPage - kLocalHeaderBytes - name_length - zip64_bytes - kFieldHeaderBytes);
+  std::memcpy(field.data(), &kPage, sizeof(kPage));
+  check(archive, zip_file_extra_field_set(archive, 0, kAlignmentFieldId, ZIP_EXTRA_FIELD_NEW, field.data(),
+                                          static_cast<uint16_t>(field.size()), ZIP_FL_LOCAL) == 0);
+}
+
+void add_entry(zip_t* archive, const NewEntry& entry, bool page_aligned) {
+  std::vector<zip_buffer_fragment_t> fragments;
+  uint64_t size = 0;
+  for (const Bytes piece : entry.pieces) {
+    if (piece.empty()) continue;
+    fragments.push_back({reinterpret_cast<uint8_t*>(const_cast<std::byte*>(piece.data())), piece.size()});
+    size += piece.size();
+  }
+  zip_source_t* source = fragments.empty() ? zip_source_buffer(archive, nullptr, 0, 0)
+                                           : zip_source_buffer_fragment(archive, fragments.data(), fragments.size(), 0);
+  check(archive, source != nullptr);
+  const zip_int64_t index = zip_file_add(archive, entry.name.c_str(), source, ZIP_FL_ENC_GUESS);
+  if (index < 0) zip_source_free(source);
+  check(archive, index >= 0);
+
+  // A DOS date, unlike a time_t, does not pass through the time zone.
+  constexpr uint16_t kFirstOfJanuary1980 = (1U << 5U) | 1U;
+  constexpr uint32_t kUnixMode = uint32_t{S_IFREG | 0644} << 16U;
+  check(archive, zip_set_file_compression(archive, index, ZIP_CM_STORE, 0) == 0 &&
+                     zip_file_set_dostime(archive, index, 0, kFirstOfJanuary1980, 0) == 0 &&
+                     zip_file_set_external_attributes(archive, index, 0, ZIP_OPSYS_UNIX, kUnixMode) == 0);
+  if (page_aligned) align_first_entry(archive, entry.name.size(), size);
+}
+
+}  // namespace
+
+bool has_zip_signature(std::string_view head) {
+  return head.starts_with(kLocalSignature) || head.starts_with(kEmptyArchiveSignature);
+}
+
+void ZipCloser::operator()(zip* archive) const { zip_discard(archive); }
+void ZipCloser::operator()(zip_file* entry) const { zip_fclose(entry); }
+
+EntryReader::EntryReader(zip* archive, const ArchiveEntry& entry)
+    : file_(zip_fopen_index(archive, entry.index, 0)), name_(entry.name), remaining_(entry.size) {
+  MODELRUN_CHECK(file_ != nullptr, "its entry '{}' cannot be read: {}", name_, zip_strerror(archive));
+}
+
+size_t EntryReader::read_some(std::span<std::byte> out) {
+  const zip_int64_t count = zip_fread(file_.get(), out.data(), out.size());
+  MODELRUN_CHECK(count >= 0 && zip_error_code_zip(zip_file_get_error(file_.get())) == ZIP_ER_OK,
+                 "its entry '{}' is damaged: {}", name_, zip_file_strerror(file_.get()));
+  return count;
+}
+
+void EntryReader::read(std::span<std::byte> out) {
+  MODELRUN_CHECK(out.size() <= remaining_, "its entry '{}' is truncated", name_);
+  remaining_ -= out.size();
+  while (!out.empty()) {
+    const size_t count = read_some(out);
+    MODELRUN_CHECK(count > 0, "its entry '{}' is truncated", name_);
+    out = out.subspan(count);
+  }
+}
+
+void EntryReader::finish() {
+  constexpr uint64_t kChunkBytes = 1U << 18U;
+  std::vector<std::byte> chunk(std::min(remaining_, kChunkBytes));
+  while (remaining_ > 0) read(std::span(chunk).first(std::min(remaining_, kChunkBytes)));
+  // libzip compares the checksum only on a read that meets the end.
+  std::byte beyond[1];
+  MODELRUN_CHECK(read_some(beyond) == 0, "its entry '{}' is longer than it declares", name_);
+}
+
+ArchiveReader::ArchiveReader(const InputFile& file) {
+  Descriptor copy(::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0));
+  int code = ZIP_ER_OK;
+  archive_.reset(zip_fdopen(copy.get(), 0, &code));
+  MODELRUN_CHECK(archive_ != nullptr || code == ZIP_ER_NOZIP || code == ZIP_ER_TRUNCATED_ZIP, "the file is damaged: {}",
+                 describe_error(code));
+  MODELRUN_CHECK(archive_ != nullptr, "the file is truncated or damaged: its zip directory is missing");
+  copy.release();
+
+  std::set<std::string_view> names;
+  const zip_int64_t count = zip_get_num_entries(archive_.get(), 0);
+  for (zip_int64_t index = 0; index < count; ++index) {
+    zip_stat_t status;
+    check(archive_.get(), zip_stat_index(archive_.get(), index, 0, &status) == 0);
+    MODELRUN_CHECK(names.insert(status.name).second, "the archive has two entries called '{}'", status.name);
+    const bool is_stored = status.comp_method == ZIP_CM_STORE && status.encryption_method == ZIP_EM_NONE &&
+                           status.comp_size == status.size;
+    entries_.push_back({status.name, status.index, status.size, status.crc, is_stored});
+  }
+}
+
+const ArchiveEntry* ArchiveReader::find(std::string_view name) const {
+  const ArchiveEntry* found = nullptr;
+  for (const ArchiveEntry& entry : entries_) {
+    if (std::string_view(entry.name).substr(entry.name.rfind('/') + 1) != name) continue;
+    MODELRUN_CHECK(found == nullptr, "the archive has two entries called '{}'", name);
+    found = &entry;
+  }
+  return found;
+}
+
+uint32_t leading_entry_checksum(const InputFile& file) { return read_field<uint32_t>(file, kChecksumField); }
+
+std::optional<uint64_t> leading_entry_offset(const InputFile& file, const ArchiveEntry& entry) {
+  const size_t name_end = kLocalHeaderBytes + entry.name.size();
+  const std::string header = file.head(name_end);
+  const bool comes_first = header.size() == name_end && header.starts_with(kLocalSignature) &&
+                           header.ends_with(entry.name) &&
+                           read_field<uint16_t>(file, kNameLengthField) == entry.name.size() &&
+                           leading_entry_checksum(file) == entry.checksum;
+  if (!entry.is_stored || !comes_first) return std::nullopt;
+  const uint64_t offset = name_end + read_field<uint16_t>(file, kExtraLengthField);
+  MODELRUN_CHECK(offset <= file.size() && entry.size <= file.size() - offset, "its entry '{}' is truncated",
+                 entry.name);
+  return offset;
+}
+
+void write_archive(const std::filesystem::path& path, std::span<const NewEntry> entries, FirstEntry alignment) {
+  // libzip renames its output into place, but does not wait for the disk first.
+  Replacement replacement(path);
+  int code = ZIP_ER_OK;
+  std::unique_ptr<zip, ZipCloser> archive(zip_open(replacement.path().c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code));
+  MODELRUN_CHECK(archive != nullptr, "{}", describe_error(code));
+  check(archive.get(), zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
+  for (const NewEntry& entry : entries) {
+    add_entry(archive.get(), entry, alignment == FirstEntry::PageAligned && &entry == entries.data());
+  }
+  // zip_close() frees the archive only when it succeeds.
+  zip_t* closing = archive.release();
+  if (zip_close(closing) != 0) {
+    archive.reset(closing);
+    fail("{}", zip_strerror(closing));
+  }
+  replacement.commit();
+}
+
+}  // namespace modelrun::format

@@ -1,0 +1,198 @@
+#include <modelrun/npy.h>
+
+#include <algorithm>
+#include <map>
+
+#include "core/function_ref.h"
+#include "core/layout.h"
+#include "format/archive.h"
+#include "format/limits.h"
+#include "format/npy_header.h"
+
+namespace modelrun {
+namespace {
+
+using namespace format;
+
+constexpr std::string_view kSuffix = ".npy";
+
+/// Hands out the bytes of a file or an archive entry in order.
+class Source {
+ public:
+  Source(uint64_t size, FunctionRef<void(std::span<std::byte>)> read) : remaining_(size), read_(read) {}
+
+  uint64_t remaining() const { return remaining_; }
+  void read(std::span<std::byte> out) {
+    MODELRUN_CHECK(out.size() <= remaining_, "it is truncated");
+    read_(out);
+    remaining_ -= out.size();
+  }
+  std::string text(size_t length) {
+    std::string result(length, '\0');
+    read(std::as_writable_bytes(std::span(result)));
+    return result;
+  }
+
+ private:
+  uint64_t remaining_;
+  FunctionRef<void(std::span<std::byte>)> read_;
+};
+
+NpyHeader read_header(Source& source) {
+  MODELRUN_CHECK(source.remaining() > 0, "it is empty");
+  const std::string magic = source.text(std::min<uint64_t>(kNpyMagic.size(), source.remaining()));
+  MODELRUN_CHECK(kNpyMagic.starts_with(magic), "it is not a NumPy array; numpy.save() writes those");
+  const int version = static_cast<uint8_t>(source.text(2)[0]);
+  MODELRUN_CHECK(version >= 1 && version <= 3, "its .npy version {} is unknown", version);
+  uint32_t length = 0;
+  source.read(std::as_writable_bytes(std::span(&length, 1)).first(version == 1 ? 2 : 4));
+  MODELRUN_CHECK(length <= kMebibyte, "its header is longer than the limit of 1 MiB");
+  return parse_npy_header(source.text(length));
+}
+
+Shape fortran_strides(Shape sizes) {
+  std::ranges::reverse(sizes);
+  Shape strides = contiguous_strides(sizes);
+  std::ranges::reverse(strides);
+  return strides;
+}
+
+/// Takes a dense tensor whose bits are those of unsigned integers.
+Tensor widen_unsigned(const Tensor& bits) {
+  if (bits.dtype() == DType::Int64) {
+    const std::span values(bits.data<const int64_t>(), bits.numel());
+    MODELRUN_CHECK(std::ranges::all_of(values, [](int64_t value) { return value >= 0; }),
+                   "it holds a uint64 that is too large for int64");
+    return bits;
+  }
+  Tensor wide = empty_strided(bits.sizes(), bits.strides(), bits.dtype() == DType::Int16 ? DType::Int32 : DType::Int64);
+  if (bits.dtype() == DType::Int16) {
+    std::copy_n(reinterpret_cast<const uint16_t*>(bits.raw_data()), bits.numel(), wide.data<int32_t>());
+  } else {
+    std::copy_n(reinterpret_cast<const uint32_t*>(bits.raw_data()), bits.numel(), wide.data<int64_t>());
+  }
+  return wide;
+}
+
+Tensor read_array(Source source) {
+  const NpyHeader header = read_header(source);
+  const int64_t size = checked_mul(header.sizes.product(), element_size(header.dtype));
+  MODELRUN_CHECK(static_cast<uint64_t>(size) <= source.remaining(),
+                 "it is truncated: the shape {} needs {} bytes, and there are {}", header.sizes, size,
+                 source.remaining());
+  const Shape strides = header.fortran_order ? fortran_strides(header.sizes) : contiguous_strides(header.sizes);
+  const Tensor tensor = empty_strided(header.sizes, strides, header.dtype);
+  const std::span bytes(tensor.raw_data(), tensor.nbytes());
+  source.read(bytes);
+
+  if (header.big_endian) {
+    const size_t width = element_size(header.dtype) / (is_complex(header.dtype) ? 2 : 1);
+    for (size_t offset = 0; offset < bytes.size(); offset += width) std::ranges::reverse(bytes.subspan(offset, width));
+  }
+  if (header.dtype == DType::Bool) {
+    // NumPy takes any byte for true, and C++ only 1.
+    for (std::byte& element : bytes) element = std::min(element, std::byte{1});
+  }
+  return header.needs_widening ? widen_unsigned(tensor) : tensor;
+}
+
+/// An array as the pieces of its file.
+struct EncodedArray {
+  explicit EncodedArray(const Tensor& tensor) {
+    MODELRUN_CHECK(tensor.defined(), "the tensor is undefined");
+    dense = tensor.to(Device()).contiguous();
+    preamble = make_npy_preamble(dense.dtype(), dense.sizes());
+  }
+  std::vector<Bytes> pieces() const { return {bytes_of(preamble), Bytes(dense.raw_data(), dense.nbytes())}; }
+
+  Tensor dense;
+  std::string preamble;
+};
+
+/// Gives out entry names that stay inside the folder they are unzipped to, each once.
+class EntryNames {
+ public:
+  std::string make(std::string name) {
+    constexpr size_t kMaxLength = 240;
+    if (name.size() > kMaxLength) {
+      size_t end = kMaxLength;
+      while (end > 0 && (static_cast<uint8_t>(name[end]) & 0xc0U) == 0x80U) --end;  // Not inside a UTF-8 character.
+      name.resize(end);
+    }
+    std::ranges::replace_if(
+        name, [](unsigned char c) { return c < ' ' || c == 0x7f || c == '/' || c == '\\' || c == ':'; }, '_');
+    if (name.empty() || name[0] == '.') name.replace(0, 1, "_");
+
+    std::string unique = name;
+    while (!uses_.emplace(unique, 1).second) unique = fmt::format("{}_{}", name, ++uses_[name]);
+    return unique.append(kSuffix);
+  }
+
+ private:
+  std::map<std::string, size_t> uses_;
+};
+
+}  // namespace
+
+Tensor read_npy(const std::filesystem::path& path) {
+  return naming_file("read", path, [&] {
+    const InputFile file(path);
+    MODELRUN_CHECK(!has_zip_signature(file.head(4)), "it is a zip archive, not a single .npy array");
+    uint64_t offset = 0;
+    return read_array({file.size(), [&](std::span<std::byte> out) {
+                         file.read(offset, out);
+                         offset += out.size();
+                       }});
+  });
+}
+
+NamedArrays read_npz(const std::filesystem::path& path, std::optional<uint64_t> max_bytes) {
+  return naming_file("read", path, [&] {
+    const InputFile file(path);
+    MODELRUN_CHECK(has_zip_signature(file.head(4)), "it is not an .npz archive");
+    const ArchiveReader archive(file);
+    const uint64_t limit = max_bytes.value_or(max_decompressed_bytes(file.size()));
+    uint64_t total = 0;
+    for (const ArchiveEntry& entry : archive.entries()) {
+      MODELRUN_CHECK(entry.name.ends_with(kSuffix), "it is not an .npz archive: its entry '{}' is not an .npy",
+                     entry.name);
+      MODELRUN_CHECK(entry.size <= limit - total, "it decompresses to more than the limit of {} bytes", limit);
+      total += entry.size;
+    }
+
+    NamedArrays arrays;
+    for (const ArchiveEntry& entry : archive.entries()) {
+      EntryReader reader = archive.open(entry);
+      try {
+        arrays.emplace_back(entry.name.substr(0, entry.name.size() - kSuffix.size()),
+                            read_array({entry.size, [&](std::span<std::byte> out) { reader.read(out); }}));
+      } catch (const Error& error) {
+        fail("entry '{}': {}", entry.name, error.what());
+      }
+      reader.finish();
+    }
+    return arrays;
+  });
+}
+
+bool is_npz(const std::filesystem::path& path) {
+  return naming_file("read", path, [&] { return has_zip_signature(InputFile(path).head(4)); });
+}
+
+void write_npy(const Tensor& tensor, const std::filesystem::path& path) {
+  naming_file("write", path, [&] { replace_file(path, EncodedArray(tensor).pieces()); });
+}
+
+void write_npz(const NamedArrays& arrays, const std::filesystem::path& path) {
+  naming_file("write", path, [&] {
+    std::vector<EncodedArray> encoded;
+    encoded.reserve(arrays.size());  // The entries point into these.
+    std::vector<NewEntry> entries;
+    EntryNames names;
+    for (const auto& [name, tensor] : arrays)
+      entries.push_back({names.make(name), encoded.emplace_back(tensor).pieces()});
+    write_archive(path, entries, FirstEntry::Unaligned);
+  });
+}
+
+}  // namespace modelrun
