@@ -21,14 +21,18 @@ Tensor empty_images(const Shape& sizes, bool channels_last, DType dtype, Device 
                        : empty(sizes, dtype, device);
 }
 
+Tensor to_channels_last(const Tensor& batch, DType dtype) {
+  if (batch.dtype() == dtype && is_channels_last(batch)) return batch;
+  return empty_images(batch.sizes(), true, dtype, batch.device()).copy_(batch);
+}
+
 ImagePlanes::ImagePlanes(const Tensor& input, int64_t spatial_rank)
     : tensor_(input),
       leading_sizes_(input.sizes().slice(0, input.dim() - spatial_rank)),
       channels_last_(leading_sizes_.size() == 2 && prefers_channels_last(input)) {
   if (channels_last_) {
     layout_ = {input.size(0), input.size(1)};
-    if (!is_channels_last(input))
-      tensor_ = empty_images(input.sizes(), true, input.dtype(), input.device()).copy_(input);
+    tensor_ = to_channels_last(input, input.dtype());
   } else {
     layout_ = {leading_sizes_.product(), 1};
     tensor_ = input.contiguous();

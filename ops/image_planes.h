@@ -10,6 +10,9 @@ bool prefers_channels_last(const Tensor& batch);
 /// An uninitialised batch of images.
 Tensor empty_images(const Shape& sizes, bool channels_last, DType dtype, Device device);
 
+/// The batch as a dense channels-last tensor of `dtype`: itself if it is one already.
+Tensor to_channels_last(const Tensor& batch, DType dtype);
+
 /// A tensor of (batch,) channel and spatial dimensions, made dense in whichever of the two layouts is nearer.
 class ImagePlanes {
  public:

@@ -67,6 +67,58 @@ struct LaneTables {
   CachedVector<T> weights;
 };
 
+template <class T, Blend kBlend>
+struct Blender {
+  using Tag = hn::ScalableTag<T>;
+  using Vector = hn::Vec<Tag>;
+
+  static int64_t lanes() { return static_cast<int64_t>(hn::Lanes(Tag())); }
+  static Vector identity() {
+    return hn::Set(Tag(), kBlend == Blend::Maximum ? -std::numeric_limits<T>::infinity() : 0);
+  }
+  static HWY_INLINE Vector accumulate(Vector total, Vector value, Vector weight) {
+    if constexpr (kBlend == Blend::Maximum)
+      return hn::IfThenElse(hn::Or(hn::Gt(value, total), hn::IsNaN(value)), value, total);
+    if constexpr (kBlend == Blend::Mean) return hn::Add(total, value);
+    return hn::MulAdd(value, weight, total);
+  }
+
+  /// Blends `count` runs of `length` elements, lane by lane.
+  template <class SourceAt>
+  static HWY_INLINE void blend_runs(int64_t count, const SourceAt& source_at, int64_t length, T divisor, T* out) {
+    const Tag d;
+    const int64_t n = lanes();
+    const auto finish = [&](Vector total) HWY_ATTR {
+      return kBlend == Blend::Mean && divisor != 1 ? hn::Div(total, hn::Set(d, divisor)) : total;
+    };
+    int64_t i = 0;
+    for (; i + 4 * n <= length; i += 4 * n) {
+      Vector total0 = identity(), total1 = total0, total2 = total0, total3 = total0;
+      for (int64_t tap = 0; tap < count; ++tap) {
+        const WeightedRun<T> run = source_at(tap);
+        const Vector weight = hn::Set(d, run.weight);
+        total0 = accumulate(total0, hn::LoadU(d, run.first + i), weight);
+        total1 = accumulate(total1, hn::LoadU(d, run.first + i + n), weight);
+        total2 = accumulate(total2, hn::LoadU(d, run.first + i + 2 * n), weight);
+        total3 = accumulate(total3, hn::LoadU(d, run.first + i + 3 * n), weight);
+      }
+      hn::StoreU(finish(total0), d, out + i);
+      hn::StoreU(finish(total1), d, out + i + n);
+      hn::StoreU(finish(total2), d, out + i + 2 * n);
+      hn::StoreU(finish(total3), d, out + i + 3 * n);
+    }
+    for (; i < length; i += n) {
+      const auto rest = static_cast<size_t>(std::min(n, length - i));
+      Vector total = identity();
+      for (int64_t tap = 0; tap < count; ++tap) {
+        const WeightedRun<T> run = source_at(tap);
+        total = accumulate(total, hn::LoadN(d, run.first + i, rest), hn::Set(d, run.weight));
+      }
+      hn::StoreN(finish(total), d, out + i, rest);
+    }
+  }
+};
+
 /// Computes output rows on one thread.
 template <class T, Blend kBlend>
 class RowFilter {
@@ -77,7 +129,7 @@ class RowFilter {
         channels_(filter.layout.channels),
         row_length_(filter.axes[2].input * channels_),
         margin_(tables.blocks.empty() ? 0 : ResizeTaps<T>::kOverhang * channels_),
-        scratch_(row_length_ + 2 * margin_ + 2 * lanes()) {}
+        scratch_(row_length_ + 2 * margin_ + 2 * Math::lanes()) {}
 
   void run(const T* input, T* output, int64_t begin, int64_t end) {
     const auto& [depth, height, width] = filter_.axes;
@@ -103,64 +155,17 @@ class RowFilter {
   }
 
  private:
-  using Tag = hn::ScalableTag<T>;
-  using Vector = hn::Vec<Tag>;
+  using Math = Blender<T, kBlend>;
+  using Tag = typename Math::Tag;
+  using Vector = typename Math::Vector;
   using Window = typename FilterAxis<T>::Window;
-  struct Source {
-    const T* first;
-    T weight;
-  };
+  using Source = WeightedRun<T>;
 
-  static int64_t lanes() { return static_cast<int64_t>(hn::Lanes(Tag())); }
-  static Vector identity() {
-    return hn::Set(Tag(), kBlend == Blend::Maximum ? -std::numeric_limits<T>::infinity() : 0);
-  }
-  static HWY_INLINE Vector accumulate(Vector total, Vector value, Vector weight) {
-    if constexpr (kBlend == Blend::Maximum)
-      return hn::IfThenElse(hn::Or(hn::Gt(value, total), hn::IsNaN(value)), value, total);
-    if constexpr (kBlend == Blend::Mean) return hn::Add(total, value);
-    return hn::MulAdd(value, weight, total);
-  }
   static HWY_INLINE Source source(const FilterAxis<T>& axis, const Window& window, int64_t tap, const T* first,
                                   int64_t stride) {
     const int64_t position = window.first + tap * axis.dilation;
     if constexpr (kBlend != Blend::Weighted) return {first + position * stride, 1};
     return {first + std::clamp<int64_t>(position, 0, axis.input - 1) * stride, axis.weights[window.weights + tap]};
-  }
-
-  /// Blends `count` runs of `length` elements, lane by lane.
-  template <class SourceAt>
-  static HWY_INLINE void blend_runs(int64_t count, const SourceAt& source_at, int64_t length, T divisor, T* out) {
-    const Tag d;
-    const int64_t n = lanes();
-    const auto finish = [&](Vector total) HWY_ATTR {
-      return kBlend == Blend::Mean && divisor != 1 ? hn::Div(total, hn::Set(d, divisor)) : total;
-    };
-    int64_t i = 0;
-    for (; i + 4 * n <= length; i += 4 * n) {
-      Vector total0 = identity(), total1 = total0, total2 = total0, total3 = total0;
-      for (int64_t tap = 0; tap < count; ++tap) {
-        const Source run = source_at(tap);
-        const Vector weight = hn::Set(d, run.weight);
-        total0 = accumulate(total0, hn::LoadU(d, run.first + i), weight);
-        total1 = accumulate(total1, hn::LoadU(d, run.first + i + n), weight);
-        total2 = accumulate(total2, hn::LoadU(d, run.first + i + 2 * n), weight);
-        total3 = accumulate(total3, hn::LoadU(d, run.first + i + 3 * n), weight);
-      }
-      hn::StoreU(finish(total0), d, out + i);
-      hn::StoreU(finish(total1), d, out + i + n);
-      hn::StoreU(finish(total2), d, out + i + 2 * n);
-      hn::StoreU(finish(total3), d, out + i + 3 * n);
-    }
-    for (; i < length; i += n) {
-      const auto rest = static_cast<size_t>(std::min(n, length - i));
-      Vector total = identity();
-      for (int64_t tap = 0; tap < count; ++tap) {
-        const Source run = source_at(tap);
-        total = accumulate(total, hn::LoadN(d, run.first + i, rest), hn::Set(d, run.weight));
-      }
-      hn::StoreN(finish(total), d, out + i, rest);
-    }
   }
 
   const T* blend_rows(const T* plane, const Window& depth_window, const Window& height_window) {
@@ -177,7 +182,7 @@ class RowFilter {
     }
     if (count == 1 && rows[0].weight == 1 && tables_.blocks.empty()) return rows[0].first;
     T* const blended = scratch_.data() + margin_;
-    blend_runs(count, [rows](int64_t tap) { return rows[tap]; }, row_length_, 1, blended);
+    Math::blend_runs(count, [rows](int64_t tap) { return rows[tap]; }, row_length_, 1, blended);
     for (int64_t i = 0; kBlend == Blend::Weighted && i < margin_; ++i) {
       blended[-1 - i] = blended[channels_ - 1 - i];
       blended[row_length_ + i] = blended[row_length_ + i - channels_];
@@ -190,7 +195,7 @@ class RowFilter {
     const int64_t channels = channels_;
     for (const Window& window : width.windows) {
       const auto source_at = [&](int64_t tap) HWY_ATTR { return source(width, window, tap, row, channels); };
-      blend_runs(window.count, source_at, channels, divisor * window.divisor, out);
+      Math::blend_runs(window.count, source_at, channels, divisor * window.divisor, out);
       out += channels;
     }
   }
@@ -198,13 +203,13 @@ class RowFilter {
   void filter_across_outputs(const T* row, T divisor, T* out, int64_t length) const {
     const Tag d;
     const hn::RebindToSigned<Tag> di;
-    const int64_t n = lanes();
+    const int64_t n = Math::lanes();
     const int64_t step = filter_.axes[2].dilation * channels_;
     int64_t start = 0;
     for (const auto& block : tables_.blocks) {
       const auto offsets = hn::LoadU(di, tables_.offsets.data() + start);
       const auto counts = hn::LoadU(di, tables_.counts.data() + start);
-      Vector total = identity();
+      Vector total = Math::identity();
       for (int64_t tap = 0; tap < block.taps; ++tap) {
         const auto active = hn::RebindMask(d, hn::Gt(counts, hn::Set(di, static_cast<hwy::MakeSigned<T>>(tap))));
         const T* first = row + block.base + tap * step;
@@ -213,7 +218,7 @@ class RowFilter {
                                              : hn::MaskedGatherIndex(active, d, first, offsets);
         const Vector weight =
             kBlend == Blend::Weighted ? hn::LoadU(d, tables_.weights.data() + block.weights + tap * n) : hn::Zero(d);
-        total = hn::IfThenElse(active, accumulate(total, value, weight), total);
+        total = hn::IfThenElse(active, Math::accumulate(total, value, weight), total);
       }
       if constexpr (kBlend == Blend::Mean)
         total = hn::Div(total, hn::Mul(hn::Set(d, divisor), hn::LoadU(d, tables_.divisors.data() + start)));
@@ -256,31 +261,32 @@ void filter_planes(const SeparableFilter<T>& filter, const T* input, T* output) 
   });
 }
 
+template <class T>
+void sum_runs(std::span<const WeightedRun<T>> runs, int64_t length, T* output) {
+  Blender<T, Blend::Weighted>::blend_runs(std::ssize(runs), [runs](int64_t i) { return runs[i]; }, length, 1, output);
+}
+
 }  // namespace
-
-void filter_floats(const SeparableFilter<float>& filter, const float* input, float* output) {
-  filter_planes(filter, input, output);
-}
-
-void filter_doubles(const SeparableFilter<double>& filter, const double* input, double* output) {
-  filter_planes(filter, input, output);
-}
-
 }  // namespace modelrun::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace modelrun::cpu {
 
-HWY_EXPORT(filter_floats);
-HWY_EXPORT(filter_doubles);
-
 void apply_filter(const SeparableFilter<float>& filter, const float* input, float* output) {
-  HWY_DYNAMIC_DISPATCH(filter_floats)(filter, input, output);
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(filter_planes<float>)(filter, input, output);
 }
 
 void apply_filter(const SeparableFilter<double>& filter, const double* input, double* output) {
-  HWY_DYNAMIC_DISPATCH(filter_doubles)(filter, input, output);
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(filter_planes<double>)(filter, input, output);
+}
+
+void weighted_sum(std::span<const WeightedRun<float>> runs, int64_t length, float* output) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sum_runs<float>)(runs, length, output);
+}
+
+void weighted_sum(std::span<const WeightedRun<double>> runs, int64_t length, double* output) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sum_runs<double>)(runs, length, output);
 }
 
 }  // namespace modelrun::cpu
