@@ -1,0 +1,38 @@
+// Tensor::copy_ and Tensor::fill_, on which every other way to copy, convert or fill a tensor stands.
+
+#include "backends/backend.h"
+#include "backends/elementwise.h"
+#include "core/check.h"
+#include "core/device_memory.h"
+#include "core/layout.h"
+#include "ops/overlap.h"
+
+namespace modelrun {
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  if (source.sizes() != sizes()) {
+    const Shape broadcast = broadcast_sizes(sizes(), source.sizes());
+    MODELRUN_CHECK(broadcast == sizes(), "output with shape {} doesn't match the broadcast shape {}", sizes(),
+                   broadcast);
+  }
+  if (is_same(source)) return *this;
+  check_no_internal_overlap(*this);
+  storage()->begin_write();
+  if (source.device() != device()) {
+    copy_between_devices(*this, source);
+    return *this;
+  }
+  const Overlap overlap = overlap_between(*this, source);
+  if (overlap == Overlap::Exact && source.dtype() == dtype()) return *this;
+  backend_for(device()).elementwise().copy(overlap == Overlap::None ? source : source.clone(), *this);
+  return *this;
+}
+
+const Tensor& Tensor::fill_(const Scalar& value) const {
+  value.check_fits(dtype());
+  storage()->begin_write();
+  backend_for(device()).elementwise().fill(value, *this);
+  return *this;
+}
+
+}  // namespace modelrun
