@@ -1,0 +1,138 @@
+#include "core/dispatch.h"
+
+#include <modelrun/containers.h>
+
+#include <numeric>
+
+#include "core/check.h"
+#include "core/context.h"
+#include "core/function_ref.h"
+
+namespace modelrun {
+namespace {
+
+/// Operators take tensors directly or in flat lists.
+void for_each_tensor(const Value& argument, FunctionRef<void(const Tensor&)> visit) {
+  if (argument.is_tensor()) return visit(argument.to_tensor());
+  if (!argument.is_list()) return;
+  for (const Value& item : argument.items()) {
+    if (item.is_tensor()) visit(item.to_tensor());
+  }
+}
+
+Value moved_to(const Value& value, Device device) {
+  if (value.is_tensor()) return value.to_tensor().to(device);
+  if (!value.is_list()) return value;
+  ValueList items;
+  for (const Value& item : value.items()) items.push_back(item.is_tensor() ? item.to_tensor().to(device) : item);
+  return Value::list(std::move(items));
+}
+
+/// Where the call's tensors are. As in PyTorch, a CPU tensor with no dimensions goes with any device.
+Device operand_device(Call call) {
+  std::optional<Device> found;
+  for (size_t index = 0; index < call.argument_count(); ++index) {
+    for_each_tensor(call[index], [&](const Tensor& tensor) {
+      if (tensor.dim() == 0 && tensor.device().is_cpu()) return;
+      MODELRUN_CHECK(!found || *found == tensor.device(),
+                     "Expected all tensors to be on the same device, but found at least two devices, {} and {}", *found,
+                     tensor.device());
+      found = tensor.device();
+    });
+  }
+  return found.value_or(Device());
+}
+
+void run_through_host(const Operator& op, Call call, Device device) {
+  count_event(&Counters::host_fallbacks);
+  ValueList arguments;
+  for (size_t index = 0; index < call.argument_count(); ++index) arguments.push_back(moved_to(call[index], Device()));
+  Context on_host = current_context();
+  on_host.device = Device();
+  Value returned;
+  {
+    const ContextScope scope(on_host);
+    returned = op(arguments);
+  }
+  note_kernel("through the CPU");
+  const std::span<const Value> results =
+      call.result_count() > 1 ? returned.items() : std::span(&returned, call.result_count());
+  for (size_t index = 0; index < results.size(); ++index) call.result(index) = moved_to(results[index], device);
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    if (!arguments[index].is_tensor() || ((op.written_arguments() >> std::min<size_t>(index, 63)) & 1U) == 0) continue;
+    call[index].to_tensor().copy_(arguments[index].to_tensor());
+    for (size_t result = 0; result < results.size(); ++result) {
+      if (results[result].identity() == arguments[index].identity()) call.result(result) = call[index];
+    }
+  }
+}
+
+}  // namespace
+
+constinit std::atomic<int64_t> special_tensor_count{0};
+
+void begin_writes(const Operator& op, Call call) {
+  for (uint64_t rest = op.written_arguments(); rest != 0; rest &= rest - 1) {
+    const auto index = static_cast<size_t>(std::countr_zero(rest));
+    if (call[index].is_tensor()) call[index].to_tensor().storage()->begin_write();
+  }
+}
+
+void Operator::run(Call call) const {
+  begin_writes(*this, call);
+  if (any_device_ || !needs_dispatch()) return cpu_(call);
+  const Device device = operand_device(call);
+  if (kernel(device.type())) return kernel(device.type())(call);
+  run_through_host(*this, call, device);
+}
+
+Value Operator::operator()(std::span<const Value> arguments) const {
+  const std::vector<Argument>& declared = schema_.arguments;
+  MODELRUN_CHECK(arguments.size() <= declared.size() || schema_.variadic_arguments,
+                 "Expected at most {} argument(s) for operator '{}', but received {} argument(s). Declaration: {}",
+                 declared.size(), schema_.name, arguments.size(), schema_.str());
+  MODELRUN_CHECK(!schema_.variadic_returns, "{} can be called only from a program, which says how many results it has",
+                 schema_.name);
+  const size_t argument_count = std::max(arguments.size(), declared.size());
+  const size_t result_count = schema_.returns.size();
+  ValueList registers;
+  registers.reserve(argument_count + result_count);
+  registers.assign(arguments.begin(), arguments.end());
+  for (size_t index = arguments.size(); index < declared.size(); ++index) {
+    MODELRUN_CHECK(declared[index].default_value, "{}() is missing value for argument '{}'. Declaration: {}",
+                   schema_.name, declared[index].name, schema_.str());
+    registers.push_back(*declared[index].default_value);
+  }
+  registers.resize(argument_count + result_count);
+  CachedVector<uint32_t> indices(registers.size());
+  std::iota(indices.begin(), indices.end(), 0U);
+  const Operands operands{.arguments = indices.data(),
+                          .results = indices.data() + argument_count,
+                          .argument_count = static_cast<uint32_t>(argument_count),
+                          .result_count = static_cast<uint32_t>(result_count)};
+  run(Call(registers.data(), operands));
+  if (result_count == 0) return {};
+  if (result_count == 1) return std::move(registers.back());
+  return Value::tuple(ValueList(registers.begin() + argument_count, registers.end()));
+}
+
+void Operator::call(Stack& stack) const {
+  const size_t count = schema_.variadic_arguments ? stack.size() : std::min(stack.size(), schema_.arguments.size());
+  Value returned = (*this)(std::span(stack).last(count));
+  stack.resize(stack.size() - count);
+  if (schema_.returns.size() == 1) {
+    stack.push_back(std::move(returned));
+  } else if (schema_.returns.size() > 1) {
+    stack.insert(stack.end(), returned.items().begin(), returned.items().end());
+  }
+}
+
+bool Call::can_overwrite(size_t index) const {
+  if (index >= 64 || ((operands_->last_uses >> index) & 1U) == 0 || !(*this)[index].is_tensor()) return false;
+  const detail::TensorState& tensor = (*this)[index].to_tensor().state();
+  const Storage& storage = *tensor.storage;
+  return tensor.is_unique() && storage.is_unique() && !storage.is_borrowed() && !storage.refuses_writes() &&
+         !tensor.autograd;
+}
+
+}  // namespace modelrun
