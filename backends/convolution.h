@@ -1,0 +1,44 @@
+#pragma once
+
+#include <modelrun/tensor.h>
+
+#include "backends/epilogue.h"
+
+namespace modelrun {
+
+/// How a window moves over an input. Each Shape has one entry for each spatial dimension.
+struct ConvolutionGeometry {
+  Shape stride;
+  /// Zeros before and after the input, or for a transposed convolution what is cut from the output. An entry of
+  /// `end_padding` may be negative, which is how output padding is expressed.
+  Shape padding;
+  Shape end_padding;
+  Shape dilation;
+  int64_t groups = 1;
+  bool transposed = false;
+};
+
+/// A weight and a geometry in the form that one device wants. Any number of threads may run it at once.
+class PreparedConvolution : public RefCounted {
+ public:
+  /// All tensors have the weight's dtype, and none is empty. `input` is [batch, channels, spatial...] with any
+  /// strides. `output` is channels-last, and so is the residual, which has its sizes. The bias is contiguous.
+  virtual void run(const Tensor& input, const Epilogue& epilogue, const Tensor& output) const = 0;
+};
+
+/// Convolutions over one to three dimensions, of float32, float16 or bfloat16, whose end padding exceeds minus the
+/// stride. Weights have PyTorch's sizes and any strides.
+class ConvolutionKernels {
+ public:
+  virtual ~ConvolutionKernels() = default;
+
+  /// PreparedConvolution::run() for a weight that may be different next time.
+  virtual void convolve(const Tensor& input, const Tensor& weight, const ConvolutionGeometry& geometry,
+                        const Epilogue& epilogue, const Tensor& output) const = 0;
+
+  /// For a weight that will not change. `scale`, if defined, is a contiguous float32 factor for each output channel.
+  virtual Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale,
+                                           const ConvolutionGeometry& geometry) const = 0;
+};
+
+}  // namespace modelrun

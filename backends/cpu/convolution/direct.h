@@ -1,0 +1,24 @@
+#pragma once
+
+#include "backends/cpu/convolution/panels.h"
+
+namespace modelrun::cpu::convolution {
+
+struct DirectProblem {
+  const PackedFilter& filter;
+  /// The filter's, as floats.
+  const float* weights;
+  Window window;
+  Images input;
+  Finish finish;
+  Images output;
+};
+
+void convolve_directly(const DirectProblem& problem, int threads);
+void convolve_transposed(const DirectProblem& problem, int threads);
+
+/// Whether Winograd's method can do this problem, and saves time on it.
+bool suits_winograd(const DirectProblem& problem);
+void convolve_by_winograd(const DirectProblem& problem, int threads);
+
+}  // namespace modelrun::cpu::convolution

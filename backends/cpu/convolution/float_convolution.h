@@ -1,0 +1,98 @@
+#pragma once
+
+#include <array>
+#include <limits>
+
+#include "backends/convolution.h"
+
+/// The CPU's convolutions. All of them compute in float32 on channels-last images.
+namespace modelrun::cpu::convolution {
+
+/// Depth, height and width. A convolution over fewer dimensions has the last ones.
+using Extent = std::array<int64_t, 3>;
+
+/// The last entries of `values`, from `first` on, after as many `filler`s as make three.
+Extent to_extent(const Shape& values, size_t first, int64_t filler);
+inline int64_t volume(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
+inline int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
+
+/// Someone else's floats, as [batch][depth][height][width][channels].
+struct Images {
+  float* data = nullptr;
+  int64_t batch = 0;
+  Extent size{};
+  int64_t channels = 0;
+
+  /// `tensor` is float32 and channels-last.
+  static Images of(const Tensor& tensor);
+  int64_t pixels() const { return batch * volume(size); }
+  /// The floats, in a new flat tensor.
+  Tensor copy() const { return from_blob(data, {pixels() * channels}).clone(); }
+};
+
+/// The padding at the end is whatever the size of the output calls for.
+struct Window {
+  Extent kernel;
+  Extent stride;
+  Extent dilation;
+  Extent padding;
+};
+
+/// activation(sum + bias + residual), for kernels. The pointers may be null, and the residual may be the output.
+struct Finish {
+  const float* bias = nullptr;
+  const float* residual = nullptr;
+  /// A clamp, which kernels apply in registers.
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  /// Any other activation, which they leave to activate().
+  Activation activation;
+
+  static Finish of(const Epilogue& epilogue);
+  bool clamps() const { return low != Finish().low || high != Finish().high; }
+};
+
+/// What a FloatConvolution is built from.
+struct Filter {
+  Filter(const Tensor& original, Tensor scale, const ConvolutionGeometry& geometry);
+
+  /// Contiguous float32 of [output channels, input channels of a group, kernel...], also when transposed.
+  Tensor weight;
+  /// May be undefined.
+  Tensor scale;
+  ConvolutionGeometry geometry;
+  /// The dtype in which to keep the weight.
+  DType dtype;
+
+  Window window() const;
+  int64_t group_outputs() const { return weight.sizes()[0] / geometry.groups; }
+  /// Writes weight[first + channel][input][tap] * scale to packed[(tap * inputs + input) * width + channel] for
+  /// `count` channels, and zeros for the rest of `width`.
+  void pack(int64_t first, int64_t count, int64_t width, float* packed) const;
+};
+
+/// Converts half-precision operands, and adds a residual that follows the activation.
+class FloatConvolution : public PreparedConvolution {
+ public:
+  void run(const Tensor& input, const Epilogue& epilogue, const Tensor& output) const final;
+  /// `input` has any strides and float dtype.
+  virtual void compute(const Tensor& input, const Finish& finish, const Images& output) const = 0;
+};
+
+/// `tensor` as channels-last float32, which is a copy unless it is that already.
+Tensor channels_last_floats(const Tensor& tensor);
+
+/// Applies all of `finish` but the bias, in a pass of its own.
+void finish_in_place(const Finish& finish, const Images& output);
+
+/// How many threads to use for so many multiplications.
+int threads_for(int64_t multiplications);
+
+/// Takes every case.
+Ref<FloatConvolution> make_direct_convolution(const Filter& filter);
+/// Takes every case too, leaving those that oneDNN has no fast kernel for to the direct convolution.
+Ref<FloatConvolution> make_onednn_convolution(const Filter& filter);
+/// Null unless each channel is a group, and there are enough of them to fill a vector.
+Ref<FloatConvolution> make_depthwise_convolution(const Filter& filter);
+
+}  // namespace modelrun::cpu::convolution

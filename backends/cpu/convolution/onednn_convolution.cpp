@@ -1,0 +1,148 @@
+#include "backends/cpu/convolution/float_convolution.h"
+#include "backends/cpu/onednn.h"
+#include "core/context.h"
+#include "core/layout.h"
+
+namespace modelrun::cpu::convolution {
+namespace {
+
+using Layout = dnnl::memory::desc;
+using Primitive = std::shared_ptr<const onednn::Primitive>;
+constexpr auto kFloat = dnnl::memory::data_type::f32;
+
+/// The first number of a key, which keeps these problems apart from each other and from other families'.
+enum Problem : int64_t { kConvolution = -100, kWeightReorder };
+
+/// oneDNN's activations turn NaN into numbers, so it is given only the bias, and finish_in_place() does the rest.
+class OneDnnConvolution final : public FloatConvolution {
+ public:
+  explicit OneDnnConvolution(Filter filter) : filter_(std::move(filter)) {
+    if (!filter_.scale.defined()) return;
+    // Packing for a single channel leaves [tap][input].
+    const int64_t outputs = filter_.weight.size(0);
+    const Tensor scaled = empty_strided(filter_.weight.sizes(), channels_last_strides(filter_.weight.sizes()));
+    for (int64_t channel = 0; channel < outputs; ++channel) {
+      filter_.pack(channel, 1, 1, scaled.data<float>() + channel * scaled.numel() / outputs);
+    }
+    filter_.weight = scaled.contiguous();
+    filter_.scale = {};
+  }
+
+ private:
+  struct Packed {
+    Layout layout;
+    Tensor bytes;
+    /// The last one to ask for this layout.
+    Primitive user;
+  };
+
+  void compute(const Tensor& input, const Finish& finish, const Images& output) const override {
+    Shape sizes{output.batch, output.channels};
+    sizes.append(std::span<const int64_t>(output.size).last(input.dim() - 2));
+    const bool has_bias = finish.bias != nullptr;
+    onednn::ProblemKey key = problem_key(input.sizes(), has_bias);
+    const Primitive primitive = onednn::prepare(key, [&] { return describe(input.sizes(), sizes, has_bias); });
+    if (!primitive) {
+      make_direct_convolution(filter_)->compute(input, finish, output);
+      return;
+    }
+
+    const Tensor source = channels_last_floats(input);
+    const Tensor weight = packed_for(primitive, std::move(key));
+    const Tensor residual = finish.residual == output.data ? output.copy() : Tensor();
+    const onednn::Argument arguments[] = {{DNNL_ARG_SRC, source.raw_data()},
+                                          {DNNL_ARG_WEIGHTS, weight.raw_data()},
+                                          {DNNL_ARG_DST, output.data},
+                                          {DNNL_ARG_BIAS, finish.bias}};
+    primitive->execute(std::span(arguments, has_bias ? 4 : 3));
+    Finish rest = finish;
+    if (residual.defined()) rest.residual = residual.data<const float>();
+    finish_in_place(rest, output);
+    const int64_t windows = filter_.geometry.transposed ? Images::of(source).pixels() : output.pixels();
+    note_kernel(primitive->name(), 2.0 * static_cast<double>(windows) * static_cast<double>(filter_.weight.numel()));
+  }
+
+  onednn::ProblemKey problem_key(const Shape& input_sizes, bool has_bias) const {
+    const ConvolutionGeometry& geometry = filter_.geometry;
+    onednn::ProblemKey key{kConvolution, geometry.groups, geometry.transposed, has_bias};
+    for (const Shape* values : {&input_sizes, &filter_.weight.sizes(), &geometry.stride, &geometry.padding,
+                                &geometry.end_padding, &geometry.dilation}) {
+      key.insert(key.end(), values->begin(), values->end());
+    }
+    return key;
+  }
+
+  Shape grouped_weight_sizes() const {
+    Shape sizes = filter_.weight.sizes();
+    if (filter_.geometry.groups == 1) return sizes;
+    sizes[0] = filter_.group_outputs();
+    sizes.insert_at(0, filter_.geometry.groups);
+    return sizes;
+  }
+
+  dnnl::primitive_desc_base describe(const Shape& input_sizes, const Shape& output_sizes, bool has_bias) const {
+    using Tag = dnnl::memory::format_tag;
+    using Sizes = dnnl::memory::dims;
+    const ConvolutionGeometry& geometry = filter_.geometry;
+    const Tag channels_last = std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}[geometry.stride.size() - 1];
+    const Layout source(input_sizes, kFloat, channels_last);
+    const Layout weight(grouped_weight_sizes(), kFloat, Tag::any);
+    const Layout bias = has_bias ? Layout({output_sizes[1]}, kFloat, Tag::a) : Layout();
+    const Layout target(output_sizes, kFloat, channels_last);
+    Sizes gaps = geometry.dilation;
+    for (int64_t& gap : gaps) --gap;
+    const auto describe_as = [&]<class Kind>(dnnl::algorithm algorithm) -> dnnl::primitive_desc_base {
+      return typename Kind::primitive_desc(onednn::engine(), dnnl::prop_kind::forward_inference, algorithm, source,
+                                           weight, bias, target, Sizes(geometry.stride), gaps, Sizes(geometry.padding),
+                                           Sizes(geometry.end_padding), onednn::base_attributes(), true);
+    };
+    return geometry.transposed
+               ? describe_as.operator()<dnnl::deconvolution_forward>(dnnl::algorithm::deconvolution_direct)
+               : describe_as.operator()<dnnl::convolution_forward>(dnnl::algorithm::convolution_direct);
+  }
+
+  /// The layout that oneDNN wants depends on the size of the image, so the last few are kept.
+  Tensor packed_for(const Primitive& primitive, onednn::ProblemKey key) const {
+    const std::scoped_lock lock(mutex_);
+    for (const Packed& packed : packed_) {
+      if (packed.user == primitive) return packed.bytes;
+    }
+    const Layout layout = primitive->layout(DNNL_ARG_WEIGHTS);
+    for (Packed& packed : packed_) {
+      if (packed.layout != layout) continue;
+      packed.user = primitive;
+      return packed.bytes;
+    }
+    constexpr size_t kMostLayouts = 3;
+    if (packed_.size() == kMostLayouts) packed_.erase(packed_.begin());
+    key[0] = kWeightReorder;
+    packed_.push_back({layout, reordered(layout, std::move(key)), primitive});
+    return packed_.back().bytes;
+  }
+
+  Tensor reordered(const Layout& layout, onednn::ProblemKey key) const {
+    const Shape sizes = grouped_weight_sizes();
+    const Layout plain(sizes, kFloat, dnnl::memory::dims(contiguous_strides(sizes)));
+    Tensor bytes = empty({static_cast<int64_t>(layout.get_size())}, DType::UInt8);
+    const Primitive reorder = onednn::prepare(std::move(key), [&]() -> dnnl::primitive_desc_base {
+      return dnnl::reorder::primitive_desc(onednn::engine(), plain, onednn::engine(), layout, onednn::base_attributes(),
+                                           true);
+    });
+    if (reorder) {
+      reorder->execute({{{DNNL_ARG_FROM, filter_.weight.raw_data()}, {DNNL_ARG_TO, bytes.raw_data()}}});
+    } else {
+      onednn::reorder(plain, filter_.weight.raw_data(), layout, bytes.raw_data());
+    }
+    return bytes;
+  }
+
+  Filter filter_;
+  mutable std::mutex mutex_;
+  mutable CachedVector<Packed> packed_;
+};
+
+}  // namespace
+
+Ref<FloatConvolution> make_onednn_convolution(const Filter& filter) { return make_ref<OneDnnConvolution>(filter); }
+
+}  // namespace modelrun::cpu::convolution

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "backends/cpu/convolution/float_convolution.h"
+#include "backends/cpu/convolution/tile.h"
+
+namespace modelrun::cpu::convolution {
+
+/// The weights of a run of one group's output channels.
+struct Panel {
+  /// Where its [tap][input channel][width] floats start among the packed weights.
+  int64_t offset;
+  /// Whole vectors.
+  int64_t width;
+  int64_t first_input;
+  int64_t first_output;
+  int64_t outputs;
+  /// By rows - 1.
+  const TileKernels::Function* tiles;
+};
+
+/// A filter in the order in which tiles read it. One copy serves every image size and every algorithm.
+struct PackedFilter {
+  explicit PackedFilter(const Filter& filter);
+
+  /// In the filter's dtype.
+  Tensor weights;
+  std::vector<Panel> panels;
+  int64_t group_inputs;
+};
+
+/// One thread's part of a grid of rows and panels.
+struct Share {
+  int64_t first_row;
+  int64_t last_row;
+  int64_t first_panel;
+  int64_t last_panel;
+};
+
+/// Divides the work so that the slowest thread finishes soonest. Costs are in units of one row times one panel:
+/// a thread pays `row_cost` for each row that it touches, and `panel_cost` for each panel.
+Share share_of(int64_t rows, int64_t panels, double row_cost, double panel_cost, int thread, int threads);
+
+}  // namespace modelrun::cpu::convolution

@@ -1,0 +1,57 @@
+// What the convolution kernels share. Highway includes this once for each instruction set.
+#if defined(MODELRUN_CONVOLUTION_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MODELRUN_CONVOLUTION_VECTORS_INL_H
+#undef MODELRUN_CONVOLUTION_VECTORS_INL_H
+#else
+#define MODELRUN_CONVOLUTION_VECTORS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+/// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define MODELRUN_UNROLLED _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace modelrun::cpu::convolution::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+/// Keeps NaN.
+HWY_INLINE Vector clamp_vector(Vector value, Vector low, Vector high) {
+#if HWY_ARCH_X86
+  // These instructions give their second operand when either is NaN.
+  return hn::Min(high, hn::Max(low, value));
+#else
+  value = hn::IfThenElse(hn::Lt(value, low), low, value);
+  return hn::IfThenElse(hn::Gt(value, high), high, value);
+#endif
+}
+
+/// Stops the compiler from loading a value again for each instruction that uses it.
+HWY_INLINE void keep_in_register([[maybe_unused]] Vector& value) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
+  asm("" : "+v"(value.raw));
+#endif
+}
+
+/// Loads `count` floats, or a whole vector if that is fewer.
+HWY_INLINE Vector load_up_to(const float* source, int64_t count) {
+  return HWY_LIKELY(count >= kLanes) ? hn::LoadU(kFloats, source) : hn::LoadN(kFloats, source, count);
+}
+
+HWY_INLINE void store_up_to(Vector value, float* target, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) {
+    hn::StoreU(value, kFloats, target);
+  } else {
+    hn::StoreN(value, kFloats, target, count);
+  }
+}
+
+}  // namespace modelrun::cpu::convolution::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
