@@ -55,8 +55,9 @@ std::string name_in(const std::pair<std::string_view, T> (&table)[N], T value) {
   return "Any";
 }
 
-/// `t`, `t1` or `tVal`. Any other unknown word is more likely a misspelt type.
+/// `t`, `t1`, `tVal`, or the `tuple` of an isinstance test. Any other unknown word is more likely a misspelt type.
 bool is_variable_name(std::string_view name) {
+  if (name == "tuple") return true;
   return name.front() == 't' && (name.size() == 1 || name[1] < 'a' || name[1] > 'z');
 }
 
@@ -122,6 +123,7 @@ class TypeParser {
       lexer_.expect(">");
       return Type::of_class(std::string(lexer_.text_since(start)));
     }
+    if (name == "list") return TypeKind::List;
     if (is_qualified(name)) return Type::of_class(name);
     if (is_variable_name(name)) return Type::variable(name);
     return generic(name, start);
