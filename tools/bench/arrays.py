@@ -1,0 +1,42 @@
+"""Inputs and results as flat lists of arrays, and their files."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+TOLERANCE = 1e-4
+"""Of an output's largest value."""
+
+
+def flatten(result: Any) -> list[np.ndarray]:
+    if isinstance(result, Mapping):
+        result = list(result.values())
+    if isinstance(result, list | tuple):
+        return [array for item in result for array in flatten(item)]
+    return [] if result is None else [np.asarray(result)]
+
+
+def save_calls(path: Path, calls: Sequence[Any]) -> None:
+    entries: dict[str, Any] = {f"{i}.{j}": a for i, call in enumerate(calls) for j, a in enumerate(flatten(call))}
+    np.savez(path, **entries)
+
+
+def load_calls(path: Path) -> list[list[np.ndarray]]:
+    calls: dict[str, list[np.ndarray]] = {}
+    with np.load(path) as entries:
+        for name in entries.files:
+            calls.setdefault(name.partition(".")[0], []).append(entries[name])
+    return list(calls.values())
+
+
+def check_result(result: Any, expected: list[np.ndarray]) -> None:
+    """Raises ValueError unless `result` is eager PyTorch's answer."""
+    for actual, wanted in zip(flatten(result), expected, strict=True):
+        if actual.shape != wanted.shape:
+            raise ValueError(f"an output has shape {actual.shape}, and eager PyTorch's has {wanted.shape}")
+        reference = wanted.astype(np.float64)
+        error, largest = np.abs(actual - reference).max(initial=0), np.abs(reference).max(initial=0)
+        if not error <= TOLERANCE * largest:
+            raise ValueError(f"an output is {error:.2g} from eager PyTorch's, whose largest value is {largest:.2g}")

@@ -1,0 +1,54 @@
+"""Saves each workload's files once: its inputs, eager PyTorch's results, and a model for each runtime."""
+
+import functools
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from tools.bench.arrays import save_calls
+from tools.bench.runtimes import RUNTIMES, Example
+from tools.bench.workload import Workload
+
+
+def _fill_once(folder: Path, fill: Callable[[Path], None]) -> None:
+    """A folder appears only when it is complete, so an interrupted export is made again."""
+    if folder.exists():
+        return
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        fill(Path(scratch))
+        shutil.move(scratch, folder)
+
+
+def prepare(workload: Workload, runtimes: Iterable[str], cache: Path) -> Path:
+    """Returns the workload's folder."""
+
+    def seeded(function: Callable[[], Any]) -> Any:
+        import torch
+
+        torch.manual_seed(0)
+        torch.set_grad_enabled(False)
+        return function()
+
+    @functools.cache
+    def example() -> Example:
+        return Example(seeded(workload.build).eval(), seeded(workload.inputs)[0], workload.dynamic_shapes())
+
+    def save_reference(folder: Path) -> None:
+        # A module of its own, since running one may change its state.
+        module, calls = seeded(workload.build).eval(), seeded(workload.inputs)
+        save_calls(folder / "inputs.npz", calls)
+        save_calls(folder / "results.npz", [module(*call) for call in calls])
+
+    def save_model(name: str, folder: Path) -> None:
+        RUNTIMES[name].save(example, folder / RUNTIMES[name].file)
+
+    root = cache / workload.name
+    _fill_once(root / "reference", save_reference)
+    for name in runtimes:
+        if name == "openvino":  # It starts from the ONNX file.
+            _fill_once(root / "onnxruntime", functools.partial(save_model, "onnxruntime"))
+        _fill_once(root / name, functools.partial(save_model, name))
+    return root

@@ -1,0 +1,131 @@
+"""Takes the runtimes in turn on one row."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any, Self
+
+from tools.bench.workload import Row
+
+AVX2_CAP = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+
+
+class RuntimeFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    rounds: int
+    seconds: float
+    """For one runtime's turn."""
+
+
+@dataclass(frozen=True)
+class Result:
+    values: dict[str, float]
+    """By runtime. Less is better."""
+    unit: str
+    ratio: float | None
+    """Above 1, modelrun is ahead."""
+    note: str = ""
+
+
+class Worker:
+    """A worker process. Between its turns it is suspended, so that its spinning threads take nothing from the next."""
+
+    def __init__(self, runtime: str, row: Row, folder: Path, threads: int) -> None:
+        self.runtime = runtime
+        self.process = subprocess.Popen(
+            [sys.executable, "-m", "tools.bench.worker", runtime, folder, str(threads)],
+            env=os.environ | (AVX2_CAP if row.avx2 else {}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        assert self.process.stdin and self.process.stdout
+        self.process.send_signal(signal.SIGCONT)
+        print(json.dumps([method, *arguments]), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            raise RuntimeFailed(f"{self.runtime} failed, with the error above")
+        self.process.send_signal(signal.SIGSTOP)
+        return json.loads(answer)
+
+
+def _against_rivals(row: Row, values: dict[str, float], unit: str, note: str = "") -> Result:
+    rivals = [values[name] for name in row.rivals if name in values]
+    ratio = min(rivals) / values["modelrun"] if rivals and "modelrun" in values else None
+    return Result(values, unit, ratio, note)
+
+
+def _latency(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(Worker(name, row, folder, settings.threads)) for name in runtimes}
+        for worker in workers.values():
+            worker.ask("sample", settings.seconds)
+        ours = workers.get("modelrun")
+        memory_before = ours.ask("memory", "VmRSS") if ours else 0
+        samples: dict[str, list[float]] = {name: [] for name in runtimes}
+        for _ in range(settings.rounds):
+            for name, worker in workers.items():
+                samples[name] += worker.ask("sample", settings.seconds)
+        growth = ours.ask("memory", "VmRSS") - memory_before if ours else 0
+    note = f"memory grew by {growth:.0f} MB" if growth >= 1 else ""
+    return _against_rivals(row, {name: 1e3 * median(times) for name, times in samples.items()}, "ms", note)
+
+
+def _first_result(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
+    """From the call that loads the file, which the system has cached, in a fresh process that has done its imports."""
+    samples: dict[str, list[float]] = {name: [] for name in runtimes}
+    for _ in range(min(settings.rounds, 5)):
+        for name in runtimes:
+            with Worker(name, row, folder, settings.threads) as worker:
+                samples[name].append(worker.ask("first_result"))
+    return _against_rivals(row, {name: 1e3 * median(times) for name, times in samples.items()}, "ms")
+
+
+def _peak_memory(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
+    """Of the whole process, mapped files included, through the load and into the steady state."""
+    peaks = {}
+    for name in runtimes:
+        with Worker(name, row, folder, settings.threads) as worker:
+            worker.ask("sample", settings.seconds)
+            peaks[name] = worker.ask("memory", "VmHWM")
+    return _against_rivals(row, peaks, "MB")
+
+
+def _two_callers(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
+    """Two threads that call one module, against one. Each call uses one thread."""
+    with Worker("modelrun", row, folder, 1) as worker:
+        worker.ask("throughput", 1, settings.seconds)
+        memory_before = worker.ask("memory", "VmRSS")
+        rates = [[worker.ask("throughput", n, settings.seconds) for n in (1, 2)] for _ in range(settings.rounds)]
+        growth = worker.ask("memory", "VmRSS") - memory_before
+    one, two = (median(column) for column in zip(*rates, strict=True))
+    return Result({"modelrun": 1e3 / two}, "ms", two / one, f"against one caller; the second took {growth:.0f} MB")
+
+
+MEASURES: dict[str, Callable[[Row, list[str], Path, Settings], Result]] = {
+    "latency": _latency,
+    "first result": _first_result,
+    "peak memory": _peak_memory,
+    "two callers": _two_callers,
+}

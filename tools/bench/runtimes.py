@@ -1,0 +1,152 @@
+"""How each runtime saves a model and runs it. Each imports its library only when it is used."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Runner = Callable[[Any], Any]
+"""Takes what the runtime's `bind` made of one call's arrays."""
+
+
+@dataclass(frozen=True)
+class Example:
+    module: Any
+    args: tuple[Any, ...]
+    dynamic_shapes: Any
+
+
+class Runtime:
+    title: str
+    library: str
+    """Imported before a load is timed."""
+    file: str
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        raise NotImplementedError
+
+    def load(self, path: Path, threads: int) -> Runner:
+        raise NotImplementedError
+
+    def bind(self, arrays: list[Any]) -> Any:
+        """Puts the inputs in the runtime's own form, outside the timed part."""
+        return arrays
+
+
+class Modelrun(Runtime):
+    title, library, file = "modelrun", "modelrun", "model.pkg"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import modelrun
+        import torch
+
+        source = example()
+        if isinstance(source.module, torch.jit.ScriptModule):
+            modelrun.convert(source.module, path)
+        else:
+            modelrun.export(source.module, source.args, path, dynamic_shapes=source.dynamic_shapes)
+
+    def load(self, path: Path, threads: int) -> Runner:
+        import modelrun
+
+        module = modelrun.load(path, threads=threads)
+        return lambda arrays: module(*arrays)
+
+
+class OnnxRuntime(Runtime):
+    title, library, file = "ONNX Runtime", "onnxruntime", "model.onnx"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import torch
+
+        source = example()
+        program = torch.onnx.export(source.module, source.args, dynamic_shapes=source.dynamic_shapes, verbose=False)
+        program.save(path, external_data=True)
+
+    def load(self, path: Path, threads: int) -> Runner:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        self.names = [argument.name for argument in session.get_inputs()]
+        return lambda feed: session.run(None, feed)
+
+    def bind(self, arrays: list[Any]) -> Any:
+        return dict(zip(self.names, arrays, strict=True))
+
+
+class OpenVino(Runtime):
+    title, library, file = "OpenVINO", "openvino", "model.xml"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import openvino
+
+        onnx_path = path.parent.parent / "onnxruntime" / OnnxRuntime.file
+        openvino.save_model(openvino.Core().read_model(onnx_path), path, compress_to_fp16=False)
+
+    def load(self, path: Path, threads: int) -> Runner:
+        import openvino
+
+        # Left to itself, OpenVINO computes in bfloat16 wherever the CPU can.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+        return lambda arrays: request.infer(arrays, share_inputs=True, share_outputs=True)
+
+
+class PyTorch(Runtime):
+    """Eager, or TorchScript's interpreter for a workload that builds a ScriptModule."""
+
+    title, library, file = "PyTorch", "torch", "module.pt"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import torch
+
+        module = example().module
+        if isinstance(module, torch.jit.ScriptModule):
+            module.save(str(path))
+        else:
+            torch.save(module, path)
+
+    def load(self, path: Path, threads: int) -> Runner:
+        import torch
+
+        torch.set_num_threads(threads)
+        torch.set_grad_enabled(False)
+        module = self.read(path)
+        return lambda tensors: module(*tensors)
+
+    def read(self, path: Path) -> Any:
+        import torch
+
+        return torch.load(path, weights_only=False)  # A pickle that this benchmark wrote.
+
+    def bind(self, arrays: list[Any]) -> Any:
+        import torch
+
+        return [torch.from_numpy(array) for array in arrays]
+
+
+class AotInductor(PyTorch):
+    title, file = "AOTInductor", "model.pt2"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import torch
+
+        source = example()
+        program = torch.export.export(source.module, source.args, dynamic_shapes=source.dynamic_shapes)
+        torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs={"freezing": True})
+
+    def read(self, path: Path) -> Any:
+        import torch._inductor
+
+        return torch._inductor.aoti_load_package(str(path))
+
+
+RUNTIMES: dict[str, Runtime] = {
+    "modelrun": Modelrun(),
+    "onnxruntime": OnnxRuntime(),
+    "openvino": OpenVino(),
+    "pytorch": PyTorch(),
+    "aotinductor": AotInductor(),
+}

@@ -1,0 +1,75 @@
+"""One runtime with one model, in a process of its own. It answers one line of JSON to each line that it reads."""
+
+import importlib
+import json
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools.bench.arrays import check_result, load_calls
+from tools.bench.runtimes import RUNTIMES
+
+SHORTEST_SAMPLE = 1e-3
+"""Seconds. Quicker passes are timed several at once."""
+
+
+class Session:
+    def __init__(self, name: str, folder: Path, threads: int) -> None:
+        runtime = RUNTIMES[name]
+        importlib.import_module(runtime.library)
+        arrays = load_calls(folder / "reference" / "inputs.npz")
+
+        start = time.perf_counter()
+        self.run = runtime.load(folder / name / runtime.file, threads)
+        self.calls = [runtime.bind(call) for call in arrays]
+        result = self.run(self.calls[0])
+        self.startup = time.perf_counter() - start
+
+        for index, expected in enumerate(load_calls(folder / "reference" / "results.npz")):
+            check_result(self.run(self.calls[index]) if index else result, expected)
+
+    def first_result(self) -> float:
+        return self.startup
+
+    def sample(self, seconds: float) -> list[float]:
+        """Seconds for each call, from passes over the inputs that last about `seconds` in all."""
+        end = time.perf_counter() + seconds
+        self.run(self.calls[0])  # Wakes the runtime's threads, and refills the caches after another's turn.
+        calls, run = self.calls, self.run
+        samples: list[float] = []
+        while not samples or time.perf_counter() < end:
+            start = time.perf_counter()
+            for call in calls:
+                run(call)
+            elapsed = time.perf_counter() - start
+            if elapsed < SHORTEST_SAMPLE:
+                calls = calls * 2
+            else:
+                samples.append(elapsed / len(calls))
+        return samples
+
+    def throughput(self, callers: int, seconds: float) -> float:
+        """Calls a second, from that many threads at once."""
+        with ThreadPoolExecutor(callers) as pool:
+            return sum(len(samples) / sum(samples) for samples in pool.map(self.sample, [seconds] * callers))
+
+    def memory(self, field: str) -> float:
+        """Megabytes: VmRSS is what is resident now, and VmHWM its peak."""
+        lines = Path("/proc/self/status").read_text().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def main() -> None:
+    # Whatever a library prints goes to standard error.
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    session = Session(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
+    for line in sys.stdin:
+        method, *arguments = json.loads(line)
+        print(json.dumps(getattr(session, method)(*arguments)), file=answers)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""What a row of the benchmark is made of."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+PEERS = ("onnxruntime", "openvino")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A model and its inputs. Both functions run with PyTorch's generator seeded, and import what they need."""
+
+    name: str
+    """Names its folder in the cache."""
+    build: Callable[[], Any]
+    """Returns an nn.Module, or a ScriptModule, whose arguments and results are tensors."""
+    inputs: Callable[[], Sequence[tuple[Any, ...]]]
+    """The calls of one timed pass. The first is also the example for export."""
+    dynamic_shapes: Callable[[], Any] = lambda: None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    workload: Workload
+    measure: Literal["latency", "first result", "peak memory", "two callers"] = "latency"
+    rivals: tuple[str, ...] = PEERS
+    """The ratio is taken against the best of these."""
+    also: tuple[str, ...] = ("pytorch",)
+    """Runtimes that are only shown."""
+    group: str = "peers"
+    """A name that selects several rows. With no selection, the groups "headline" and "peers" run."""
+    threads: int | None = None
+    """Overrides the command line."""
+    avx2: bool = False
+    """Whether every runtime is capped at AVX2."""
