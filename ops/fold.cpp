@@ -25,7 +25,6 @@ class Blocks {
                      kernel, dilation, padding);
       counts_.push_back((padded - reach - 1) / stride[axis] + 1);
       padded_.push_back(padded);
-      overlap_ |= counts_[axis] > 1 && stride[axis] <= reach;
       // A step that is never taken may be large enough to overflow a stride.
       dilation_[axis] = std::min(dilation[axis], padded);
       stride_[axis] = std::min(stride[axis], padded);
@@ -35,7 +34,10 @@ class Blocks {
   int64_t count() const { return counts_.product(); }
   int64_t area() const { return kernel_.product(); }
   const Shape& padded_size() const { return padded_; }
-  bool may_overlap() const { return overlap_; }
+  /// How many neighbouring kernel positions along an axis never meet those of another block.
+  int64_t disjoint_run(size_t axis) const {
+    return counts_[axis] == 1 ? kernel_[axis] : (stride_[axis] - 1) / dilation_[axis] + 1;
+  }
   bool is_padded() const { return padding_[0] > 0 || padding_[1] > 0; }
 
   /// Views padded images as [batch, channels, kernel rows, kernel columns, block rows, block columns].
@@ -60,7 +62,6 @@ class Blocks {
   Shape stride_;
   Shape counts_;
   Shape padded_;
-  bool overlap_ = false;
 };
 
 /// The input with a batch dimension.
@@ -99,12 +100,14 @@ Tensor col2im(const Tensor& input, const Shape& output_size, const Shape& kernel
   const Tensor padded = zeros(sizes, input.dtype(), input.device());
   const Tensor target = blocks.view(padded);
   const Tensor source = columns.reshape(target.sizes());
-  if (blocks.may_overlap()) {
-    for (int64_t y = 0; y < kernel[0]; ++y)
-      for (int64_t x = 0; x < kernel[1]; ++x)
-        op<"aten::add_.Tensor">(target.select(2, y).select(2, x), source.select(2, y).select(2, x));
-  } else {
-    target.copy_(source);
+  const int64_t rows = blocks.disjoint_run(0), width = blocks.disjoint_run(1);
+  for (int64_t y = 0; y < kernel[0]; y += rows) {
+    for (int64_t x = 0; x < kernel[1]; x += width) {
+      const auto part = [&](const Tensor& all) {
+        return all.narrow(2, y, std::min(rows, kernel[0] - y)).narrow(3, x, std::min(width, kernel[1] - x));
+      };
+      op<"aten::add_.Tensor">(part(target), part(source));
+    }
   }
   const Tensor images = blocks.pad(padded, -1);
   return input.dim() == 2 ? images.squeeze(0) : images;
