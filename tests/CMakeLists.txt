@@ -3,6 +3,7 @@ find_package(rapidcheck CONFIG REQUIRED)
 
 # One program, linked to the layers themselves so that tests reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
+list(APPEND sources runtime/filecheck.cpp)
 add_executable(modelrun_tests ${sources})
 target_link_libraries(modelrun_tests PRIVATE ${MODELRUN_LAYERS} GTest::gmock_main rapidcheck)
 target_compile_definitions(modelrun_tests PRIVATE MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

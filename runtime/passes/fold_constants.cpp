@@ -1,0 +1,151 @@
+#include <algorithm>
+#include <numeric>
+
+#include "core/allocator.h"
+#include "core/check.h"
+#include "runtime/linker.h"
+#include "runtime/passes/aliases.h"
+#include "runtime/passes/pass.h"
+#include "runtime/passes/rewriter.h"
+#include "runtime/stored_values.h"
+
+namespace modelrun {
+namespace {
+
+/// How much larger than its operands all that is folded may be, so that a small file cannot pin much memory.
+constexpr int64_t kGrowthBudget = int64_t{64} << 20U;
+constexpr int64_t kGrowthOfOneNode = int64_t{16} << 20U;
+
+/// Roughly the memory that a value, and the tensors directly in it, keep alive.
+int64_t bytes_held(const Value& value) {
+  if (value.is_tensor()) return static_cast<int64_t>(value.to_tensor().storage()->size());
+  if (value.is_string()) return static_cast<int64_t>(value.to_string().size());
+  int64_t bytes = 0;
+  for_each_part(value,
+                [&](const Value& part) { bytes += part.is_tensor() ? bytes_held(part) : int64_t{sizeof(Value)}; });
+  return bytes;
+}
+
+bool is_idle_dropout(const ir::Node& node) {
+  return node.kind.starts_with("aten::") && (node.kind.ends_with("dropout") || node.kind.ends_with("dropout_")) &&
+         node.inputs.size() == 3 && is_constant(node.inputs[2], false);
+}
+
+class Folder {
+ public:
+  explicit Folder(ir::Graph& graph) : graph_(graph), aliases_(graph), rewriter_(graph) {}
+
+  void run() {
+    fold(graph_.body());
+    rewriter_.commit();
+  }
+
+ private:
+  void fold(ir::Block& block) {
+    std::vector<ir::Node*> nodes;
+    fold_into(block, nodes);
+    block.nodes = std::move(nodes);
+  }
+
+  void fold_into(const ir::Block& block, std::vector<ir::Node*>& nodes) {
+    for (ir::Node* node : block.nodes) {
+      for (ir::Variable*& input : node->inputs) input = rewriter_.resolve(input);
+      if (take_known_branch(*node, nodes) || bypass(*node) || evaluate(*node, nodes)) continue;
+      for (ir::Block* inner : node->blocks) fold(*inner);
+      nodes.push_back(node);
+    }
+  }
+
+  bool replace_outputs(const ir::Node& node, const std::vector<ir::Variable*>& replacements) {
+    if (replacements.size() != node.outputs.size()) return false;
+    for (size_t index = 0; index < replacements.size(); ++index) {
+      rewriter_.replace(node.outputs[index], rewriter_.resolve(replacements[index]));
+    }
+    return true;
+  }
+
+  bool take_known_branch(const ir::Node& node, std::vector<ir::Node*>& nodes) {
+    if (node.kind != ir::kinds::kIf) return false;
+    const std::optional<Value> condition = ir::constant_value(*node.inputs[0]);
+    if (!condition || !condition->is_bool()) return false;
+    const size_t taken = condition->to_bool() ? 0 : 1;
+    if (taken == node.blocks.size()) return true;
+    fold_into(*node.blocks[taken], nodes);
+    return replace_outputs(node, node.blocks[taken]->results);
+  }
+
+  /// Replaces a node whose outputs are known to be other variables.
+  bool bypass(const ir::Node& node) {
+    if (node.inputs.empty()) return false;
+    const ir::Node* source = node.inputs[0]->producer;
+    const auto unpacks = [&](std::string_view unpack, std::string_view pack) {
+      return node.kind == unpack && source != nullptr && source->kind == pack;
+    };
+    if (unpacks("prim::TupleUnpack", "prim::TupleConstruct") ||
+        (unpacks("prim::ListUnpack", "prim::ListConstruct") && !aliases_.is_written(node.inputs[0]))) {
+      return replace_outputs(node, source->inputs);
+    }
+    const bool is_idle_cast = node.kind == "prim::unchecked_cast" && node.outputs.size() == 1 &&
+                              node.inputs[0]->type.is_subtype_of(node.outputs[0]->type);
+    return (is_idle_dropout(node) || is_idle_cast) && replace_outputs(node, {node.inputs[0]});
+  }
+
+  /// Runs the node now if it is pure, its inputs are constants, and nobody can change or keep its results.
+  bool evaluate(const ir::Node& node, std::vector<ir::Node*>& nodes) {
+    ValueList registers;
+    for (const ir::Variable* input : node.inputs) {
+      std::optional<Value> value = ir::constant_value(*input);
+      if (!value) return false;
+      registers.push_back(std::move(*value));
+    }
+    const Operator* op = operator_of(node);
+    if (op == nullptr || !op->is_pure() || op->written_arguments() != 0) return false;
+    const auto is_exposed = [&](const ir::Variable* output) {
+      return aliases_.is_written(output) || aliases_.escapes(output);
+    };
+    if (std::ranges::any_of(node.outputs, is_exposed) || !try_run(node, *op, registers)) return false;
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      nodes.push_back(redefine_as_constant(graph_, node.outputs[index], registers[node.inputs.size() + index]));
+    }
+    return true;
+  }
+
+  /// Appends the results to `registers`. A failure is left for the call to report, should it ever get there.
+  bool try_run(const ir::Node& node, const Operator& op, ValueList& registers) {
+    const auto total_bytes = [&] {
+      return std::transform_reduce(registers.begin(), registers.end(), int64_t{0}, std::plus(), bytes_held);
+    };
+    const int64_t input_bytes = total_bytes();
+    registers.resize(node.inputs.size() + node.outputs.size());
+    std::vector<uint32_t> indices(registers.size());
+    std::iota(indices.begin(), indices.end(), 0U);
+    const Site site = op.reads_site() ? site_of(node) : Site();
+    const Operands operands{.arguments = indices.data(),
+                            .results = indices.data() + node.inputs.size(),
+                            .argument_count = static_cast<uint32_t>(node.inputs.size()),
+                            .result_count = static_cast<uint32_t>(node.outputs.size()),
+                            .site = op.reads_site() ? &site : nullptr};
+    try {
+      const MemoryLimitScope limit(2 * input_bytes + kGrowthOfOneNode);
+      op.run(Call(registers.data(), operands));
+    } catch (const std::exception&) {
+      return false;
+    }
+    const int64_t growth = std::max<int64_t>(total_bytes() - 2 * input_bytes, 0);
+    // Small results are always worth having, since fusions look for constant lists of sizes.
+    if (growth > std::max<int64_t>(budget_, 1024)) return false;
+    budget_ -= growth;
+    return true;
+  }
+
+  ir::Graph& graph_;
+  const Aliases aliases_;
+  Rewriter rewriter_;
+  int64_t budget_ = kGrowthBudget;
+};
+
+}  // namespace
+
+void fold_constants(PassContext& context) { Folder(context.graph).run(); }
+
+}  // namespace modelrun

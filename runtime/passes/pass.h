@@ -1,0 +1,35 @@
+#pragma once
+
+#include <modelrun/package.h>
+
+namespace modelrun {
+
+/// One method on its way to being specialised for a module's present weights, device and dtype.
+///
+/// The graph is linked (see linker.h) and inlined, and whatever no method writes is a prim::Constant that holds the
+/// value itself, so a constant tensor is a weight that a pass may read, fold and pack. Passes run under the call's
+/// Context. They leave the nodes that they make unused to remove_dead_code().
+struct PassContext {
+  ir::Graph& graph;
+  /// Null for a package that was built in memory.
+  const PackageFile* file = nullptr;
+  /// What passes derived from weights, shared by all methods of the module and its clones, under keys that the
+  /// passes choose. Methods are specialised one at a time. Null when a graph stands alone.
+  std::map<std::string, Value>* shared = nullptr;
+
+  /// Says that `weight` has been packed, so that its mapped pages need not stay resident. It remains readable.
+  void release_pages(const Tensor& weight) const {
+    if (file != nullptr) file->release_pages(*weight.storage());
+  }
+};
+
+/// Runs the fixed list of passes in pipeline.cpp.
+void optimize(PassContext& context);
+
+/// Computes what depends only on constants, takes the known side of branches, and drops operators that do nothing.
+void fold_constants(PassContext& context);
+/// Lets one node serve for all that compute the same value.
+void share_common_expressions(PassContext& context);
+void remove_dead_code(PassContext& context);
+
+}  // namespace modelrun

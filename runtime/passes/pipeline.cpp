@@ -1,0 +1,29 @@
+#include "core/context.h"
+#include "runtime/passes/pass.h"
+
+namespace modelrun {
+
+void optimize(PassContext& context) {
+  constexpr void (*kPasses[])(PassContext&) = {
+      // Simplify.
+      fold_constants,
+      share_common_expressions,
+
+      // Recognise operators from their parts.
+
+      // Fuse into convolutions.
+
+      // Fuse into matrix products.
+
+      // Pack recurrent weights.
+
+      // Fuse what is left of the elementwise work.
+  };
+  for (const auto pass : kPasses) {
+    pass(context);
+    remove_dead_code(context);
+    check_interrupt();
+  }
+}
+
+}  // namespace modelrun
