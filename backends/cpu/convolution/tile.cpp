@@ -17,8 +17,8 @@ constexpr int kWidestPanel = kLanes >= 16 ? 4 : 2;
 
 template <int kRows, int kVectors>
 void multiply_tile(Tile& tile) {
-  const auto columns_from = [last = tile.columns - (kVectors - 1) * kLanes](int vector) {
-    return vector + 1 < kVectors ? kLanes : last;
+  const auto columns_from = [&tile](int vector) {
+    return vector + 1 < kVectors ? kLanes : tile.columns - (kVectors - 1) * kLanes;
   };
   Vector sums[kRows][kVectors];
   MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -26,10 +26,10 @@ void multiply_tile(Tile& tile) {
     MODELRUN_UNROLLED for (int row = 0; row < kRows; ++row) sums[row][v] = bias;
   }
 
-  uintptr_t prefetch = tile.prefetch;
-  const int64_t prefetch_step = tile.prefetch_step;
-  const int64_t depth = tile.depth;
   for (int64_t tap = 0; tap < tile.taps; ++tap) {
+    uintptr_t prefetch = tile.prefetch;
+    const int64_t prefetch_step = tile.prefetch_step;
+    const int64_t depth = tile.depth;
     // Counting up to zero from the ends of the runs saves a comparison.
     const float* ends[kRows];
     MODELRUN_UNROLLED for (int row = 0; row < kRows; ++row) {
@@ -45,8 +45,10 @@ void multiply_tile(Tile& tile) {
         MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(input, weight[v], sums[row][v]);
       }
     }
+    tile.prefetch = prefetch;
+    // Has the tile's fields read again. GCC would keep them in vector registers, and spill the weights instead.
+    asm volatile("" ::: "memory");
   }
-  tile.prefetch = prefetch;
 
   if (tile.addend != nullptr) {
     MODELRUN_UNROLLED for (int row = 0; row < kRows; ++row) {
