@@ -1,5 +1,6 @@
 """Runs PyTorch modules from .pkg files. Loading needs NumPy alone; making a package needs torch."""
 
+from modelrun._conversion import Divergence, compare, convert, export
 from modelrun._native import (
     Error,
     Method,
@@ -15,6 +16,7 @@ from modelrun._native import (
 )
 
 __all__ = [
+    "Divergence",
     "Error",
     "Method",
     "Module",
@@ -22,8 +24,11 @@ __all__ = [
     "Tensor",
     "__version__",
     "call_op",
+    "compare",
+    "convert",
     "counters",
     "device_count",
+    "export",
     "load",
     "operators",
 ]

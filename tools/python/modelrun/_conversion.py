@@ -1,0 +1,85 @@
+"""The functions that need torch. Each imports it only when called."""
+
+import dataclasses
+import importlib.util
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Divergence:
+    """Where a result first differs from PyTorch's.
+
+    If every operator agrees, `operator` is the stage that is to blame: "torch.export" or "optimisation".
+    """
+
+    operator: str
+    scope: str
+    file: str
+    line: int
+    difference: str
+
+    def __str__(self) -> str:
+        place = (f" in '{self.scope}'" if self.scope else "") + (f" at {self.file}:{self.line}" if self.file else "")
+        return f"{self.operator}{place}: {self.difference}"
+
+
+def _require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise ModuleNotFoundError(
+            "Making a package needs torch 2.10 or later, though running one does not", name="torch"
+        )
+
+
+def export(
+    module: Any,
+    args: Any,
+    path: str | os.PathLike[str],
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    *,
+    check: bool = True,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Traces `module(*args, **kwargs)` with torch.export, which `dynamic_shapes` is for, and writes a package.
+
+    Unless `check` is false, the package must first match the module on those arguments. On any failure, an
+    existing file at `path` stays as it was. The module's state does too.
+    """
+    _require_torch()
+    from modelrun.converter import conversion
+
+    conversion.export(module, args, Path(path), kwargs, dynamic_shapes, check, metadata)
+
+
+def convert(
+    source: Any,
+    path: str | os.PathLike[str],
+    *,
+    check: bool = True,
+    example_inputs: Any = None,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Writes a package from an ExportedProgram, a dict of them by method name, a ScriptModule, or a .pt2 or .pt file.
+
+    An exported program is checked on its own example inputs, and a script's `forward` on `example_inputs`, if given.
+    """
+    _require_torch()
+    from modelrun.converter import conversion
+
+    conversion.convert(source, Path(path), check, example_inputs, metadata)
+
+
+def compare(
+    module: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, tolerance: float = 1e-4
+) -> Divergence | None:
+    """Runs `module` here and in PyTorch, and returns the first operator whose results differ, or None.
+
+    `tolerance` is a share of each tensor's largest value.
+    """
+    _require_torch()
+    from modelrun.converter import divergence
+
+    return divergence.compare(module, args, kwargs, tolerance)

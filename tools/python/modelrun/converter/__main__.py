@@ -1,0 +1,81 @@
+"""modelrun-convert."""
+
+import argparse
+import importlib
+import os
+import re
+import sys
+import warnings
+from pathlib import Path
+from typing import Any
+
+import modelrun
+
+_EXAMPLES = """examples:
+  modelrun-convert model.pt2 -o model.pkg
+  modelrun-convert scripted.pt -o model.pkg --metadata licence=MIT
+
+PyTorch reads the source, which can run code: convert only files that you trust."""
+
+
+def _metadata_entry(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r}")
+    return key, value
+
+
+def _parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="modelrun-convert",
+        description="Converts a torch.export archive (.pt2) or a TorchScript file (.pt) to a package.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("source", type=Path, help="the file that torch.export.save() or torch.jit.save() wrote")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="the package to write (default: the source's name, with .pkg)"
+    )
+    parser.add_argument("--no-check", action="store_true", help="do not compare with PyTorch on the example inputs")
+    repeatable: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument(
+        "--import", dest="imports", metavar="MODULE", help="import a module that defines custom operators", **repeatable
+    )
+    parser.add_argument(
+        "--load-ops", metavar="LIBRARY", help="load the kernels of custom operators, for the check", **repeatable
+    )
+    parser.add_argument(
+        "--metadata", metavar="KEY=VALUE", type=_metadata_entry, help="store a note in the package", **repeatable
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {modelrun.__version__}")
+    return parser.parse_args(argv)
+
+
+def _log(level: str, message: object) -> None:
+    # Names in a message come from the source file, and must not steer the terminal.
+    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", str(message))
+    print(f"modelrun-convert: {level}: {text}", file=sys.stderr)
+
+
+def main(argv: list[str] | None = None) -> int:
+    options = _parse(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_args, **_kwargs: _log("warning", message)
+            sys.path += [os.getcwd()] if options.imports else []
+            for name in options.imports:
+                importlib.import_module(name)
+            for library in options.load_ops:
+                modelrun.load_ops(library)
+            output = options.output or options.source.parent / f"{options.source.stem}.pkg"
+            modelrun.convert(options.source, output, check=not options.no_check, metadata=dict(options.metadata))
+    except (modelrun.Error, ImportError, OSError) as error:
+        _log("error", error)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,86 @@
+"""Reads the files that PyTorch saves. They hold pickles and code, so they must be trusted."""
+
+import contextlib
+import importlib
+import json
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.pt2_archive._package import load_pt2
+from torch.utils import _pytree
+
+from modelrun._native import Error
+
+
+def read(path: Path) -> dict[str, ExportedProgram] | torch.jit.ScriptModule:
+    """Tells a torch.export archive from a TorchScript one by its contents, whatever it is called."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.partition("/")[2]: name for name in archive.namelist()}
+            code = [
+                archive.read(full) for name, full in names.items() if name.startswith("code/") and name.endswith(".py")
+            ]
+            programs = [
+                archive.read(full)
+                for name, full in names.items()
+                if name.startswith("models/") and name.endswith(".json")
+            ]
+    except OSError as error:
+        raise Error(f"Cannot read '{path}': {error.strerror}") from None
+    except zipfile.BadZipFile:
+        raise Error(f"'{path}' is not a torch.export or TorchScript archive, or is truncated") from None
+    if not programs and "constants.pkl" not in names:
+        raise Error(
+            f"'{path}' holds no program. If it came from torch.save(), load it in Python and call modelrun.export()"
+        )
+    try:
+        # PyTorch reads no program whose operators are not registered, and importing torchvision registers its own.
+        if any(b"ops.torchvision." in text for text in code + programs):
+            importlib.import_module("torchvision")
+        with warnings.catch_warnings(action="ignore"):
+            return _read_exported(path, programs) if programs else torch.jit.load(path, map_location="cpu")
+    except Exception as error:
+        raise Error(f"PyTorch cannot read '{path}': {error}") from error
+
+
+def _read_exported(path: Path, programs: list[bytes]) -> dict[str, ExportedProgram]:
+    with contextlib.ExitStack() as stand_ins:
+        for name in {name for text in programs for name in _container_names(json.loads(text))}:
+            if name not in _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
+                stand_ins.enter_context(_stand_in_for(name))
+        with path.open("rb") as file:
+            found = load_pt2(file).exported_programs
+    # torch.export.save() gives its one program this name.
+    return {"forward" if name == "model" else name: program for name, program in found.items()}
+
+
+def _container_names(program: dict[str, Any]) -> Iterator[str]:
+    signatures = [
+        entry["signature"] for entry in program["graph_module"]["module_call_graph"] if entry.get("signature")
+    ]
+    pending = [json.loads(signature[side])[1] for signature in signatures for side in ("in_spec", "out_spec")]
+    while pending:
+        spec = pending.pop()
+        pending += spec["children_spec"]
+        if spec["type"] is not None:
+            yield spec["type"]
+
+
+@contextlib.contextmanager
+def _stand_in_for(name: str) -> Iterator[None]:
+    """Only the keys of a container such as a Hugging Face output matter here, so its library need not be imported."""
+
+    def unused(*_: Any) -> Any:
+        raise Error(f"The program needs the class {name}: import its module first (--import)")
+
+    stand_in = type(name.rpartition(".")[2], (), {})
+    _pytree._private_register_pytree_node(stand_in, unused, unused, serialized_type_name=name)
+    try:
+        yield
+    finally:
+        _pytree._deregister_pytree_node(stand_in)
