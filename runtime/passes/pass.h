@@ -30,6 +30,8 @@ void optimize(PassContext& context);
 void fold_constants(PassContext& context);
 /// Lets one node serve for all that compute the same value.
 void share_common_expressions(PassContext& context);
+/// Packs constant convolution weights, absorbs what surrounds each convolution, and makes results channels-last.
+void fuse_convolutions(PassContext& context);
 void remove_dead_code(PassContext& context);
 
 }  // namespace modelrun

@@ -12,6 +12,7 @@ void optimize(PassContext& context) {
       // Recognise operators from their parts.
 
       // Fuse into convolutions.
+      fuse_convolutions,
 
       // Fuse into matrix products.
 
