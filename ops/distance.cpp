@@ -107,21 +107,6 @@ Tensor pdist(const Tensor& input, double p) {
   return output.to(input.dtype());
 }
 
-Tensor cosine_similarity(const Tensor& left, const Tensor& right, int64_t dim, double eps) {
-  const DType dtype = promote_types(left.dtype(), right.dtype());
-  MODELRUN_CHECK(is_floating(dtype), "expected common dtype to be floating point, yet common dtype is {}", dtype);
-  MODELRUN_CHECK(eps >= 0, "eps must be non-negative, got: {}", eps);
-  const Shape sizes = broadcast_sizes(left.sizes(), right.sizes());
-  const auto normalized = [&](const Tensor& vectors) {
-    // Only the summed dimension needs its full size.
-    Shape own = broadcast_sizes(vectors.sizes(), Shape::filled(sizes.size(), 1));
-    if (!own.empty()) own[wrap_dim(dim, std::ssize(own))] = sizes[wrap_dim(dim, std::ssize(own))];
-    const Tensor full = vectors.to(dtype).expand(own);
-    return full / op<"aten::clamp_min">(op<"aten::linalg_vector_norm">(full, 2, Shape{dim}, true), eps);
-  };
-  return op<"aten::sum.dim_IntList">(normalized(left) * normalized(right), Shape{dim});
-}
-
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
@@ -131,7 +116,6 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::_euclidean_dist(Tensor x1, Tensor x2) -> Tensor", euclidean_by_product, kAnyDevice);
   register_op("aten::pdist(Tensor self, float p=2.) -> Tensor", pdist);
   register_op("aten::_pdist_forward(Tensor self, float p=2.) -> Tensor", pdist);
-  register_op("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", cosine_similarity, kAnyDevice);
   register_op("aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, bool keepdim=False) -> Tensor",
               [](const Tensor& left, const Tensor& right, double p, double eps, bool keepdim) {
                 return op<"aten::linalg_vector_norm">(left - right + eps, p, Shape{-1}, keepdim);
