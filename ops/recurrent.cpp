@@ -57,7 +57,8 @@ void check_sizes(const Network& network, int64_t features, int64_t batch, const 
   const int64_t outputs = state.hidden.size(-1);
   const int64_t units = state.memory.defined() ? state.memory.size(-1) : outputs;
   const int64_t width = checked_mul(cpu::gate_count(network.cell), units);
-  expect(state.hidden, {std::ssize(network.weights), batch, network.weights[0].projection.defined() ? outputs : units}, "hidden");
+  expect(state.hidden, {std::ssize(network.weights), batch, network.weights[0].projection.defined() ? outputs : units},
+         "hidden");
   expect(state.memory, {std::ssize(network.weights), batch, units}, "cell state");
   for (int64_t i = 0; i < std::ssize(network.weights); ++i) {
     const CellWeights& weights = network.weights[i];
@@ -152,11 +153,13 @@ Tensor run_network(const Network& network, const Tensor& input, const Shape& bat
   bool fuses = true;
   for_each_operand(network, input, state, [&](const Tensor& operand) {
     MODELRUN_CHECK(operand.dtype() == input.dtype() || product_dtype(operand.dtype(), input.dtype()),
-                   "Input and parameter tensors are not the same dtype, found {} and {}", input.dtype(), operand.dtype());
+                   "Input and parameter tensors are not the same dtype, found {} and {}", input.dtype(),
+                   operand.dtype());
     fuses &= operand.device().is_cpu() && sums_in_float32(operand.dtype()) && operand.numel() > 0 &&
              !(operand.requires_grad() && is_grad_enabled());
   });
-  const Tensor rows = (fuses ? run_fused : run_composed)(network, input, batch_sizes, state);
+  const Tensor rows =
+      fuses ? run_fused(network, input, batch_sizes, state) : run_composed(network, input, batch_sizes, state);
   state = state.map([&](const Tensor& final_state) { return final_state.to(input.dtype()); });
   return rows.to(input.dtype());
 }
@@ -244,9 +247,10 @@ void register_cell(Cell cell, std::string_view name) {
                      fmt::format("Tensor input, {}, {}, bool batch_first", state, kLayers), results, run_padded);
   register_with_twin(cell, fmt::format("{}.data", name),
                      fmt::format("Tensor data, Tensor batch_sizes, {}, {}", state, kLayers), results, run_packed);
-  register_with_twin(cell, fmt::format("{}_cell", name),
-                     fmt::format("Tensor input, {}, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None", state),
-                     is_lstm ? "(Tensor, Tensor)" : "Tensor", run_cell);
+  register_with_twin(
+      cell, fmt::format("{}_cell", name),
+      fmt::format("Tensor input, {}, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None", state),
+      is_lstm ? "(Tensor, Tensor)" : "Tensor", run_cell);
 }
 
 }  // namespace

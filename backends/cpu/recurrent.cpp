@@ -2,6 +2,8 @@
 // is that of reading the hidden weights, so each thread keeps the same units throughout and their weights in its cache.
 #include "backends/cpu/recurrent.h"
 
+#include <algorithm>
+
 #include "backends/cpu/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -21,9 +23,8 @@ void update_units(Cell cell, const float* from_input, const float* from_hidden, 
                   const float* previous, float* memory, float* next) {
   for (int64_t unit = 0; unit < count; unit += Lanes::kCount) {
     const int64_t rest = count - unit;
-    const auto part = [&](const float* sums, int64_t gate) HWY_ATTR {
-      return Lanes::load(sums + gate * gate_stride + unit, rest);
-    };
+    const auto part = [&](const float* sums, int64_t gate)
+                          HWY_ATTR { return Lanes::load(sums + gate * gate_stride + unit, rest); };
     const auto sum = [&](int64_t gate) HWY_ATTR { return part(from_input, gate) + part(from_hidden, gate); };
     const auto opening = [&](int64_t gate) HWY_ATTR { return formula::Sigmoid::of(sum(gate)); };
     if (cell == Cell::Lstm) {
@@ -98,8 +99,12 @@ class RecurrentLayer::Sweep {
         output_stride_(output.size(1)) {
     for (const int64_t copy : {0, 1})
       std::copy_n(final_hidden_, batch_ * layer.outputs_, states_ + copy * batch_ * layer.outputs_);
-    gemm({.rows = total_rows_, .a = input.data<const float>(), .a_stride = input.size(1), .c = from_input_,
-          .c_stride = width_, .bias = floats_from(weights_.input_bias, 0)},
+    gemm({.rows = total_rows_,
+          .a = input.data<const float>(),
+          .a_stride = input.size(1),
+          .c = from_input_,
+          .c_stride = width_,
+          .bias = floats_from(weights_.input_bias, 0)},
          weights_.input);
   }
 
@@ -108,7 +113,8 @@ class RecurrentLayer::Sweep {
     const int64_t steps = std::ssize(batch_sizes_);
     const int64_t size = layer_.outputs_;
     const int64_t first = sequences.first_of(batch_);
-    const auto [first_output, last_output] = units.columns_of(weights_.projection ? *weights_.projection : weights_.hidden[0]);
+    const auto [first_output, last_output] =
+        units.columns_of(weights_.projection ? *weights_.projection : weights_.hidden[0]);
     int64_t boundary = backwards_ ? total_rows_ : 0;
     for (int64_t turn = 0; turn < steps; ++turn) {
       const int64_t step = backwards_ ? steps - 1 - turn : turn;
@@ -131,12 +137,16 @@ class RecurrentLayer::Sweep {
 
  private:
   /// One step of the sequences from `first` up to `last`.
-  void advance(int64_t first, int64_t last, Share units, const float* from_input, const float* previous, float* next) const {
+  void advance(int64_t first, int64_t last, Share units, const float* from_input, const float* previous,
+               float* next) const {
     const int64_t size = layer_.outputs_;
     const int64_t unit_count = layer_.units_;
     for (int64_t gate = 0; gate < gate_count(layer_.cell_); ++gate) {
-      units.multiply({.rows = last - first, .a = previous + first * size, .a_stride = size,
-                      .c = from_hidden_ + first * width_ + gate * unit_count, .c_stride = width_,
+      units.multiply({.rows = last - first,
+                      .a = previous + first * size,
+                      .a_stride = size,
+                      .c = from_hidden_ + first * width_ + gate * unit_count,
+                      .c_stride = width_,
                       .bias = floats_from(weights_.hidden_bias, gate * unit_count)},
                      weights_.hidden[gate]);
     }
@@ -145,12 +155,17 @@ class RecurrentLayer::Sweep {
     for (int64_t row = first; row < last; ++row) {
       const int64_t sums = row * width_ + first_unit;
       const int64_t state = row * unit_count + first_unit;
-      HWY_DYNAMIC_DISPATCH(update_units)(layer_.cell_, from_input + sums, from_hidden_ + sums, unit_count, last_unit - first_unit, previous + state, memory_ + state, activations + state);
+      HWY_DYNAMIC_DISPATCH(update_units)(layer_.cell_, from_input + sums, from_hidden_ + sums, unit_count,
+                                         last_unit - first_unit, previous + state, memory_ + state,
+                                         activations + state);
     }
     if (!weights_.projection) return;
     if (units.count > 1) barrier();
-    units.multiply({.rows = last - first, .a = unprojected_ + first * unit_count, .a_stride = unit_count,
-                    .c = next + first * size, .c_stride = size},
+    units.multiply({.rows = last - first,
+                    .a = unprojected_ + first * unit_count,
+                    .a_stride = unit_count,
+                    .c = next + first * size,
+                    .c_stride = size},
                    *weights_.projection);
   }
 
@@ -190,7 +205,8 @@ RecurrentLayer::RecurrentLayer(Cell cell, std::span<const CellWeights> direction
   }
 }
 
-Tensor RecurrentLayer::run(const Tensor& input, std::span<const int64_t> batch_sizes, float* hidden, float* memory) const {
+Tensor RecurrentLayer::run(const Tensor& input, std::span<const int64_t> batch_sizes, float* hidden,
+                           float* memory) const {
   const int64_t directions = std::ssize(directions_);
   Tensor output = empty({input.size(0), directions * outputs_});
   CachedVector<Sweep> sweeps;
