@@ -12,6 +12,8 @@ from modelrun._native import (
     counters,
     device_count,
     load,
+    load_ops,
+    manual_seed,
     operators,
 )
 
@@ -30,5 +32,7 @@ __all__ = [
     "device_count",
     "export",
     "load",
+    "load_ops",
+    "manual_seed",
     "operators",
 ]

@@ -1,3 +1,7 @@
+#include <modelrun/plugin.h>
+#include <modelrun/random.h>
+#include <nanobind/stl/filesystem.h>
+
 #include "numpy_arrays.h"
 
 namespace modelrun::python {
@@ -48,4 +52,6 @@ NB_MODULE(_native, module) {
   bind_builder(module);
   module.attr("__version__") = MODELRUN_VERSION;
   module.def("device_count", &modelrun::device_count, "How many GPUs can be used.");
+  module.def("load_ops", &modelrun::load_ops, nb::arg("library"), "Opens a shared library of custom operators.");
+  module.def("manual_seed", &modelrun::manual_seed, nb::arg("seed"), "Seeds the random operators of every module.");
 }

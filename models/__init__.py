@@ -1,0 +1,1 @@
+"""Recipes that turn well-known models into packages: `python -m models --help`."""

@@ -1,0 +1,141 @@
+"""Every recipe against eager PyTorch: small and seeded by default, and the real model under `-m pretrained`."""
+
+import dataclasses
+import subprocess
+from pathlib import Path
+
+import modelrun
+import numpy as np
+import pytest
+import torch
+import transformers
+from modelrun.converter.nesting import simplify_result
+from torch.utils._pytree import tree_leaves
+
+from models import generation, speech
+from models.catalog import RECIPES
+from models.recipe import Recipe
+
+# Rounding to half precision is an error of its own, which grows with a model's depth.
+TOLERANCES = {"float32": 1e-4, "float64": 1e-4, "float16": 3e-2, "bfloat16": 2e-1}
+
+
+@dataclasses.dataclass
+class Converted:
+    recipe: Recipe
+    is_small: bool
+    module: torch.nn.Module
+    calls: list
+    path: Path
+    # PyTorch's results for the calls, made in order.
+    expected: list
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(
+            (name, small), id=f"{name}-small" if small else name, marks=() if small else pytest.mark.pretrained
+        )
+        for small in (True, False)
+        for name in RECIPES
+    ],
+)
+def converted(request, tmp_path_factory):
+    name, small = request.param
+    recipe, path = RECIPES[name], tmp_path_factory.mktemp(name) / "model.pkg"
+    module, calls = recipe.prepare(small)
+    recipe.export(module, calls[0], path)
+    with torch.no_grad():
+        expected = [simplify_result(module(**call)) for call in calls]
+    yield Converted(recipe, small, module, calls, path, expected)
+    path.unlink()
+
+
+def assert_close(actual, expected, tolerance):
+    pairs = zip(tree_leaves(actual), [leaf.numpy() for leaf in tree_leaves(expected)], strict=True)
+    for got, wanted in pairs:
+        assert np.shape(got) == wanted.shape
+        assert np.abs(np.asarray(got, np.float64) - wanted).max() <= tolerance * np.abs(wanted).max()
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_matches_eager_at_every_size(converted, optimize):
+    loaded = modelrun.load(converted.path, optimize=optimize)
+    for call, expected in zip(converted.calls, converted.expected, strict=True):
+        actual = loaded(**{name: tensor.numpy() for name, tensor in call.items()})
+        assert type(actual) is (np.ndarray if isinstance(expected, torch.Tensor) else type(expected))
+        assert_close(actual, expected, TOLERANCES["float32"])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
+def test_runs_in_other_dtypes(converted, dtype):
+    loaded = modelrun.load(converted.path).to(dtype)
+    for call, expected in list(zip(converted.calls, converted.expected, strict=True))[:2]:
+        actual = loaded(
+            **{name: x.to(getattr(torch, dtype)) if x.is_floating_point() else x for name, x in call.items()}
+        )
+        assert {str(leaf.dtype) for leaf in tree_leaves(actual)} <= {dtype, "int64", "bool"}
+        assert_close(actual, expected, TOLERANCES[dtype])
+
+
+def test_command_line_matches_eager(converted, tmp_path):
+    # A decoder's later calls depend on its earlier ones.
+    index = 0 if isinstance(converted.module, generation.CachedDecoder) else -1
+    np.savez(tmp_path / "in.npz", **converted.calls[index])
+    subprocess.run(
+        ["modelrun", converted.path, "--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz"], check=True
+    )
+    with np.load(tmp_path / "out.npz") as outputs:
+        assert_close(list(outputs.values()), converted.expected[index], TOLERANCES["float32"])
+
+
+def test_keeps_the_parameters_names(converted):
+    names = [name for name, _ in modelrun.load(converted.path).named_parameters()]
+    assert names == [name for name, _ in converted.module.named_parameters()]
+
+
+def check_text_generation(converted, loaded):
+    prompt = converted.calls[0]["input_ids"]
+    model = converted.module.model
+    expected = model.generate(prompt, do_sample=False, max_new_tokens=64, eos_token_id=None, pad_token_id=-1)
+    for _ in range(2):
+        assert generation.generate(loaded, prompt[0].tolist(), 64) == expected[0, prompt.shape[1] :].tolist()
+        loaded.reset()
+
+
+def check_transcription(converted, loaded):
+    features, opening = converted.calls[0]["input_features"], converted.calls[0]["input_ids"][0].tolist()
+    model = converted.module.model
+    encoded = model.model.encoder(features)
+    written = []
+
+    def step_without_a_cache(tokens):
+        written.append(tokens)
+        return (
+            model(encoder_outputs=encoded, decoder_input_ids=torch.cat(written, 1), use_cache=False)
+            .logits[0, -1]
+            .numpy()
+        )
+
+    stop = None if converted.is_small else model.config.eos_token_id
+    loaded.encode(features)
+    tokens = generation.generate(loaded.decode, opening, 64, stop)
+    assert tokens == generation.generate(step_without_a_cache, opening, 64, stop)
+    if not converted.is_small:
+        assert "I didn't know you were there" in transformers.AutoTokenizer.from_pretrained(speech.WHISPER).decode(
+            tokens
+        )
+
+
+def test_does_its_job_over_many_calls(converted):
+    """Generation is held to PyTorch's tokens. Any other model must give one answer however calls are interleaved."""
+    loaded = modelrun.load(converted.path)
+    with torch.no_grad():
+        if isinstance(converted.module, generation.CachedDecoder):
+            check_text_generation(converted, loaded)
+        elif isinstance(converted.module, speech.Transcriber):
+            check_transcription(converted, loaded)
+        else:
+            first, _, again = (tree_leaves(loaded(**converted.calls[index])) for index in (0, -1, 0))
+            assert all(map(np.array_equal, first, again))
