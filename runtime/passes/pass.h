@@ -32,6 +32,8 @@ void fold_constants(PassContext& context);
 void share_common_expressions(PassContext& context);
 /// Packs constant convolution weights, absorbs what surrounds each convolution, and makes results channels-last.
 void fuse_convolutions(PassContext& context);
+/// Lets recurrent operators whose weights are constants pack them once.
+void cache_recurrent_weights(PassContext& context);
 void remove_dead_code(PassContext& context);
 
 }  // namespace modelrun

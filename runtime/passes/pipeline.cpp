@@ -17,6 +17,7 @@ void optimize(PassContext& context) {
       // Fuse into matrix products.
 
       // Pack recurrent weights.
+      cache_recurrent_weights,
 
       // Fuse what is left of the elementwise work.
   };
