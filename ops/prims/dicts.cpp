@@ -2,7 +2,7 @@
 
 #include "core/builtin.h"
 #include "core/check.h"
-#include "ops/prims/options.h"
+#include "ops/prims/registration.h"
 
 namespace modelrun::prims {
 namespace {

@@ -9,7 +9,7 @@
 
 #include "core/builtin.h"
 #include "core/check.h"
-#include "ops/prims/options.h"
+#include "ops/prims/registration.h"
 #include "ops/prims/python_semantics.h"
 
 namespace modelrun::prims {

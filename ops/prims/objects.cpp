@@ -4,7 +4,7 @@
 #include "core/check.h"
 #include "core/context.h"
 #include "ops/prims/formatting.h"
-#include "ops/prims/options.h"
+#include "ops/prims/registration.h"
 #include "ops/prims/python_semantics.h"
 
 namespace modelrun::prims {
@@ -22,10 +22,8 @@ bool has_type(const Value& value, const Type& type) {
 }
 
 void is_instance(Call call) {
-  const Site* site = call.site();
-  MODELRUN_CHECK(site != nullptr && !site->attributes.empty(), "prim::isinstance needs the attribute 'types'");
-  call.result() =
-      std::ranges::any_of(site->attributes.front().types, [&](const Type& type) { return has_type(call[0], type); });
+  const std::vector<Type>& types = site_attribute(call, "types").types;
+  call.result() = std::ranges::any_of(types, [&](const Type& type) { return has_type(call[0], type); });
 }
 
 Value get_attribute(const Value& owner, const std::string& name) {
@@ -160,7 +158,7 @@ void register_identity_and_types() {
 void register_attributes() {
   register_op("prim::RecordConstruct(str name, str[] fields, ...) -> Any", &construct_record, kSharesValues);
   // Observable, because the attribute that it reads may be written at any time.
-  register_op("prim::getattr(Any self, str name) -> Any", &get_attribute, kCallsBack);
+  register_op("prim::getattr(Any self, str name) -> Any", &get_attribute, kOpaque);
   register_op("prim::ModuleContainerIndex.list(Any self, int ind) -> Any", &module_at, kSharesValues);
   register_op("prim::ModuleContainerIndex.dict(Any self, str ind) -> Any", &module_named, kSharesValues);
   register_op(
@@ -175,26 +173,26 @@ void register_attributes() {
 void register_function_values() {
   register_op(
       "prim::partial(Function function, ...) -> Function",
-      [](Call call) { call.result() = Ref<Callable>(make_ref<Partial>(call[0], arguments_from(call, 1))); }, kCallsBack);
-  register_op("prim::map.list(Function function, t1[] items) -> t2[]", &map_list, kCallsBack);
-  register_op("prim::reduce.list(Function function, t1[] items, t2 initial) -> t2", &reduce_list, kCallsBack);
+      [](Call call) { call.result() = Ref<Callable>(make_ref<Partial>(call[0], arguments_from(call, 1))); }, kOpaque);
+  register_op("prim::map.list(Function function, t1[] items) -> t2[]", &map_list, kOpaque);
+  register_op("prim::reduce.list(Function function, t1[] items, t2 initial) -> t2", &reduce_list, kOpaque);
   register_op(
       "prim::map.Tensor(Function function, Tensor rows) -> Tensor",
       [](const Value& function, const Tensor& rows) { return op<"aten::stack">(map_list(function, rows_of(rows)), 0); },
-      kCallsBack);
+      kOpaque);
   register_op(
       "prim::reduce.Tensor(Function function, Tensor rows, t initial) -> t",
       [](const Value& function, const Tensor& rows, const Value& initial) {
         return reduce_list(function, rows_of(rows), initial);
       },
-      kCallsBack);
-  register_op("prim::map_elements(Function function, Tensor self) -> Tensor", &map_elements, kCallsBack);
+      kOpaque);
+  register_op("prim::map_elements(Function function, Tensor self) -> Tensor", &map_elements, kOpaque);
   register_op(
       "prim::reduce_elements(Function function, Tensor self, t initial) -> t",
       [](const Value& function, const Tensor& self, const Value& initial) {
         return reduce_list(function, elements_of(self), initial);
       },
-      kCallsBack);
+      kOpaque);
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include "core/check.h"
 #include "core/context.h"
 #include "core/function_ref.h"
-#include "ops/prims/options.h"
+#include "ops/prims/registration.h"
 #include "ops/prims/python_semantics.h"
 
 namespace modelrun::prims {
@@ -49,12 +49,7 @@ ValueList slice_of(const Value& sequence, std::optional<int64_t> start, std::opt
 }
 
 void slice_tuple(Call call) {
-  const auto bound = [&](std::string_view name) {
-    MODELRUN_CHECK(call.site() != nullptr, "prim::TupleSlice takes its bounds from a node's attributes");
-    const auto found = std::ranges::find(call.site()->attributes, name, &NodeAttribute::name);
-    MODELRUN_CHECK(found != call.site()->attributes.end(), "prim::TupleSlice needs the attribute '{}'", name);
-    return found->value.to_int();
-  };
+  const auto bound = [&](std::string_view name) { return site_attribute(call, name).value.to_int(); };
   call.result() = Value::tuple(slice_of(call[0], bound("beg"), bound("end"), 1));
 }
 
@@ -260,7 +255,7 @@ void register_list_writers() {
   register_op(
       "aten::sort.any(t[](a!) self, bool reverse=False) -> ()",
       [](const Value& list, bool reverse) { items_of(list) = sorted_naturally(list, reverse); }, kPlain);
-  register_op("prim::sort_with(t[](a!) self, Function less, bool reverse=False) -> ()", &sort_with, kCallsBack);
+  register_op("prim::sort_with(t[](a!) self, Function less, bool reverse=False) -> ()", &sort_with, kOpaque);
 }
 
 }  // namespace
