@@ -118,10 +118,10 @@ class TypeParser {
       return *kind;
     }
     if (const auto dtype = find_by_name(kTensorTypes, name)) return Type::tensor(annotation(*dtype));
-    if (name == "Enum" && lexer_.accept("<")) {
+    if ((name == "Enum" || name == "InterfaceType") && lexer_.accept("<")) {
       lexer_.dotted_name();
       lexer_.expect(">");
-      return Type::of_class(std::string(lexer_.text_since(start)));
+      return name == "Enum" ? Type::of_class(std::string(lexer_.text_since(start))) : TypeKind::Any;
     }
     if (name == "list") return TypeKind::List;
     if (is_qualified(name)) return Type::of_class(name);

@@ -44,9 +44,10 @@ bool read_position(std::string_view comment, Location& location) {
 }
 
 /// TorchScript prints large tensors as `<Tensor>`, and small ones rounded: ` 1  2 [ CPUFloatType{2} ]`.
+/// It names objects and enum members without saying what they hold.
 bool is_elided(std::string_view text) {
   const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
-  return !has("\"") && !has("'") && (has("<") || has("Type{") || has("object("));
+  return !has("\"") && !has("'") && !text.starts_with("annotate(") && (has("<") || has("Type{") || has("object(") || has("__torch__."));
 }
 
 class Parser {

@@ -1,0 +1,166 @@
+"""Writes a simplified TorchScript graph as the text of a package's function."""
+
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from modelrun import _native
+from modelrun.converter.builder import PackageBuilder, source_path
+from modelrun.converter.script import graphs, operators
+from modelrun.converter.script.graphs import Graph, Node, Value
+from modelrun.converter.script.syntax import JitType, TypeNames, literal, quote
+from modelrun.converter.script.values import ValueConverter
+
+_ATTRIBUTES = {"prim::ConstantChunk": ("chunks", "dim"), "prim::TupleSlice": ("beg", "end")}
+
+
+class Emitter:
+    """For one function. `method_names` renames methods, by class and name."""
+
+    def __init__(
+        self,
+        builder: PackageBuilder,
+        types: TypeNames,
+        values: ValueConverter,
+        method_names: Mapping[tuple[str, str], str],
+    ) -> None:
+        self._builder = builder
+        self._types = types
+        self._values = values
+        self._method_names = method_names
+        self._lines: list[str] = []
+        self._names: dict[int, str] = {}
+        self._temporaries = itertools.count()
+        self._comment = ""
+
+    def function(self, graph: Graph, defaults: Mapping[int, Any]) -> str:
+        """The parameters in `defaults`, by position, become optional, and take that value when they are None."""
+        parameters = []
+        for position, value in enumerate(graph.inputs()):
+            if position not in defaults:
+                parameters.append(self._declare([value]))
+                continue
+            type_text = self._types.text(value.type())
+            given = self._temporary()
+            parameters.append(f"{given} : {type_text}?")
+            is_absent = self._emit("bool", "aten::__is__", given, self._emit("NoneType", "prim::Constant"))
+            default = self._emit(type_text, self._constant(defaults[position], value.type()))
+            self._lines.append(f"{self._declare([value])} = prim::IfThenElse({is_absent}, {default}, {given})")
+        self._block(graph)
+        return "\n".join([f"graph({', '.join(parameters)}):", *self._lines, f"return ({self._uses(graph.outputs())})"])
+
+    def _temporary(self) -> str:
+        # TorchScript's own names never end in a dot and a letter.
+        return f"%{next(self._temporaries)}.t"
+
+    def _emit(self, type_text: str, operator: str, *inputs: str) -> str:
+        name = self._temporary()
+        self._lines.append(f"{name} : {type_text} = {operator}({', '.join(inputs)}){self._comment}")
+        return name
+
+    def _declare(self, values: Iterable[Value]) -> str:
+        declarations = []
+        for value in values:
+            name = value.debugName()
+            self._names[value.unique()] = f"%{name}" if re.fullmatch(r"\w+(\.\d+)*", name) else self._temporary()
+            declarations.append(f"{self._names[value.unique()]} : {self._types.text(value.type())}")
+        return ", ".join(declarations)
+
+    def _uses(self, values: Iterable[Value]) -> str:
+        return ", ".join(self._names[value.unique()] for value in values)
+
+    def _block(self, block: Graph) -> None:
+        for node in block.nodes():
+            place = None if node.kind() == "prim::Constant" else graphs.place_of(node)
+            self._comment = f" # {quote(source_path(place.file))}:{place.line}:0" if place else ""
+            if not self._rewrite(node):
+                self._node(node, is_traced=place is not None and place.is_traced)
+
+    def _node(self, node: Node, is_traced: bool) -> None:
+        inputs = [self._input(value, node, is_traced) for value in node.inputs()]
+        operator = self._operator(node)
+        self._lines.append(f"{self._declare(node.outputs())} = {operator}({', '.join(inputs)}){self._comment}")
+        for index, block in enumerate(node.blocks()):
+            self._lines.append(f"block{index}({self._declare(block.inputs())}):")
+            self._block(block)
+            self._lines.append(f"-> ({self._uses(block.outputs())})")
+
+    def _input(self, value: Value, user: Node, is_traced: bool) -> str:
+        if is_traced and value.node().kind() == "prim::Constant":
+            kind = value.type().kind()
+            # A trace records the device that it ran on, which stands for the module's.
+            if kind == "DeviceObjType":
+                return self._emit("Device", "modelrun::device")
+            # It also wraps the 2 of `x * 2` in a tensor, which promotes as a number does.
+            if kind == "TensorType" and operators.takes_numbers(user) and (number := literal(value.toIValue())):
+                return self._emit("Scalar", f"prim::Constant[value={number}]")
+        return self._names[value.unique()]
+
+    def _rewrite(self, node: Node) -> bool:
+        """Emits the nodes that have no counterpart of their own, and says whether this was one."""
+        inputs = [self._names[value.unique()] for value in node.inputs()]
+        if (element := graphs.sorted_class(node)) is not None:
+            self._sort_objects(node, element, inputs)
+        elif node.kind() == "aten::wait":
+            self._names[node.output().unique()] = inputs[0]
+        elif (number := _unwrapped_number(node)) is not None:
+            self._names[node.output().unique()] = self._names[number.unique()]
+        elif operators.is_profiling(node):
+            self._names |= {value.unique(): self._emit("Any", "prim::Constant") for value in node.outputs()}
+        elif operators.writes_to_out(node):
+            result = self._emit("Tensor", node.kind(), *inputs[:-1])
+            resized = self._emit("Tensor", "aten::resize_", inputs[-1], self._emit("int[]", "aten::size", result))
+            self._names[node.output().unique()] = self._emit("Tensor", "aten::copy_", resized, result)
+        else:
+            return False
+        return True
+
+    def _sort_objects(self, node: Node, element: JitType, inputs: list[str]) -> None:
+        items, *reverse = inputs
+        if node.kind() == "aten::sorted":
+            items = self._emit(self._types.text(node.output().type()), "aten::copy.t", items)
+            self._names[node.output().unique()] = items
+        less = self._emit("Function", f"prim::Constant[name={quote(self._types.class_name(element) + '.__lt__')}]")
+        self._lines.append(f" = prim::sort_with({', '.join([items, less, *reverse])}){self._comment}")
+
+    def _operator(self, node: Node) -> str:
+        kind = node.kind()
+        if kind == "prim::Constant":
+            value = node.t("value") if _is_wrapped_number(node) else node.output().toIValue()
+            return self._constant(value, node.output().type())
+        if kind in ("prim::GetAttr", "prim::SetAttr", "prim::CallMethod"):
+            name = node.s("name")
+            if kind == "prim::CallMethod" and (receiver := node.inputsAt(0).type()).kind() == "ClassType":
+                name = self._method_names.get((self._types.class_name(receiver), name), name)
+            return f"{kind}[name={quote(name)}]"
+        if kind == "prim::isinstance":
+            return f"{kind}[types=[{', '.join(map(self._types.text, node.tys('types')))}]]"
+        if kind in _ATTRIBUTES:
+            return f"{kind}[{', '.join(f'{name}={node.i(name)}' for name in _ATTRIBUTES[kind])}]"
+        if operators.is_custom(node):
+            self._builder.add_operator_schema(node.schema())
+        return operators.full_name(node)
+
+    def _constant(self, value: Any, jit_type: JitType) -> str:
+        if value is None:
+            return "prim::Constant"
+        if text := literal(value):
+            return f"prim::Constant[value={text}]"
+        try:
+            return f"prim::Constant[pool={self._builder.add_constant(self._values.convert(value, jit_type))}]"
+        except _native.Error as error:
+            raise _native.Error(f"Cannot convert a constant of type {jit_type.annotation_str}: {error}") from None
+
+
+def _is_wrapped_number(constant: Node) -> bool:
+    return constant.output().type().kind() == "TensorType" and isinstance(constant.output().toIValue(), int | float | complex)
+
+
+def _unwrapped_number(node: Node) -> Value | None:
+    """The `n` of `int(tensor(n))`, which is how a trace passes a size on."""
+    if node.kind() != "aten::Int" or node.input().node().kind() != "prim::NumToTensor":
+        return None
+    number = node.input().node().input()
+    is_never_written = all(use.user.kind() == "aten::Int" for use in node.input().uses())
+    return number if is_never_written and number.type().kind() == "IntType" else None

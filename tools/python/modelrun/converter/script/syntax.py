@@ -1,0 +1,105 @@
+"""TorchScript's types and constants in the text syntax of graphs and schemas."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+# PyTorch's stubs describe too little of its compiler's classes to check against.
+JitType = Any
+
+_SIMPLE_TYPES = {
+    "TensorType": "Tensor",
+    "IntType": "int",
+    "SymIntType": "int",
+    "FloatType": "float",
+    "BoolType": "bool",
+    "ComplexType": "complex",
+    "NumberType": "Scalar",
+    "StringType": "str",
+    "NoneType": "NoneType",
+    "DeviceObjType": "Device",
+    "GeneratorType": "Generator",
+    "AnyListType": "list",
+    "AnyTupleType": "tuple",
+}
+
+
+def quote(text: str) -> str:
+    return '"' + re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\{ord(match[0]):03o}", text) + '"'
+
+
+def literal(value: Any) -> str | None:
+    """None if the value cannot be written out: a tensor, an object, or a container of them."""
+    if value is None or type(value) in (bool, int, float):
+        return repr(value)
+    if type(value) is complex:
+        return f"{value.real!r}{value.imag:+}j"
+    if type(value) is str:
+        return quote(value)
+    if isinstance(value, torch.device):
+        return f"torch.device({quote(str(value))})"
+    if isinstance(value, dict):
+        pairs = [(literal(key), literal(item)) for key, item in value.items()]
+        return "{" + ", ".join(f"{key}: {item}" for key, item in pairs) + "}" if all(map(all, pairs)) else None
+    if isinstance(value, list | tuple):
+        items = [literal(item) for item in value]
+        inside = ", ".join(map(str, items))
+        return None if None in items else f"[{inside}]" if isinstance(value, list) else f"({inside})"
+    return None
+
+
+def field_names(tuple_type: JitType) -> list[str]:
+    """Empty for a plain tuple. PyTorch tells them only in the type's text: `NamedTuple(a : int, b : Tensor)`."""
+    text = tuple_type.str()
+    if not text.startswith("NamedTuple("):
+        return []
+    names = []
+    rest = text.removeprefix("NamedTuple(")
+    for element in tuple_type.elements():
+        name, _, rest = rest.partition(" : ")
+        names.append(name)
+        rest = rest[len(element.str()) + len(", ") :]
+    return names
+
+
+class TypeNames:
+    """Spells types, and remembers every class that they mention."""
+
+    def __init__(self) -> None:
+        self._namesakes: dict[str, list[JitType]] = {}
+
+    def classes(self) -> Iterator[JitType]:
+        for namesakes in list(self._namesakes.values()):
+            yield from namesakes
+
+    def class_name(self, jit_type: JitType) -> str:
+        """Unique, although a loaded module's classes can have the same names as those of a module around it."""
+        name: str = jit_type.annotation_str
+        namesakes = self._namesakes.setdefault(name, [])
+        if jit_type not in namesakes:
+            namesakes.append(jit_type)
+        index = namesakes.index(jit_type)
+        return f"{name}#{index}" if index else name
+
+    def text(self, jit_type: JitType) -> str:
+        kind = jit_type.kind()
+        if kind in ("ClassType", "EnumType"):
+            return quote(self.class_name(jit_type))
+        if kind == "OptionalType":
+            return self.text(jit_type.getElementType()) + "?"
+        if kind == "ListType":
+            return self.text(jit_type.getElementType()) + "[]"
+        if kind == "FutureType":
+            # Forked work runs at once, so a future is its value.
+            return self.text(jit_type.getElementType())
+        if kind not in ("TupleType", "DictType", "UnionType"):
+            return _SIMPLE_TYPES.get(kind, "Any")
+        parts = [self.text(part) for part in jit_type.containedTypes()]
+        if kind != "TupleType":
+            return f"{kind.removesuffix('Type')}({', '.join(parts)})"
+        if names := field_names(jit_type):
+            fields = ", ".join(f"{quote(name)} : {part}" for name, part in zip(names, parts, strict=True))
+            return f"{quote(jit_type.annotation_str)}({fields})"
+        return f"({', '.join(parts)})"
