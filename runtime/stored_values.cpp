@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "core/check.h"
+#include "runtime/program.h"
 
 namespace modelrun {
 namespace {
@@ -44,17 +45,21 @@ void for_each_reachable(const Value& value, FunctionRef<void(const Value&)> visi
 
 bool is_module(const Value& value) { return value.is_object() && value.to_object().type->kind == Class::Kind::Module; }
 
-std::vector<NamedModule> named_modules(const Ref<Object>& root) {
+bool is_child_slot(const Program& program, const Object& module, size_t slot) {
+  return !program.is_assigned(*module.type, module.type->attributes[slot].name) && is_module(module.slots[slot]);
+}
+
+std::vector<NamedModule> named_modules(const Program& program, Object& root) {
   std::vector<NamedModule> modules;
   std::unordered_set<const Object*> seen;
-  std::vector<NamedModule> pending{{"", root}};
+  std::vector<NamedModule> pending{{"", Ref<Object>::share(root)}};
   while (!pending.empty()) {
     NamedModule next = std::move(pending.back());
     pending.pop_back();
     if (!seen.insert(next.object.get()).second) continue;
     for (size_t slot = next.object->slots.size(); slot-- > 0;) {
       const Value& child = next.object->slots[slot];
-      if (!is_module(child)) continue;
+      if (!is_child_slot(program, *next.object, slot)) continue;
       pending.push_back(
           {join_path(next.path, next.object->type->attributes[slot].name), Ref<Object>::share(child.to_object())});
     }

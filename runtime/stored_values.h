@@ -11,6 +11,8 @@
 /// Walking and copying the values that a module holds.
 namespace modelrun {
 
+class Program;
+
 /// What changes when `value` is changed in place: a tensor's storage, or the container or object itself.
 /// Null for numbers, strings and the like.
 const RefCounted* memory_identity(const Value& value);
@@ -29,8 +31,11 @@ struct NamedModule {
   Ref<Object> object;
 };
 
-/// The module and all below it, each once, parents first.
-std::vector<NamedModule> named_modules(const Ref<Object>& root);
+/// Whether a slot holds a child of the module for good, rather than state that a method may assign.
+bool is_child_slot(const Program& program, const Object& module, size_t slot);
+
+/// The module and all its descendants, each once, parents first. Reads no state, so calls may be running.
+std::vector<NamedModule> named_modules(const Program& program, Object& root);
 
 /// "a.b" from "a" and "b", either of which may be empty.
 std::string join_path(std::string_view parent, std::string_view name);

@@ -1,0 +1,37 @@
+#include <modelrun/module.h>
+
+#include "core/check.h"
+#include "loader/link_check.h"
+#include "runtime/failure.h"
+#include "runtime/instance.h"
+
+namespace modelrun {
+namespace {
+
+constexpr int kMostThreads = 1024;
+
+}  // namespace
+
+Module load(const std::filesystem::path& path, const LoadOptions& options) {
+  return translate_exceptions([&] {
+    Package package = read_package(path);
+    try {
+      return load(std::move(package), options);
+    } catch (const Error& error) {
+      fail("cannot load '{}': {}", path.string(), error.what());
+    }
+  });
+}
+
+Module load(Package package, const LoadOptions& options) {
+  MODELRUN_CHECK(options.threads >= 0 && options.threads <= kMostThreads,
+                 "the number of threads must be from 1 to {}, not {}", kMostThreads, options.threads);
+  return translate_exceptions([&] {
+    verify_package(package);
+    check_operators(package);
+    const Ref<Object> root = package.root;
+    return Module(std::make_shared<Instance>(std::move(package), options), root);
+  });
+}
+
+}  // namespace modelrun

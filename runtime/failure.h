@@ -1,0 +1,25 @@
+#pragma once
+
+#include <modelrun/error.h>
+#include <modelrun/ir.h>
+
+namespace modelrun {
+
+/// Throws `cause` again as an Error that goes on to name the operator, its operands, the submodule and the Python
+/// line. When a call fails inside a call, each adds its line. `self` is the failing function's first argument.
+[[noreturn]] void rethrow_located(const std::exception& cause, const ir::Node& node, Call call, const Value& self);
+
+/// Runs `work`, and reports the standard library's lack of memory as an Error, the only exception that users expect.
+template <class Work>
+decltype(auto) translate_exceptions(const Work& work) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    throw Error("out of memory");
+  }
+}
+
+/// "model.py:12", or nothing for a null location or one with no file.
+std::string source_line(const ir::Location* location);
+
+}  // namespace modelrun

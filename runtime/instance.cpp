@@ -1,0 +1,196 @@
+#include "runtime/instance.h"
+
+#include <modelrun/grad_mode.h>
+
+#include "core/allocator.h"
+#include "core/check.h"
+#include "runtime/arguments.h"
+#include "runtime/conversion.h"
+#include "runtime/interpreter.h"
+
+namespace modelrun {
+namespace {
+
+constexpr double kLongestTimeout = 1e9;
+
+bool is_inside_call() { return current_context().options != nullptr; }
+
+std::unordered_map<const Object*, size_t> index_modules(const std::vector<NamedModule>& modules) {
+  std::unordered_map<const Object*, size_t> indexes;
+  for (size_t index = 0; index < modules.size(); ++index) indexes.emplace(modules[index].object.get(), index);
+  return indexes;
+}
+
+}  // namespace
+
+Instance::Instance(Package package, const LoadOptions& options)
+    : program_(std::make_shared<const Program>(package)),
+      options_(options),
+      root_(std::move(package.root)),
+      constants_(make_ref<List>(ValueList(package.constants.begin(), package.constants.end()))) {
+  const std::vector<Place> places = stored_places(*program_, *root_, *constants_);
+  package_dtypes_ = std::make_shared<const std::map<std::string, DType>>(floating_dtypes(places));
+  package_dtype_ = main_dtype(places);
+}
+
+Instance::Instance(const Instance& original, ValueCopier& copier)
+    : program_(original.program_),
+      options_(original.options_),
+      root_(Ref<Object>::share(copier.copy(original.root_).to_object())),
+      constants_(make_ref<List>()),
+      package_dtypes_(original.package_dtypes_),
+      package_dtype_(original.package_dtype_),
+      converted_dtype_(original.converted_dtype_),
+      device_(original.device_),
+      specializations_(original.specializations_),
+      module_indexes_(index_modules(named_modules(*program_, *root_))) {
+  for (const Value& constant : *original.constants_) constants_->items.push_back(copier.copy(constant));
+}
+
+Instance::SharedAccess Instance::lock_shared() {
+  if (waiting_writers_.load(std::memory_order_relaxed) > 0 && !is_inside_call())
+    const std::scoped_lock queue(turnstile_);
+  return SharedAccess(access_);
+}
+
+Instance::SharedAccess Instance::lock_for_call() {
+  for (;;) {
+    SharedAccess lock = lock_shared();
+    if (specializations_ && !specializations_->state().is_stale()) return lock;
+    lock.unlock();
+    lock_exclusive([&] {
+      if (specializations_ && !specializations_->state().is_stale()) return;
+      specializations_.reset();
+      const std::vector<NamedModule> modules = named_modules(*program_, *root_);
+      module_indexes_ = index_modules(modules);
+      specializations_ = std::make_shared<Specializations>(*program_, modules, *constants_);
+    });
+  }
+}
+
+void Instance::lock_exclusive(FunctionRef<void()> writer) {
+  const Environment* running = current_environment();
+  MODELRUN_CHECK(running == nullptr || running->root != root_.get(),
+                 "a module cannot be changed from inside its own call");
+  ++waiting_writers_;
+  const std::scoped_lock queue(turnstile_);
+  const std::scoped_lock lock(access_);
+  --waiting_writers_;
+  writer();
+}
+
+void Instance::read(FunctionRef<void()> reader) {
+  const SharedAccess lock = lock_shared();
+  const std::scoped_lock turn(state_);
+  reader();
+}
+
+void Instance::modify(FunctionRef<void()> writer) {
+  lock_exclusive([&] {
+    writer();
+    specializations_.reset();
+  });
+}
+
+std::optional<DType> Instance::converted_dtype() {
+  const SharedAccess lock = lock_shared();
+  return converted_dtype_;
+}
+
+Device Instance::device() {
+  const SharedAccess lock = lock_shared();
+  return device_;
+}
+
+Context Instance::make_context(const CallOptions& options) const {
+  Context context{.threads = options_.threads,
+                  .device = device_,
+                  .converted_dtype = converted_dtype_,
+                  .package_dtype = package_dtype_,
+                  .options = &options,
+                  .call_depth = current_context().call_depth};
+  if (options.timeout) {
+    const double seconds = options.timeout->count();
+    MODELRUN_CHECK(seconds > 0, "a timeout must be positive, not {}", seconds);
+    context.deadline =
+        std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(
+                                               std::chrono::duration<double>(std::min(seconds, kLongestTimeout)));
+  }
+  return context;
+}
+
+Specializations::Method* Instance::find_method(const Object& self, const Routine& method) const {
+  const auto index = module_indexes_.find(&self);
+  return index == module_indexes_.end() ? nullptr : &specializations_->method(index->second, method);
+}
+
+Value Instance::call(Object& self, const Routine& method, const std::vector<Value>& args, const Kwargs& kwargs,
+                     const CallOptions& options) {
+  ValueList arguments = bind_arguments(method.function().schema, self, args, kwargs);
+  if (program_->file() != nullptr) program_->file()->check_unchanged();
+  const SharedAccess lock = lock_for_call();
+  const Context context = make_context(options);
+  check_input_rules(method.function(), arguments, context);
+  const ContextScope context_scope(context);
+
+  Specializations::Method* entry = find_method(self, method);
+  const MethodEffects effects = entry != nullptr ? entry->effects : MethodEffects();
+  const Code& code = entry != nullptr && options_.optimize
+                         ? *specializations_->optimized(*entry, method, self, *constants_).code
+                         : method.code();
+  std::unique_lock turn(state_, std::defer_lock);
+  if (effects.uses_state) turn.lock();
+
+  const MemoryLimitScope memory_limit(options.memory_limit);
+  const EnvironmentScope environment({program_.get(), constants_.get(), root_.get()});
+  // A model that fails inside `with torch.no_grad()` must not leave its caller there.
+  const GradModeGuard grad_mode(is_grad_enabled());
+  const bool casts_floats = converted_dtype_ && is_floating(*converted_dtype_);
+  // A cast is a copy, which would lose what the method writes to its arguments.
+  if (casts_floats && !effects.writes_arguments) {
+    for (Value& argument : arguments) argument = follow_module_dtype(argument, context);
+  }
+  const Value result = interpret(code, arguments);
+  return casts_floats ? follow_module_dtype(result, context) : result;
+}
+
+ir::Graph Instance::optimized_graph(Object& self, const Routine& method) {
+  const SharedAccess lock = lock_for_call();
+  const CallOptions options;
+  const ContextScope scope(make_context(options));
+  Specializations::Method* entry = find_method(self, method);
+  if (entry == nullptr || !options_.optimize) return method.graph().clone();
+  return specializations_->optimized(*entry, method, self, *constants_).graph.clone();
+}
+
+void Instance::convert(DType dtype) {
+  modify([&] {
+    convert_places(stored_places(*program_, *root_, *constants_), *package_dtypes_, dtype);
+    converted_dtype_ = dtype;
+  });
+}
+
+void Instance::move_to(Device device) {
+  // Also reports a missing driver or device for a module that holds no tensor.
+  empty({1}, DType::UInt8, device);
+  modify([&] {
+    move_places(stored_places(*program_, *root_, *constants_), device);
+    device_ = device;
+  });
+}
+
+std::pair<std::shared_ptr<Instance>, Ref<Object>> Instance::clone(Object& self) {
+  const SharedAccess lock = lock_for_call();
+  const std::scoped_lock turn(state_);
+  const NoGradGuard no_grad;
+  StorageCopier storages;
+  ValueCopier copier([&](const Value& value) -> std::optional<Value> {
+    if (specializations_->state().is_read_only(value)) return value;
+    if (!value.is_tensor()) return std::nullopt;
+    return storages.copy(value.to_tensor(), value.to_tensor().dtype(), value.to_tensor().device());
+  });
+  std::shared_ptr<Instance> copy(new Instance(*this, copier));
+  return {std::move(copy), Ref<Object>::share(copier.copy(Ref<Object>::share(self)).to_object())};
+}
+
+}  // namespace modelrun
