@@ -9,8 +9,8 @@
 
 namespace modelrun {
 
-inline constexpr size_t kMaxProgramInputs = 12;
-inline constexpr size_t kMaxProgramSteps = 12;
+inline constexpr size_t kMaxProgramInputs = 16;
+inline constexpr size_t kMaxProgramSteps = 16;
 
 /// One function in an elementwise program. An operand is the index of an input, or result_of() an earlier step.
 struct Step {

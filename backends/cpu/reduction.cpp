@@ -215,9 +215,7 @@ class CpuReduction final : public ReductionKernels {
   void reduce(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out,
               const ReductionOptions& options) const override {
     if (out.numel() == 0) return;
-    // A float cannot count the trues of a large mask.
-    const bool counts = input.dtype() == DType::Bool && reduction == Reduction::Sum;
-    const DType compute = counts ? DType::Int64 : compute_dtype(input.dtype());
+    const DType compute = compute_dtype(input.dtype());
     const Tensor source = input.to(compute);
     const Tensor center = options.center != nullptr ? options.center->to(compute) : Tensor();
     const StagedOutput staged(out, compute);
