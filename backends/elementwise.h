@@ -14,7 +14,7 @@ inline constexpr size_t kMaxProgramSteps = 16;
 
 /// One function in an elementwise program. An operand is the index of an input, or result_of() an earlier step.
 struct Step {
-  Function function;
+  Math function;
   std::array<uint8_t, kMaxArity> operands{0, 1, 2, 3};
 };
 

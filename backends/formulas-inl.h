@@ -55,7 +55,7 @@ MODELRUN_FORMULA V hard_sigmoid(V x) {
 namespace formula {
 #define MODELRUN_DEFINE_FORMULA(Name, arity, domain, ...)                                       \
   struct Name {                                                                                 \
-    static constexpr Function kFunction = Function::Name;                                       \
+    static constexpr Math kFunction = Math::Name;                                               \
     template <class V>                                                                          \
     static MODELRUN_FORMULA V of(V a, [[maybe_unused]] V b = V(0), [[maybe_unused]] V c = V(0), \
                                  [[maybe_unused]] V d = V(0)) {                                 \

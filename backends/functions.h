@@ -112,7 +112,8 @@ enum Domain : uint8_t {
   X(SoftShrink,    2, kLanes,              select(abs(a) <= b, V(0), a - copysign(b, a)))
 // clang-format on
 
-enum class Function : uint8_t {
+/// Names an elementwise function.
+enum class Math : uint8_t {
 #define MODELRUN_ENUMERATOR(Name, ...) Name,
   MODELRUN_FUNCTIONS(MODELRUN_ENUMERATOR)
 #undef MODELRUN_ENUMERATOR
@@ -124,7 +125,7 @@ struct FunctionTraits {
   int domain;
 };
 
-/// Indexed by Function.
+/// Indexed by Math.
 inline constexpr FunctionTraits kFunctionTraits[] = {
 #define MODELRUN_TRAITS(Name, arity, domain, ...) {#Name, arity, domain},
     MODELRUN_FUNCTIONS(MODELRUN_TRAITS)
@@ -133,9 +134,7 @@ inline constexpr FunctionTraits kFunctionTraits[] = {
 
 inline constexpr size_t kMaxArity = 4;
 
-constexpr const FunctionTraits& traits_of(Function function) { return kFunctionTraits[static_cast<size_t>(function)]; }
-constexpr bool is_defined_for(Function function, Domain domain) {
-  return (traits_of(function).domain & domain) == domain;
-}
+constexpr const FunctionTraits& traits_of(Math function) { return kFunctionTraits[static_cast<size_t>(function)]; }
+constexpr bool is_defined_for(Math function, Domain domain) { return (traits_of(function).domain & domain) == domain; }
 
 }  // namespace modelrun

@@ -26,7 +26,7 @@ std::optional<Scalar> scale_of(const Arguments& in) {
 
 Term add(Arguments& in) {
   const std::optional<Scalar> alpha = scale_of(in);
-  return alpha ? apply(Function::MultiplyAdd, in[1], *alpha, in[0]) : in[0] + in[1];
+  return alpha ? apply(Math::MultiplyAdd, in[1], *alpha, in[0]) : in[0] + in[1];
 }
 
 template <size_t Minuend, size_t Subtrahend>
@@ -39,7 +39,7 @@ Term subtract(Arguments& in) {
   const std::optional<Scalar> alpha = scale_of(in);
   if (!alpha) return in[Minuend] - in[Subtrahend];
   const Scalar negated = alpha->is_int() ? Scalar(-alpha->to_int()) : Scalar(-alpha->to_complex());
-  return apply(Function::MultiplyAdd, in[Subtrahend], negated, in[Minuend]);
+  return apply(Math::MultiplyAdd, in[Subtrahend], negated, in[Minuend]);
 }
 
 bool is_empty_tensor(const Value& value) { return value.is_tensor() && value.to_tensor().numel() == 0; }
@@ -54,24 +54,24 @@ void check_divisor(const Arguments& in) {
   MODELRUN_CHECK(nonzero, "ZeroDivisionError");
 }
 
-template <Function Division>
+template <Math Division>
 Term divide(Arguments& in) {
   check_divisor(in);
-  const bool gives_rest = Division == Function::Fmod || Division == Function::Remainder;
+  const bool gives_rest = Division == Math::Fmod || Division == Math::Remainder;
   return apply(Division, in[0], gives_rest ? in[1] : in.unrounded(1));
 }
 
 Term divide_and_round(Arguments& in) {
-  if (in.value(2).is_none()) return divide<Function::Divide>(in);
+  if (in.value(2).is_none()) return divide<Math::Divide>(in);
   const std::string& mode = in.value(2).to_string();
   MODELRUN_CHECK(mode == "trunc" || mode == "floor",
                  "div expected rounding_mode to be one of None, 'trunc', or 'floor' but found '{}'", mode);
   MODELRUN_CHECK(in.dtype() != DType::Bool, "rounded division is not implemented for bool");
-  return mode == "trunc" ? divide<Function::TruncDivide>(in) : divide<Function::FloorDivide>(in);
+  return mode == "trunc" ? divide<Math::TruncDivide>(in) : divide<Math::FloorDivide>(in);
 }
 
 Term power(Arguments& in) {
-  if (in.is_tensor(1) || in.value(1).is_complex()) return apply(Function::Power, in[0], in[1]);
+  if (in.is_tensor(1) || in.value(1).is_complex()) return apply(Math::Power, in[0], in[1]);
   const double exponent = in.value(1).to_double();
   MODELRUN_CHECK(!in.is_whole() || exponent >= 0, "Integers to negative integer powers are not allowed.");
   const Term base = in[0];
@@ -80,26 +80,26 @@ Term power(Arguments& in) {
   if (exponent == 3) return base * base * base;
   if (exponent == -1) return 1 / base;
   if (exponent == -2) return 1 / (base * base);
-  if (exponent == 0.5) return apply(Function::Sqrt, base);
-  if (exponent == -0.5) return apply(Function::Rsqrt, base);
-  return apply(Function::Power, base, in.fitting(1));
+  if (exponent == 0.5) return apply(Math::Sqrt, base);
+  if (exponent == -0.5) return apply(Math::Rsqrt, base);
+  return apply(Math::Power, base, in.fitting(1));
 }
 
 Term x_log_y(Arguments& in) {
   const Term x = in[0];
   const Term y = in[1];
-  return apply(Function::Select, is_nan(y), y, apply(Function::Select, x, x * apply(Function::Log, y), Scalar(0)));
+  return apply(Math::Select, is_nan(y), y, apply(Math::Select, x, x * apply(Math::Log, y), Scalar(0)));
 }
 
 Term log_add_exp2(Arguments& in) {
-  return apply(Function::LogAddExp, in[0] * std::numbers::ln2, in[1] * std::numbers::ln2) / std::numbers::ln2;
+  return apply(Math::LogAddExp, in[0] * std::numbers::ln2, in[1] * std::numbers::ln2) / std::numbers::ln2;
 }
 
 Term least_common_multiple(Arguments& in) {
-  return apply(Function::Abs, apply(Function::TruncDivide, in[0], apply(Function::Gcd, in[0], in[1])) * in[1]);
+  return apply(Math::Abs, apply(Math::TruncDivide, in[0], apply(Math::Gcd, in[0], in[1])) * in[1]);
 }
 
-template <Function Bitwise, Function Logical>
+template <Math Bitwise, Math Logical>
 Term bitwise(Arguments& in) {
   return apply(in.dtype() == DType::Bool ? Logical : Bitwise, in[0], in[1]);
 }
@@ -122,9 +122,9 @@ void register_sums_and_products() {
                      {.formula = [](Arguments& in) { return in[0] + in[3] * in[1] / in[2]; },
                       .operands = 0b111,
                       .accepts = kFloats | kComplexes});
-  register_pointwise({"lerp"},
-                     {".Tensor(Tensor self, Tensor end, Tensor weight)", ".Scalar(Tensor self, Tensor end, Scalar weight)"},
-                     {applies<Function::Lerp>, 0b11, Promotion::None, ResultKind::Promoted, kFloats | kComplexes});
+  register_pointwise(
+      {"lerp"}, {".Tensor(Tensor self, Tensor end, Tensor weight)", ".Scalar(Tensor self, Tensor end, Scalar weight)"},
+      {applies<Math::Lerp>, 0b11, Promotion::None, ResultKind::Promoted, kFloats | kComplexes});
 }
 
 void register_divisions() {
@@ -132,16 +132,16 @@ void register_divisions() {
     return PointwiseRule{.formula = formula, .operands = 0b11, .accepts = kIntegersOrFloats};
   };
   register_pointwise({"div", "divide", "true_divide"}, {kWithTensor, kWithScalar},
-                     {divide<Function::Divide>, 0b11, Promotion::Floating});
+                     {divide<Math::Divide>, 0b11, Promotion::Floating});
   register_pointwise({"div", "divide"},
                      {".Tensor_mode(Tensor self, Tensor other, *, str? rounding_mode)",
                       ".Scalar_mode(Tensor self, Scalar other, *, str? rounding_mode)"},
                      {divide_and_round, 0b11, Promotion::FloatingUnlessRounded});
-  register_pointwise({"floor_divide"}, {kBinary, kWithScalar}, rounding(divide<Function::FloorDivide>), Forms::Functional);
-  register_pointwise({"floor_divide"}, {kWithTensor, kWithScalar}, rounding(divide<Function::FloorDivide>), Forms::InPlace);
-  register_pointwise({"fmod"}, {kWithTensor, kWithScalar}, rounding(divide<Function::Fmod>));
-  register_pointwise({"remainder"}, {kWithTensor, kWithScalar}, rounding(divide<Function::Remainder>));
-  register_pointwise({"remainder"}, {kScalarFirst}, rounding(divide<Function::Remainder>), Forms::Functional);
+  register_pointwise({"floor_divide"}, {kBinary, kWithScalar}, rounding(divide<Math::FloorDivide>), Forms::Functional);
+  register_pointwise({"floor_divide"}, {kWithTensor, kWithScalar}, rounding(divide<Math::FloorDivide>), Forms::InPlace);
+  register_pointwise({"fmod"}, {kWithTensor, kWithScalar}, rounding(divide<Math::Fmod>));
+  register_pointwise({"remainder"}, {kWithTensor, kWithScalar}, rounding(divide<Math::Remainder>));
+  register_pointwise({"remainder"}, {kScalarFirst}, rounding(divide<Math::Remainder>), Forms::Functional);
 }
 
 void register_powers_and_logarithms() {
@@ -153,7 +153,7 @@ void register_powers_and_logarithms() {
     register_pointwise({name}, {".Tensor(Tensor self, Tensor exponent)", ".Scalar(Tensor self, Scalar exponent)"},
                        {power, 0b11, promotion}, Forms::InPlace);
   }
-  const PointwiseRule ldexp{[](Arguments& in) { return in[0] * apply(Function::Power, in.constant(2), in[1]); }, 0b11,
+  const PointwiseRule ldexp{[](Arguments& in) { return in[0] * apply(Math::Power, in.constant(2), in[1]); }, 0b11,
                             Promotion::Floating};
   register_pointwise({"ldexp"}, {kWithTensor}, ldexp, Forms::Functional);
   register_pointwise({"ldexp"}, {kBinary}, ldexp, Forms::InPlace);
@@ -161,8 +161,8 @@ void register_powers_and_logarithms() {
   const PointwiseRule xlogy{x_log_y, 0b11, Promotion::Floating, ResultKind::Promoted, kFloats};
   register_pointwise({"xlogy"}, {kWithTensor, ".Scalar_Other(Tensor self, Scalar other)"}, xlogy);
   register_pointwise({"xlogy"}, {".Scalar_Self(Scalar self, Tensor other)"}, xlogy, Forms::Functional);
-  register_pointwise({"logaddexp"}, {kBinary}, {.formula = applies<Function::LogAddExp>, .operands = 0b11, .accepts = kFloats},
-                     Forms::Functional);
+  register_pointwise({"logaddexp"}, {kBinary},
+                     {.formula = applies<Math::LogAddExp>, .operands = 0b11, .accepts = kFloats}, Forms::Functional);
   register_pointwise({"logaddexp2"}, {kBinary}, {.formula = log_add_exp2, .operands = 0b11, .accepts = kFloats},
                      Forms::Functional);
 }
@@ -175,25 +175,25 @@ void register_bit_operators() {
     register_pointwise({name, python_name}, {kWithTensor, kWithScalar}, on(kBools | kIntegers, formula));
     register_pointwise({name}, {kScalarFirst}, on(kBools | kIntegers, formula), Forms::Functional);
   };
-  register_logic("bitwise_and", "__and__", bitwise<Function::BitwiseAnd, Function::LogicalAnd>);
-  register_logic("bitwise_or", "__or__", bitwise<Function::BitwiseOr, Function::LogicalOr>);
-  register_logic("bitwise_xor", "__xor__", bitwise<Function::BitwiseXor, Function::LogicalXor>);
+  register_logic("bitwise_and", "__and__", bitwise<Math::BitwiseAnd, Math::LogicalAnd>);
+  register_logic("bitwise_or", "__or__", bitwise<Math::BitwiseOr, Math::LogicalOr>);
+  register_logic("bitwise_xor", "__xor__", bitwise<Math::BitwiseXor, Math::LogicalXor>);
 
   const auto register_shift = [&](std::string_view name, std::string_view python_name, PointwiseFormula formula) {
     register_pointwise({name}, {kWithTensor, ".Tensor_Scalar(Tensor self, Scalar other)"}, on(kIntegers, formula));
     register_pointwise({name}, {kScalarFirst}, on(kIntegers, formula), Forms::Functional);
     register_pointwise({python_name}, {kWithTensor, kWithScalar}, on(kIntegers, formula));
   };
-  register_shift("bitwise_left_shift", "__lshift__", applies<Function::ShiftLeft>);
-  register_shift("bitwise_right_shift", "__rshift__", applies<Function::ShiftRight>);
+  register_shift("bitwise_left_shift", "__lshift__", applies<Math::ShiftLeft>);
+  register_shift("bitwise_right_shift", "__rshift__", applies<Math::ShiftRight>);
 
   register_pointwise({"bitwise_not"}, {kUnary},
                      {.formula =
                           [](Arguments& in) {
-                            return in.dtype() == DType::Bool ? 1 - in[0] : apply(Function::BitwiseXor, in[0], Scalar(-1));
+                            return in.dtype() == DType::Bool ? 1 - in[0] : apply(Math::BitwiseXor, in[0], Scalar(-1));
                           },
                       .accepts = kBools | kIntegers});
-  register_pointwise({"gcd"}, {kBinary}, on(kIntegers, applies<Function::Gcd>));
+  register_pointwise({"gcd"}, {kBinary}, on(kIntegers, applies<Math::Gcd>));
   register_pointwise({"lcm"}, {kBinary}, on(kIntegers, least_common_multiple));
 }
 
@@ -205,10 +205,11 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_powers_and_logarithms();
   register_bit_operators();
 
-  register_pointwise({"atan2", "arctan2"}, {kBinary}, {applies<Function::Atan2>, 0b11, Promotion::Floating});
-  register_pointwise({"hypot"}, {kBinary}, {.formula = applies<Function::Hypot>, .operands = 0b11, .accepts = kFloats});
-  register_pointwise({"copysign"}, {kWithTensor, kWithScalar}, {applies<Function::CopySign>, 0b11, Promotion::Floating});
-  register_pointwise({"heaviside"}, {"(Tensor self, Tensor values)"}, {applies<Function::Heaviside>, 0b11, Promotion::None});
+  register_pointwise({"atan2", "arctan2"}, {kBinary}, {applies<Math::Atan2>, 0b11, Promotion::Floating});
+  register_pointwise({"hypot"}, {kBinary}, {.formula = applies<Math::Hypot>, .operands = 0b11, .accepts = kFloats});
+  register_pointwise({"copysign"}, {kWithTensor, kWithScalar}, {applies<Math::CopySign>, 0b11, Promotion::Floating});
+  register_pointwise({"heaviside"}, {"(Tensor self, Tensor values)"},
+                     {applies<Math::Heaviside>, 0b11, Promotion::None});
 }
 
 }  // namespace modelrun

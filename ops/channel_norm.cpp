@@ -20,7 +20,8 @@ struct Normalized {
 
 /// The input, with the optional tensors that have one number for each channel.
 struct ChannelNorm {
-  ChannelNorm(const Value& input, const Value& scale, const Value& shift, const Value& mean = {}, const Value& variance = {})
+  ChannelNorm(const Value& input, const Value& scale, const Value& shift, const Value& mean = {},
+              const Value& variance = {})
       : x(input.to_tensor()),
         weight(per_channel(scale, "weight")),
         bias(per_channel(shift, "bias")),
@@ -34,7 +35,8 @@ struct ChannelNorm {
     MODELRUN_CHECK(x.dim() >= 2, "Expected at least 2 dimensions for input tensor but received {}", x.dim());
     if (value.is_none()) return {};
     const Tensor& parameter = value.to_tensor();
-    MODELRUN_CHECK(parameter.numel() == x.size(1), "{} should contain {} elements not {}", name, x.size(1), parameter.numel());
+    MODELRUN_CHECK(parameter.numel() == x.size(1), "{} should contain {} elements not {}", name, x.size(1),
+                   parameter.numel());
     Shape sizes = Shape::filled(x.dim(), 1);
     sizes[1] = x.size(1);
     return parameter.reshape(sizes);
@@ -42,7 +44,7 @@ struct ChannelNorm {
 
   Tensor inverse_deviation(const Tensor& variance, double epsilon) const {
     Expression e(compute);
-    return e.evaluate(apply(Function::Rsqrt, e(variance) + epsilon), compute);
+    return e.evaluate(apply(Math::Rsqrt, e(variance) + epsilon), compute);
   }
 
   /// The statistics broadcast to the input.
@@ -54,10 +56,11 @@ struct ChannelNorm {
     const Tensor shift = shifting.evaluate(offset - shifting(mean) * shifting(scale), compute);
 
     const bool channels_last = x.dim() >= 4 && !x.is_contiguous() && x.stride(1) == 1;
-    Tensor out = empty_strided(x.sizes(), channels_last ? channels_last_strides(x.sizes()) : contiguous_strides(x.sizes()),
-                               x.dtype(), x.device());
+    Tensor out =
+        empty_strided(x.sizes(), channels_last ? channels_last_strides(x.sizes()) : contiguous_strides(x.sizes()),
+                      x.dtype(), x.device());
     Expression e(compute);
-    e.evaluate_into(apply(Function::MultiplyAdd, e(x), e(scale), e(shift)), out);
+    e.evaluate_into(apply(Math::MultiplyAdd, e(x), e(scale), e(shift)), out);
     return out;
   }
 
@@ -105,7 +108,8 @@ void batch_norm(Call call, const ChannelNorm& norm, bool training, const Value& 
   call.result() = std::move(result.output);
   if (call.result_count() == 1) return;
   const auto saved = [&](const Tensor& statistic) {
-    return training ? statistic.reshape({norm.x.size(1)}).to(norm.statistics_dtype) : empty({0}, norm.statistics_dtype, device);
+    return training ? statistic.reshape({norm.x.size(1)}).to(norm.statistics_dtype)
+                    : empty({0}, norm.statistics_dtype, device);
   };
   call.result(1) = saved(result.mean);
   call.result(2) = saved(result.inverse_deviation);
@@ -140,7 +144,9 @@ Normalized group_norm(const ChannelNorm& norm, int64_t groups, double epsilon) {
   const Moments between = moments({channel.mean.reshape(grouped), listed_dimensions({2}, 3)});
   const Tensor within = op<"aten::mean.dim">(channel.variance.reshape(grouped), Shape{2}, true);
   const Tensor inverse = norm.inverse_deviation(op<"aten::add.Tensor">(within, between.variance), epsilon);
-  const auto per_channel = [&](const Tensor& statistic) { return statistic.expand(grouped).reshape(channel.mean.sizes()); };
+  const auto per_channel = [&](const Tensor& statistic) {
+    return statistic.expand(grouped).reshape(channel.mean.sizes());
+  };
   return {norm.normalize(per_channel(between.mean), per_channel(inverse)), between.mean, inverse};
 }
 
@@ -163,15 +169,18 @@ MODELRUN_BUILTIN_OPERATORS() {
     register_op(fmt::format("aten::{}(Tensor input, Tensor? weight, Tensor? bias, {}", name, rest), kernel, kAnyDevice);
   };
   define("batch_norm",
-         "Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> Tensor",
+         "Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> "
+         "Tensor",
          batch_norm_in_either_mode);
   define("native_batch_norm",
-         "Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)",
-         batch_norm_in_either_mode);
-  define("_native_batch_norm_legit",
-         "Tensor(a!) running_mean, Tensor(b!) running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, "
+         "Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, "
          "Tensor)",
          batch_norm_in_either_mode);
+  define(
+      "_native_batch_norm_legit",
+      "Tensor(a!) running_mean, Tensor(b!) running_var, bool training, float momentum, float eps) -> (Tensor, Tensor, "
+      "Tensor)",
+      batch_norm_in_either_mode);
   define("_native_batch_norm_legit.no_stats", "bool training, float momentum, float eps) -> (Tensor, Tensor, Tensor)",
          [](Call call) { batch_norm(call, {call[0], call[1], call[2]}, call[3].to_bool(), call[4], call[5]); });
   define("_native_batch_norm_legit_no_training",
@@ -180,18 +189,20 @@ MODELRUN_BUILTIN_OPERATORS() {
   define("_batch_norm_no_update",
          "Tensor? running_mean, Tensor? running_var, float momentum, float eps) -> (Tensor, Tensor, Tensor, Tensor)",
          batch_norm_in_evaluation);
-  define("instance_norm",
-         "Tensor? running_mean, Tensor? running_var, bool use_input_stats, float momentum, float eps, bool cudnn_enabled) "
-         "-> Tensor",
-         instance_norm);
+  define(
+      "instance_norm",
+      "Tensor? running_mean, Tensor? running_var, bool use_input_stats, float momentum, float eps, bool cudnn_enabled) "
+      "-> Tensor",
+      instance_norm);
   define("native_group_norm", "SymInt N, SymInt C, SymInt HxW, int group, float eps) -> (Tensor, Tensor, Tensor)",
          native_group_norm);
-  register_op("aten::group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool "
-              "cudnn_enabled=True) -> Tensor",
-              [](Call call) {
-                call.result() = group_norm({call[0], call[2], call[3]}, call[1].to_int(), call[4].to_double()).output;
-              },
-              kAnyDevice);
+  register_op(
+      "aten::group_norm(Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, bool "
+      "cudnn_enabled=True) -> Tensor",
+      [](Call call) {
+        call.result() = group_norm({call[0], call[2], call[3]}, call[1].to_int(), call[4].to_double()).output;
+      },
+      kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -12,39 +12,39 @@ namespace {
 
 using Arguments = PointwiseArguments;
 
-template <Function Comparison>
+template <Math Comparison>
 Term reversed(Arguments& in) {
   return apply(Comparison, in[1], in[0]);
 }
 
 Term sign_bit(Arguments& in) {
-  const Term sign = in.is_whole() ? in[0] : apply(Function::CopySign, in.constant(1), in[0]);
-  return apply(Function::Less, sign, Scalar(0));
+  const Term sign = in.is_whole() ? in[0] : apply(Math::CopySign, in.constant(1), in[0]);
+  return apply(Math::Less, sign, Scalar(0));
 }
 
 template <int Sign>
 Term is_infinity(Arguments& in) {
   if (in.is_whole()) return in.constant(false);
-  return apply(Function::Equal, in[0], Scalar(Sign * std::numeric_limits<double>::infinity()));
+  return apply(Math::Equal, in[0], Scalar(Sign * std::numeric_limits<double>::infinity()));
 }
 
-template <Function Bound>
+template <Math Bound>
 Term clamp_one_side(Arguments& in) {
   return apply(Bound, in[0], in.fitting(1));
 }
 
 Term clamp(Arguments& in) {
   MODELRUN_CHECK(!in.is_none(1) || !in.is_none(2), "torch.clamp: At least one of 'min' or 'max' must not be None");
-  if (in.is_none(1)) return apply(Function::Minimum, in[0], in.fitting(2));
-  if (in.is_none(2)) return apply(Function::Maximum, in[0], in.fitting(1));
-  return apply(Function::Clamp, in[0], in.fitting(1), in.fitting(2));
+  if (in.is_none(1)) return apply(Math::Minimum, in[0], in.fitting(2));
+  if (in.is_none(2)) return apply(Math::Maximum, in[0], in.fitting(1));
+  return apply(Math::Clamp, in[0], in.fitting(1), in.fitting(2));
 }
 
 Term where(Arguments& in) {
   const DType condition = in.value(0).to_tensor().dtype();
   MODELRUN_CHECK(condition == DType::Bool || condition == DType::UInt8,
                  "where expected condition to be a boolean tensor, but got a tensor with dtype {}", condition);
-  return apply(Function::Select, in[0], in.fitting(1), in.fitting(2));
+  return apply(Math::Select, in[0], in.fitting(1), in.fitting(2));
 }
 
 Term masked_fill(Arguments& in) {
@@ -52,10 +52,11 @@ Term masked_fill(Arguments& in) {
   MODELRUN_CHECK(mask == DType::Bool, "masked_fill_ only supports boolean masks, but got mask with dtype {}", mask);
   if (in.is_tensor(2)) {
     const int64_t rank = in.value(2).to_tensor().dim();
-    MODELRUN_CHECK(rank == 0, "masked_fill_ only supports a 0-dimensional value tensor, but got tensor with {} dimension(s).",
+    MODELRUN_CHECK(rank == 0,
+                   "masked_fill_ only supports a 0-dimensional value tensor, but got tensor with {} dimension(s).",
                    rank);
   }
-  return apply(Function::Select, in[1], in.fitting(2), in[0]);
+  return apply(Math::Select, in[1], in.fitting(2), in[0]);
 }
 
 double largest_finite(DType dtype) {
@@ -66,9 +67,11 @@ double largest_finite(DType dtype) {
 
 Term nan_to_num(Arguments& in) {
   if (in.is_whole()) return in[0];
-  const auto given_or = [&](size_t index, double fallback) { return in.is_none(index) ? in.constant(fallback) : in[index]; };
+  const auto given_or = [&](size_t index, double fallback) {
+    return in.is_none(index) ? in.constant(fallback) : in[index];
+  };
   const double largest = largest_finite(in.dtype());
-  return apply(Function::NanToNumber, in[0], given_or(1, 0), given_or(2, largest), given_or(3, -largest));
+  return apply(Math::NanToNumber, in[0], given_or(1, 0), given_or(2, largest), given_or(3, -largest));
 }
 
 Tensor is_close(const Tensor& a, const Tensor& b, double relative, double absolute, bool equal_nan) {
@@ -76,12 +79,14 @@ Tensor is_close(const Tensor& a, const Tensor& b, double relative, double absolu
   MODELRUN_CHECK(relative >= 0, "rtol must be greater than or equal to zero, but got {}", relative);
   MODELRUN_CHECK(absolute >= 0, "atol must be greater than or equal to zero, but got {}", absolute);
   Tensor equal = op<"aten::eq.Tensor">(a, b);
-  if (equal_nan) equal = op<"aten::logical_or">(equal, op<"aten::logical_and">(op<"aten::isnan">(a), op<"aten::isnan">(b)));
+  if (equal_nan)
+    equal = op<"aten::logical_or">(equal, op<"aten::logical_and">(op<"aten::isnan">(a), op<"aten::isnan">(b)));
   if (relative == 0 && absolute == 0) return equal;
 
   const DType dtype = at_least_floating(a.dtype());
   const Tensor error = op<"aten::abs">(op<"aten::sub.Tensor">(a.to(dtype), b.to(dtype)));
-  const Tensor allowed = op<"aten::add.Scalar">(op<"aten::abs">(op<"aten::mul.Scalar">(b.to(dtype), relative)), absolute);
+  const Tensor allowed =
+      op<"aten::add.Scalar">(op<"aten::abs">(op<"aten::mul.Scalar">(b.to(dtype), relative)), absolute);
   const Tensor near = op<"aten::logical_and">(op<"aten::isfinite">(error), op<"aten::le.Tensor">(error, allowed));
   return op<"aten::logical_or">(equal, near);
 }
@@ -93,25 +98,25 @@ void register_predicates() {
   const auto compare = [&](std::initializer_list<std::string_view> names, PointwiseFormula formula, int accepts) {
     register_pointwise(names, {kWithTensor, kWithScalar}, predicate(formula, 0b11, accepts));
   };
-  compare({"eq"}, applies<Function::Equal>, kAnyKind);
-  compare({"ne", "not_equal"}, applies<Function::NotEqual>, kAnyKind);
-  compare({"lt", "less"}, applies<Function::Less>, kNonComplex);
-  compare({"le", "less_equal"}, applies<Function::LessEqual>, kNonComplex);
-  compare({"gt", "greater"}, reversed<Function::Less>, kNonComplex);
-  compare({"ge", "greater_equal"}, reversed<Function::LessEqual>, kNonComplex);
+  compare({"eq"}, applies<Math::Equal>, kAnyKind);
+  compare({"ne", "not_equal"}, applies<Math::NotEqual>, kAnyKind);
+  compare({"lt", "less"}, applies<Math::Less>, kNonComplex);
+  compare({"le", "less_equal"}, applies<Math::LessEqual>, kNonComplex);
+  compare({"gt", "greater"}, reversed<Math::Less>, kNonComplex);
+  compare({"ge", "greater_equal"}, reversed<Math::LessEqual>, kNonComplex);
 
-  register_pointwise({"logical_and"}, {kBinary}, predicate(applies<Function::LogicalAnd>, 0b11));
-  register_pointwise({"logical_or"}, {kBinary}, predicate(applies<Function::LogicalOr>, 0b11));
-  register_pointwise({"logical_xor"}, {kBinary}, predicate(applies<Function::LogicalXor>, 0b11));
+  register_pointwise({"logical_and"}, {kBinary}, predicate(applies<Math::LogicalAnd>, 0b11));
+  register_pointwise({"logical_or"}, {kBinary}, predicate(applies<Math::LogicalOr>, 0b11));
+  register_pointwise({"logical_xor"}, {kBinary}, predicate(applies<Math::LogicalXor>, 0b11));
   register_pointwise({"logical_not"}, {kUnary},
-                     predicate([](Arguments& in) { return apply(Function::Equal, in[0], Scalar(0)); }, 0b1));
+                     predicate([](Arguments& in) { return apply(Math::Equal, in[0], Scalar(0)); }, 0b1));
 
   const auto test = [&](std::string_view name, PointwiseFormula formula, int accepts = kAnyKind) {
     register_pointwise({name}, {kUnary}, predicate(formula, 0b1, accepts), Forms::Functional);
   };
   test("isnan", [](Arguments& in) { return is_nan(in[0]); });
-  test("isinf", applies<Function::IsInfinite>);
-  test("isfinite", applies<Function::IsFinite>);
+  test("isinf", applies<Math::IsInfinite>);
+  test("isfinite", applies<Math::IsFinite>);
   test("isposinf", is_infinity<1>, kNonComplex);
   test("isneginf", is_infinity<-1>, kNonComplex);
   test("signbit", sign_bit, kNonComplex);
@@ -122,20 +127,20 @@ void register_choices() {
     return PointwiseRule{.formula = formula, .operands = operands, .accepts = kNonComplex};
   };
   constexpr std::string_view kOther = ".other(Tensor self, Tensor other)";
-  register_pointwise({"maximum"}, {kBinary}, ordered(applies<Function::Maximum>, 0b11), Forms::Functional);
-  register_pointwise({"minimum"}, {kBinary}, ordered(applies<Function::Minimum>, 0b11), Forms::Functional);
-  register_pointwise({"max"}, {kOther}, ordered(applies<Function::Maximum>, 0b11), Forms::Functional);
-  register_pointwise({"min"}, {kOther}, ordered(applies<Function::Minimum>, 0b11), Forms::Functional);
-  register_pointwise({"fmax"}, {kBinary}, ordered(applies<Function::MaximumNumber>, 0b11), Forms::Functional);
-  register_pointwise({"fmin"}, {kBinary}, ordered(applies<Function::MinimumNumber>, 0b11), Forms::Functional);
-  register_pointwise({"clamp", "clip"},
-                     {"(Tensor self, Scalar? min=None, Scalar? max=None)",
-                      ".Tensor(Tensor self, Tensor? min=None, Tensor? max=None)"},
-                     ordered(clamp, 0b111));
+  register_pointwise({"maximum"}, {kBinary}, ordered(applies<Math::Maximum>, 0b11), Forms::Functional);
+  register_pointwise({"minimum"}, {kBinary}, ordered(applies<Math::Minimum>, 0b11), Forms::Functional);
+  register_pointwise({"max"}, {kOther}, ordered(applies<Math::Maximum>, 0b11), Forms::Functional);
+  register_pointwise({"min"}, {kOther}, ordered(applies<Math::Minimum>, 0b11), Forms::Functional);
+  register_pointwise({"fmax"}, {kBinary}, ordered(applies<Math::MaximumNumber>, 0b11), Forms::Functional);
+  register_pointwise({"fmin"}, {kBinary}, ordered(applies<Math::MinimumNumber>, 0b11), Forms::Functional);
+  register_pointwise(
+      {"clamp", "clip"},
+      {"(Tensor self, Scalar? min=None, Scalar? max=None)", ".Tensor(Tensor self, Tensor? min=None, Tensor? max=None)"},
+      ordered(clamp, 0b111));
   register_pointwise({"clamp_min"}, {"(Tensor self, Scalar min)", ".Tensor(Tensor self, Tensor min)"},
-                     ordered(clamp_one_side<Function::Maximum>, 0b11));
+                     ordered(clamp_one_side<Math::Maximum>, 0b11));
   register_pointwise({"clamp_max"}, {"(Tensor self, Scalar max)", ".Tensor(Tensor self, Tensor max)"},
-                     ordered(clamp_one_side<Function::Minimum>, 0b11));
+                     ordered(clamp_one_side<Math::Minimum>, 0b11));
   register_pointwise({"nan_to_num"}, {"(Tensor self, float? nan=None, float? posinf=None, float? neginf=None)"},
                      ordered(nan_to_num, 0b1));
 
@@ -145,9 +150,10 @@ void register_choices() {
                       ".ScalarSelf(Tensor condition, Scalar self, Tensor other)",
                       ".Scalar(Tensor condition, Scalar self, Scalar other)"},
                      {where, 0b110}, Forms::Functional);
-  register_pointwise({"masked_fill"},
-                     {".Scalar(Tensor self, Tensor mask, Scalar value)", ".Tensor(Tensor self, Tensor mask, Tensor value)"},
-                     {.formula = masked_fill, .contiguous_result = true});
+  register_pointwise(
+      {"masked_fill"},
+      {".Scalar(Tensor self, Tensor mask, Scalar value)", ".Tensor(Tensor self, Tensor mask, Tensor value)"},
+      {.formula = masked_fill, .contiguous_result = true});
 }
 
 }  // namespace
@@ -156,13 +162,15 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_predicates();
   register_choices();
 
-  register_op("aten::isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
-              is_close, {.any_device = true});
-  register_op("aten::allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool",
-              [](const Tensor& a, const Tensor& b, double relative, double absolute, bool equal_nan) {
-                return op<"aten::all">(is_close(a, b, relative, absolute, equal_nan)).item<bool>();
-              },
-              {.any_device = true});
+  register_op(
+      "aten::isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
+      is_close, {.any_device = true});
+  register_op(
+      "aten::allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool",
+      [](const Tensor& a, const Tensor& b, double relative, double absolute, bool equal_nan) {
+        return op<"aten::all">(is_close(a, b, relative, absolute, equal_nan)).item<bool>();
+      },
+      {.any_device = true});
   register_op("aten::equal(Tensor self, Tensor other) -> bool",
               [](const Tensor& a, const Tensor& b) {
                 return a.sizes() == b.sizes() && op<"aten::all">(op<"aten::eq.Tensor">(a, b)).item<bool>();

@@ -51,7 +51,8 @@ Shape strides_following(std::span<const Operand> inputs, const Shape& sizes) {
 bool is_host_number(const Tensor& tensor) { return tensor.dim() == 0 && tensor.device().is_cpu(); }
 
 void check_same_device(Device a, Device b) {
-  MODELRUN_CHECK(a == b, "Expected all tensors to be on the same device, but found at least two devices, {} and {}!", a, b);
+  MODELRUN_CHECK(a == b, "Expected all tensors to be on the same device, but found at least two devices, {} and {}!", a,
+                 b);
 }
 
 }  // namespace
@@ -149,7 +150,7 @@ void Expression::update(Term result, const Tensor& target) {
   evaluate_into(result, target);
 }
 
-Tensor map_elements(Function function, const Tensor& x, DType dtype) {
+Tensor map_elements(Math function, const Tensor& x, DType dtype) {
   Expression expression(x.dtype());
   return expression.evaluate(apply(function, expression(x)), dtype);
 }

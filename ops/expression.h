@@ -14,7 +14,7 @@ struct Term {
 
 /// Writes an elementwise program in ordinary notation, and runs it in one pass over memory:
 ///     Expression e(x.dtype());
-///     Tensor y = e.evaluate(apply(Function::Exp, e(x) - e(peak)), x.dtype());
+///     Tensor y = e.evaluate(apply(Math::Exp, e(x) - e(peak)), x.dtype());
 class Expression {
  public:
   /// Computes in compute_dtype(dtype).
@@ -82,23 +82,23 @@ inline uint8_t slot_of(Expression& expression, const Scalar& number) { return ex
 
 /// The further operands are terms or numbers.
 template <class... Rest>
-Term apply(Function function, Term first, const Rest&... rest) {
+Term apply(Math function, Term first, const Rest&... rest) {
   return first.expression->add_step({function, {first.slot, detail::slot_of(*first.expression, rest)...}});
 }
 
-#define MODELRUN_TERM_OPERATOR(symbol, Name)                                                                   \
-  inline Term operator symbol(Term a, Term b) { return apply(Function::Name, a, b); }                          \
-  inline Term operator symbol(Term a, double b) { return apply(Function::Name, a, Scalar(b)); }                \
-  inline Term operator symbol(double a, Term b) { return apply(Function::Name, (*b.expression)(Scalar(a)), b); }
+#define MODELRUN_TERM_OPERATOR(symbol, Name)                                                \
+  inline Term operator symbol(Term a, Term b) { return apply(Math::Name, a, b); }           \
+  inline Term operator symbol(Term a, double b) { return apply(Math::Name, a, Scalar(b)); } \
+  inline Term operator symbol(double a, Term b) { return apply(Math::Name, (*b.expression)(Scalar(a)), b); }
 MODELRUN_TERM_OPERATOR(+, Add)
 MODELRUN_TERM_OPERATOR(-, Subtract)
 MODELRUN_TERM_OPERATOR(*, Multiply)
 MODELRUN_TERM_OPERATOR(/, Divide)
 #undef MODELRUN_TERM_OPERATOR
 
-inline Term is_nan(Term x) { return apply(Function::NotEqual, x, x); }
+inline Term is_nan(Term x) { return apply(Math::NotEqual, x, x); }
 
 /// function(x), with the result in `dtype`.
-Tensor map_elements(Function function, const Tensor& x, DType dtype);
+Tensor map_elements(Math function, const Tensor& x, DType dtype);
 
 }  // namespace modelrun

@@ -1,7 +1,5 @@
 // Normalisation over the last dimensions: layer norm and RMS norm, alone and after a residual sum.
 
-#include <fmt/ranges.h>
-
 #include <limits>
 
 #include "backends/backend.h"
@@ -17,9 +15,10 @@ constexpr OperatorOptions kAnyDevice{.any_device = true};
 Tensor row_parameter(const Value& value, const Shape& normalized, std::string_view name) {
   if (value.is_none()) return {};
   const Tensor& parameter = value.to_tensor();
-  MODELRUN_CHECK(parameter.sizes() == normalized,
-                 "Expected {} to be of same shape as normalized_shape, but got {} of shape {} and normalized_shape = {}",
-                 name, name, parameter.sizes(), normalized);
+  MODELRUN_CHECK(
+      parameter.sizes() == normalized,
+      "Expected {} to be of same shape as normalized_shape, but got {} of shape {} and normalized_shape = {}", name,
+      name, parameter.sizes(), normalized);
   return parameter.contiguous();
 }
 
@@ -33,8 +32,8 @@ class RowNorm {
     const size_t rank = x.sizes().size();
     MODELRUN_CHECK(!normalized.empty(), "Expected normalized_shape to be at least 1-dimensional");
     MODELRUN_CHECK(rank >= normalized.size() && x.sizes().slice(rank - normalized.size(), rank) == normalized,
-                   "Given normalized_shape={}, expected input with shape [*, {}], but got input of size{}", normalized,
-                   fmt::join(normalized, ", "), x.sizes());
+                   "Given normalized_shape={}, expected input with shape [*, {}, but got input of size{}", normalized,
+                   normalized.str().substr(1), x.sizes());
     const double machine_epsilon =
         x.dtype() == DType::Float64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
     problem = {.length = normalized.product(),
@@ -52,7 +51,8 @@ class RowNorm {
     Shape sizes = problem.input.sizes();
     std::fill(sizes.begin() + leading_dims_, sizes.end(), 1);
     const Device device = problem.input.device();
-    return problem.length == 0 ? full(sizes, when_empty, statistics_dtype, device) : empty(sizes, statistics_dtype, device);
+    return problem.length == 0 ? full(sizes, when_empty, statistics_dtype, device)
+                               : empty(sizes, statistics_dtype, device);
   }
 
   Tensor run() {
@@ -102,7 +102,9 @@ bool can_add_while_normalizing(const Value& first, const Value& second) {
 }
 
 void add_and_normalize(Call call) {
-  const auto norm_of = [&](const Tensor& x) { return RowNorm(call[6].to_bool(), x, call[2], call[3], call[4], call[5]); };
+  const auto norm_of = [&](const Tensor& x) {
+    return RowNorm(call[6].to_bool(), x, call[2], call[3], call[4], call[5]);
+  };
   if (!can_add_while_normalizing(call[0], call[1])) {
     Tensor sum = op<"aten::add.Tensor">(call[0], call[1]);
     call.result(0) = norm_of(sum).run();
@@ -124,17 +126,21 @@ void add_and_normalize(Call call) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float "
-              "eps=1e-05, bool cudnn_enable=True) -> Tensor",
-              [](Call call) { normalize(call, true, call[3], call[4]); }, kAnyDevice);
-  register_op("aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) "
-              "-> (Tensor, Tensor, Tensor)",
-              native_layer_norm, kAnyDevice);
-  register_op("aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor",
-              [](Call call) { normalize(call, false, {}, call[3]); }, kAnyDevice);
-  register_op("modelrun::add_norm(Tensor self, Tensor other, int[] normalized_shape, Tensor? weight, Tensor? bias, float? "
-              "eps, bool centered) -> (Tensor normalized, Tensor sum)",
-              add_and_normalize, kAnyDevice);
+  register_op(
+      "aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float "
+      "eps=1e-05, bool cudnn_enable=True) -> Tensor",
+      [](Call call) { normalize(call, true, call[3], call[4]); }, kAnyDevice);
+  register_op(
+      "aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) "
+      "-> (Tensor, Tensor, Tensor)",
+      native_layer_norm, kAnyDevice);
+  register_op(
+      "aten::rms_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, float? eps=None) -> Tensor",
+      [](Call call) { normalize(call, false, {}, call[3]); }, kAnyDevice);
+  register_op(
+      "modelrun::add_norm(Tensor self, Tensor other, int[] normalized_shape, Tensor? weight, Tensor? bias, float? "
+      "eps, bool centered) -> (Tensor normalized, Tensor sum)",
+      add_and_normalize, kAnyDevice);
 }
 
 }  // namespace modelrun

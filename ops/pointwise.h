@@ -89,7 +89,7 @@ class PointwiseArguments {
 };
 
 /// The formula that applies one function to the first arguments, in order.
-template <Function Applied>
+template <Math Applied>
 Term applies(PointwiseArguments& arguments) {
   Step step{Applied};
   Term term{};

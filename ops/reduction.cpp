@@ -53,7 +53,7 @@ Tensor product_over(const Tensor& x, std::optional<int64_t> dim, bool keepdim, O
 Tensor nan_sum(const Tensor& x, const Dims& dims, bool keepdim, OptionalDType dtype) {
   Expression e(x.dtype());
   const Term value = e(x);
-  return sum_over(e.evaluate(apply(Function::Select, is_nan(value), Scalar(0), value), x.dtype()), dims, keepdim, dtype);
+  return sum_over(e.evaluate(apply(Math::Select, is_nan(value), Scalar(0), value), x.dtype()), dims, keepdim, dtype);
 }
 
 Tensor nan_mean(const Tensor& x, const Dims& dims, bool keepdim, OptionalDType dtype) {
@@ -65,8 +65,8 @@ Tensor nan_mean(const Tensor& x, const Dims& dims, bool keepdim, OptionalDType d
 
 Tensor sum_to_size(const Tensor& x, const Shape& sizes) {
   const int64_t leading = x.dim() - static_cast<int64_t>(sizes.size());
-  MODELRUN_CHECK(leading >= 0 && broadcast_sizes(sizes, x.sizes()) == x.sizes(), "size {} is not expandable to size {}.",
-                 sizes, x.sizes());
+  MODELRUN_CHECK(leading >= 0 && broadcast_sizes(sizes, x.sizes()) == x.sizes(),
+                 "size {} is not expandable to size {}.", sizes, x.sizes());
   Shape dims;
   for (int64_t dim = 0; dim < x.dim(); ++dim) {
     if (dim < leading || sizes[dim - leading] != x.size(dim)) dims.push_back(dim);
@@ -79,24 +79,27 @@ Tensor count_nonzero(const Tensor& x, const Dims& dims) { return sum_over(x.to(D
 /// `any` is the Sum of truth values, and `all` their Product.
 Tensor test_truth(Reduction reduction, const Tensor& x, DimensionSet dims, bool keepdim) {
   const ReductionPlan plan(x.to(DType::Bool), dims);
-  return plan.finish(plan.reduce(reduction, DType::Bool), keepdim).to(x.dtype() == DType::UInt8 ? x.dtype() : DType::Bool);
+  return plan.finish(plan.reduce(reduction, DType::Bool), keepdim)
+      .to(x.dtype() == DType::UInt8 ? x.dtype() : DType::Bool);
 }
 
 void register_truth(std::string_view name, Reduction reduction) {
   const auto whole = [reduction](const Tensor& x) { return test_truth(reduction, x, DimensionSet().set(), false); };
   register_op(fmt::format("aten::{}(Tensor self) -> Tensor", name), whole, kAnyDevice);
   register_op(fmt::format("aten::_is_{}_true(Tensor self) -> Tensor", name), whole, kAnyDevice);
-  register_op(fmt::format("aten::{}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor", name),
-              [reduction](const Tensor& x, int64_t dim, bool keepdim) {
-                return test_truth(reduction, x, listed_dimensions({dim}, x.dim()), keepdim);
-              },
-              kAnyDevice);
+  register_op(
+      fmt::format("aten::{}.dim(Tensor self, int dim, bool keepdim=False) -> Tensor", name),
+      [reduction](const Tensor& x, int64_t dim, bool keepdim) {
+        return test_truth(reduction, x, listed_dimensions({dim}, x.dim()), keepdim);
+      },
+      kAnyDevice);
   // Here alone, an empty list reduces nothing.
-  register_op(fmt::format("aten::{}.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", name),
-              [reduction](const Tensor& x, const Dims& dims, bool keepdim) {
-                return test_truth(reduction, x, dims ? listed_dimensions(*dims, x.dim()) : DimensionSet().set(), keepdim);
-              },
-              kAnyDevice);
+  register_op(
+      fmt::format("aten::{}.dims(Tensor self, int[]? dim=None, bool keepdim=False) -> Tensor", name),
+      [reduction](const Tensor& x, const Dims& dims, bool keepdim) {
+        return test_truth(reduction, x, dims ? listed_dimensions(*dims, x.dim()) : DimensionSet().set(), keepdim);
+      },
+      kAnyDevice);
 }
 
 /// The largest or the smallest elements.
@@ -132,55 +135,70 @@ constexpr Extreme kLargest{Reduction::Maximum, "max"};
 constexpr Extreme kSmallest{Reduction::Minimum, "min"};
 
 void register_extreme(Extreme extreme) {
-  register_op(fmt::format("aten::{}(Tensor self) -> Tensor", extreme.name),
-              [extreme](const Tensor& x) { return extreme.values(x, {}, false); }, kAnyDevice);
-  register_op(fmt::format("aten::{}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
-                          extreme.name),
-              [extreme](const Tensor& x, int64_t dim, bool keepdim) { return extreme.values_and_indices(x, dim, keepdim); },
-              kAnyDevice);
-  register_op(fmt::format("aten::a{}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", extreme.name),
-              [extreme](const Tensor& x, const Shape& dims, bool keepdim) { return extreme.values(x, dims, keepdim); },
-              kAnyDevice);
-  register_op(fmt::format("aten::arg{}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", extreme.name),
-              [extreme](const Tensor& x, std::optional<int64_t> dim, bool keepdim) { return extreme.indices(x, dim, keepdim); },
-              kAnyDevice);
+  register_op(
+      fmt::format("aten::{}(Tensor self) -> Tensor", extreme.name),
+      [extreme](const Tensor& x) { return extreme.values(x, {}, false); }, kAnyDevice);
+  register_op(
+      fmt::format("aten::{}.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
+                  extreme.name),
+      [extreme](const Tensor& x, int64_t dim, bool keepdim) { return extreme.values_and_indices(x, dim, keepdim); },
+      kAnyDevice);
+  register_op(
+      fmt::format("aten::a{}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor", extreme.name),
+      [extreme](const Tensor& x, const Shape& dims, bool keepdim) { return extreme.values(x, dims, keepdim); },
+      kAnyDevice);
+  register_op(
+      fmt::format("aten::arg{}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor", extreme.name),
+      [extreme](const Tensor& x, std::optional<int64_t> dim, bool keepdim) { return extreme.indices(x, dim, keepdim); },
+      kAnyDevice);
 }
 
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-              [](const Tensor& x, OptionalDType dtype) { return sum_over(x, {}, false, dtype); }, kAnyDevice);
-  register_op("aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-              sum_over, kAnyDevice);
-  register_op("aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-              [](const Tensor& x, OptionalDType dtype) { return mean_over(x, {}, false, dtype); }, kAnyDevice);
+  register_op(
+      "aten::sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+      [](const Tensor& x, OptionalDType dtype) { return sum_over(x, {}, false, dtype); }, kAnyDevice);
+  register_op(
+      "aten::sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+      sum_over, kAnyDevice);
+  register_op(
+      "aten::mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+      [](const Tensor& x, OptionalDType dtype) { return mean_over(x, {}, false, dtype); }, kAnyDevice);
   register_op("aten::mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
               mean_over, kAnyDevice);
-  register_op("aten::prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
-              [](const Tensor& x, OptionalDType dtype) { return product_over(x, {}, false, dtype); }, kAnyDevice);
-  register_op("aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
-              [](const Tensor& x, int64_t dim, bool keepdim, OptionalDType dtype) { return product_over(x, dim, keepdim, dtype); },
-              kAnyDevice);
+  register_op(
+      "aten::prod(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+      [](const Tensor& x, OptionalDType dtype) { return product_over(x, {}, false, dtype); }, kAnyDevice);
+  register_op(
+      "aten::prod.dim_int(Tensor self, int dim, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
+      [](const Tensor& x, int64_t dim, bool keepdim, OptionalDType dtype) {
+        return product_over(x, dim, keepdim, dtype);
+      },
+      kAnyDevice);
   register_op("aten::nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
               nan_sum, kAnyDevice);
   register_op("aten::nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> Tensor",
               nan_mean, kAnyDevice);
-  register_op("aten::sum_to_size(Tensor self, SymInt[] size) -> Tensor", sum_to_size, {.may_alias = true, .any_device = true});
-  register_op("aten::count_nonzero(Tensor self, int? dim=None) -> Tensor",
-              [](const Tensor& x, std::optional<int64_t> dim) { return count_nonzero(x, one_or_all(dim)); }, kAnyDevice);
-  register_op("aten::count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor",
-              [](const Tensor& x, const Shape& dims) { return count_nonzero(x, dims); }, kAnyDevice);
+  register_op("aten::sum_to_size(Tensor self, SymInt[] size) -> Tensor", sum_to_size,
+              {.may_alias = true, .any_device = true});
+  register_op(
+      "aten::count_nonzero(Tensor self, int? dim=None) -> Tensor",
+      [](const Tensor& x, std::optional<int64_t> dim) { return count_nonzero(x, one_or_all(dim)); }, kAnyDevice);
+  register_op(
+      "aten::count_nonzero.dim_IntList(Tensor self, int[] dim) -> Tensor",
+      [](const Tensor& x, const Shape& dims) { return count_nonzero(x, dims); }, kAnyDevice);
 
   register_truth("any", Reduction::Sum);
   register_truth("all", Reduction::Product);
   register_extreme(kLargest);
   register_extreme(kSmallest);
-  register_op("aten::aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
-              [](const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
-                return TensorPair(kSmallest.values(x, one_or_all(dim), keepdim), kLargest.values(x, one_or_all(dim), keepdim));
-              },
-              kAnyDevice);
+  register_op(
+      "aten::aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
+      [](const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
+        return TensorPair(kSmallest.values(x, one_or_all(dim), keepdim), kLargest.values(x, one_or_all(dim), keepdim));
+      },
+      kAnyDevice);
 }
 
 }  // namespace modelrun

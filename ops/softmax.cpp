@@ -17,15 +17,15 @@ void softmax_in_passes(Softmax kind, const Tensor& x, int64_t dim, const Tensor&
   const Tensor peak = plan.reduce(Reduction::Maximum, compute);
   const Tensor powers = out.dtype() == compute ? out : empty_like(x, compute);
   Expression each(compute);
-  each.evaluate_into(apply(Function::Exp, each(x) - each(peak)), powers);
+  each.evaluate_into(apply(Math::Exp, each(x) - each(peak)), powers);
   const Tensor total = plan.reduce(Reduction::Sum, powers, compute);
 
   Expression e(compute);
-  if (kind == Softmax::Log) return e.evaluate_into(e(x) - e(peak) - e(map_elements(Function::Log, total, compute)), out);
+  if (kind == Softmax::Log) return e.evaluate_into(e(x) - e(peak) - e(map_elements(Math::Log, total, compute)), out);
   const Term share = e(powers) / e(total);
   if (kind == Softmax::Plain) return e.evaluate_into(share, out);
-  const Term is_masked = apply(Function::Equal, e(peak), Scalar(-INFINITY));
-  e.evaluate_into(apply(Function::Select, is_masked, Scalar(0), share), out);
+  const Term is_masked = apply(Math::Equal, e(peak), Scalar(-INFINITY));
+  e.evaluate_into(apply(Math::Select, is_masked, Scalar(0), share), out);
 }
 
 Tensor softmax(Softmax kind, const Tensor& given, int64_t dim, DType dtype) {

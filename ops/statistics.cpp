@@ -31,12 +31,14 @@ struct Spread {
 
   void run(Call call, const Value& dims, double correction, bool keepdim) const {
     const Tensor& x = call[0].to_tensor();
-    MODELRUN_CHECK(is_floating(x.dtype()) || is_complex(x.dtype()), "std and var only support floating point and complex dtypes");
+    MODELRUN_CHECK(is_floating(x.dtype()) || is_complex(x.dtype()),
+                   "std and var only support floating point and complex dtypes");
     const DimensionSet reduced = reduced_dimensions(dims.is_none() ? Dims() : dims.to_shape(), x.dim());
     const ReductionPlan plan(x, reduced);
-    const auto [mean, variance] = is_complex(x.dtype()) ? complex_moments(x, reduced, correction) : moments(plan, correction);
+    const auto [mean, variance] =
+        is_complex(x.dtype()) ? complex_moments(x, reduced, correction) : moments(plan, correction);
     const DType dtype = real_dtype(x.dtype());
-    Tensor spread = plan.finish(takes_root ? map_elements(Function::Sqrt, variance, dtype) : variance.to(dtype), keepdim);
+    Tensor spread = plan.finish(takes_root ? map_elements(Math::Sqrt, variance, dtype) : variance.to(dtype), keepdim);
     if (gives_mean) call.result(1) = plan.finish(mean.to(x.dtype()), keepdim);
     call.result() = std::move(spread);
   }
@@ -46,13 +48,18 @@ void register_spread(std::string_view name, Spread spread) {
   const auto schema = [&](std::string_view overload) {
     return fmt::format("aten::{}{} -> {}", name, overload, spread.gives_mean ? "(Tensor, Tensor)" : "Tensor");
   };
-  register_op(schema("(Tensor self, bool unbiased=True)"),
-              [spread](Call call) { spread.run(call, {}, call[1].to_double(), false); }, kAnyDevice);
-  register_op(schema(".dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False)"),
-              [spread](Call call) { spread.run(call, call[1], call[2].to_double(), call[3].to_bool()); }, kAnyDevice);
-  register_op(schema(".correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)"),
-              [spread](Call call) { spread.run(call, call[1], call[2].is_none() ? 1 : call[2].to_double(), call[3].to_bool()); },
-              kAnyDevice);
+  register_op(
+      schema("(Tensor self, bool unbiased=True)"),
+      [spread](Call call) { spread.run(call, {}, call[1].to_double(), false); }, kAnyDevice);
+  register_op(
+      schema(".dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False)"),
+      [spread](Call call) { spread.run(call, call[1], call[2].to_double(), call[3].to_bool()); }, kAnyDevice);
+  register_op(
+      schema(".correction(Tensor self, int[1]? dim=None, *, Scalar? correction=None, bool keepdim=False)"),
+      [spread](Call call) {
+        spread.run(call, call[1], call[2].is_none() ? 1 : call[2].to_double(), call[3].to_bool());
+      },
+      kAnyDevice);
 }
 
 /// Evaluates into a tensor that is laid out as the plan's input, and reduces that.
@@ -65,16 +72,16 @@ Tensor reduce_term(const ReductionPlan& plan, Reduction reduction, Term term, DT
 Tensor norm_of_reals(const ReductionPlan& plan, double order) {
   const DType dtype = plan.input().dtype();
   const DType compute = compute_dtype(dtype);
-  if (order == 2) return map_elements(Function::Sqrt, plan.reduce(Reduction::SumOfSquares, compute), dtype);
+  if (order == 2) return map_elements(Math::Sqrt, plan.reduce(Reduction::SumOfSquares, compute), dtype);
 
   Expression each(dtype);
-  const Term size = apply(Function::Abs, each(plan.input()));
+  const Term size = apply(Math::Abs, each(plan.input()));
   if (std::isinf(order)) return reduce_term(plan, order > 0 ? Reduction::Maximum : Reduction::Minimum, size, dtype);
   if (order == 1) return reduce_term(plan, Reduction::Sum, size, dtype);
-  if (order == 0) return reduce_term(plan, Reduction::Sum, apply(Function::NotEqual, size, Scalar(0)), dtype);
+  if (order == 0) return reduce_term(plan, Reduction::Sum, apply(Math::NotEqual, size, Scalar(0)), dtype);
   Expression root(dtype);
-  const Term total = root(reduce_term(plan, Reduction::Sum, apply(Function::Power, size, Scalar(order)), compute));
-  return root.evaluate(apply(Function::Power, total, Scalar(1 / order)), dtype);
+  const Term total = root(reduce_term(plan, Reduction::Sum, apply(Math::Power, size, Scalar(order)), compute));
+  return root.evaluate(apply(Math::Power, total, Scalar(1 / order)), dtype);
 }
 
 Tensor vector_norm(const Tensor& x, const Scalar& given_order, const Dims& dims, bool keepdim, OptionalDType given) {
@@ -87,7 +94,7 @@ Tensor vector_norm(const Tensor& x, const Scalar& given_order, const Dims& dims,
                  x.dtype(), dtype);
   MODELRUN_CHECK(!given_order.is_complex(), "linalg.vector_norm: Expected a non-complex scalar as the order of norm.");
   const double order = given_order.to_double();
-  const ReductionPlan plan(is_complex(dtype) ? map_elements(Function::Abs, x, real_dtype(dtype)) : x.to(dtype),
+  const ReductionPlan plan(is_complex(dtype) ? map_elements(Math::Abs, x, real_dtype(dtype)) : x.to(dtype),
                            reduced_dimensions(dims, x.dim()));
   if (order < 0 || std::isinf(order)) plan.check_not_empty("linalg.vector_norm");
   return plan.finish(norm_of_reals(plan, order), keepdim);
@@ -99,7 +106,8 @@ Tensor norm(const Tensor& x, const OptionalScalar& order, const Dims& dims, bool
 
 /// The matrix norms that need no singular values.
 Tensor matrix_norm(const Tensor& x, double order, const Shape& dims, bool keepdim, OptionalDType dtype) {
-  MODELRUN_CHECK(std::abs(order) == 1 || std::isinf(order), "linalg.norm: the matrix norm of order {} is not supported", order);
+  MODELRUN_CHECK(std::abs(order) == 1 || std::isinf(order), "linalg.norm: the matrix norm of order {} is not supported",
+                 order);
   const ReductionPlan plan(vector_norm(x, 1, Shape{dims[std::isinf(order) ? 1 : 0]}, true, dtype),
                            listed_dimensions(dims, x.dim()));
   plan.check_not_empty("linalg.norm");
@@ -108,7 +116,8 @@ Tensor matrix_norm(const Tensor& x, double order, const Shape& dims, bool keepdi
 
 Tensor linalg_norm(const Tensor& x, const OptionalScalar& order, const Dims& dims, bool keepdim, OptionalDType dtype) {
   const int64_t rank = dims ? static_cast<int64_t>(dims->size()) : x.dim();
-  MODELRUN_CHECK(rank == 1 || rank == 2 || (!dims && !order), "linalg.norm: expected 1 or 2 dimensions, but got {}", rank);
+  MODELRUN_CHECK(rank == 1 || rank == 2 || (!dims && !order), "linalg.norm: expected 1 or 2 dimensions, but got {}",
+                 rank);
   if (order && rank == 2) return matrix_norm(x, order->to_double(), dims.value_or(Shape{0, 1}), keepdim, dtype);
   return norm(x, order, dims, keepdim, dtype);
 }
@@ -131,7 +140,8 @@ Tensor renorm(const Tensor& x, const Scalar& order, int64_t dim, const Scalar& l
   const Tensor norms = vector_norm(x, order, others, true, {});
   Expression e(norms.dtype());
   const Term size = e(norms);
-  const Term scale = apply(Function::Select, apply(Function::Less, e(limit), size), limit.to_double() / (size + 1e-7), Scalar(1));
+  const Term scale =
+      apply(Math::Select, apply(Math::Less, e(limit), size), limit.to_double() / (size + 1e-7), Scalar(1));
   return op<"aten::mul.Tensor">(x, e.evaluate(scale, norms.dtype())).contiguous();
 }
 
@@ -146,7 +156,7 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int64_t dim, double e
   Expression e(dtype);
   const auto direction = [&](const Tensor& given) {
     const Tensor x = given.to(dtype).expand(sizes);
-    return e(Tensor(x)) / apply(Function::Maximum, e(vector_norm(x, 2, Shape{dim}, true, {})), Scalar(epsilon));
+    return e(Tensor(x)) / apply(Math::Maximum, e(vector_norm(x, 2, Shape{dim}, true, {})), Scalar(epsilon));
   };
   return op<"aten::sum.dim_IntList">(e.evaluate(direction(a) * direction(b), dtype), Shape{dim});
 }
@@ -160,46 +170,55 @@ Tensor log_sum_exp(const Tensor& x, const Shape& dims, bool keepdim) {
   const Tensor peak = plan.reduce(Reduction::Maximum, compute);
   op<"aten::nan_to_num_">(peak, NAN, 0.0, 0.0);
   Expression each(compute);
-  const Tensor total = reduce_term(plan, Reduction::Sum, apply(Function::Exp, each(plan.input()) - each(peak)), compute);
+  const Tensor total = reduce_term(plan, Reduction::Sum, apply(Math::Exp, each(plan.input()) - each(peak)), compute);
   Expression e(compute);
-  return plan.finish(e.evaluate(apply(Function::Log, e(total)) + e(peak), dtype), keepdim);
+  return plan.finish(e.evaluate(apply(Math::Log, e(total)) + e(peak), dtype), keepdim);
 }
 
 void register_norms() {
-  register_op("aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? "
-              "dtype=None) -> Tensor",
-              vector_norm, kAnyDevice);
-  register_op("aten::linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? "
-              "dtype=None) -> Tensor",
-              linalg_norm, kAnyDevice);
-  register_op("aten::norm.Scalar(Tensor self, Scalar p=2) -> Tensor",
-              [](const Tensor& x, const Scalar& order) { return norm(x, order, {}, false, {}); }, kAnyDevice);
-  register_op("aten::norm.ScalarOpt_dtype(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor",
-              [](const Tensor& x, const OptionalScalar& order, DType dtype) { return norm(x.to(dtype), order, {}, false, {}); },
-              kAnyDevice);
-  register_op("aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
-              [](const Tensor& x, const OptionalScalar& order, const Shape& dims, bool keepdim) {
-                return norm(x, order, dims, keepdim, {});
-              },
-              kAnyDevice);
-  register_op("aten::norm.ScalarOpt_dim_dtype(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype) -> Tensor",
-              [](const Tensor& x, const OptionalScalar& order, const Shape& dims, bool keepdim, DType dtype) {
-                return norm(x.to(dtype), order, dims, keepdim, {});
-              },
-              kAnyDevice);
-  register_op("aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
-              [](const Tensor& x, const Shape& dims, bool keepdim) { return norm(x, {}, dims, keepdim, {}); }, kAnyDevice);
-  register_op("aten::dist(Tensor self, Tensor other, Scalar p=2) -> Tensor",
-              [](const Tensor& a, const Tensor& b, const Scalar& order) {
-                return norm(op<"aten::sub.Tensor">(a, b), order, {}, false, {});
-              },
-              kAnyDevice);
+  register_op(
+      "aten::linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None, bool keepdim=False, *, ScalarType? "
+      "dtype=None) -> Tensor",
+      vector_norm, kAnyDevice);
+  register_op(
+      "aten::linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? "
+      "dtype=None) -> Tensor",
+      linalg_norm, kAnyDevice);
+  register_op(
+      "aten::norm.Scalar(Tensor self, Scalar p=2) -> Tensor",
+      [](const Tensor& x, const Scalar& order) { return norm(x, order, {}, false, {}); }, kAnyDevice);
+  register_op(
+      "aten::norm.ScalarOpt_dtype(Tensor self, Scalar? p, *, ScalarType dtype) -> Tensor",
+      [](const Tensor& x, const OptionalScalar& order, DType dtype) { return norm(x.to(dtype), order, {}, false, {}); },
+      kAnyDevice);
+  register_op(
+      "aten::norm.ScalarOpt_dim(Tensor self, Scalar? p, int[1] dim, bool keepdim=False) -> Tensor",
+      [](const Tensor& x, const OptionalScalar& order, const Shape& dims, bool keepdim) {
+        return norm(x, order, dims, keepdim, {});
+      },
+      kAnyDevice);
+  register_op(
+      "aten::norm.ScalarOpt_dim_dtype(Tensor self, Scalar? p, int[1] dim, bool keepdim, *, ScalarType dtype) -> Tensor",
+      [](const Tensor& x, const OptionalScalar& order, const Shape& dims, bool keepdim, DType dtype) {
+        return norm(x.to(dtype), order, dims, keepdim, {});
+      },
+      kAnyDevice);
+  register_op(
+      "aten::frobenius_norm.dim(Tensor self, int[1] dim, bool keepdim=False) -> Tensor",
+      [](const Tensor& x, const Shape& dims, bool keepdim) { return norm(x, {}, dims, keepdim, {}); }, kAnyDevice);
+  register_op(
+      "aten::dist(Tensor self, Tensor other, Scalar p=2) -> Tensor",
+      [](const Tensor& a, const Tensor& b, const Scalar& order) {
+        return norm(op<"aten::sub.Tensor">(a, b), order, {}, false, {});
+      },
+      kAnyDevice);
   register_op("aten::norm_except_dim(Tensor v, int pow=2, int dim=0) -> Tensor", norm_except_dim, kAnyDevice);
-  register_op("aten::_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
-              [](const Tensor& direction, const Tensor& size, int64_t dim) {
-                return op<"aten::mul.Tensor">(direction, op<"aten::div.Tensor">(size, norm_except_dim(direction, 2, dim)));
-              },
-              kAnyDevice);
+  register_op(
+      "aten::_weight_norm(Tensor v, Tensor g, int dim=0) -> Tensor",
+      [](const Tensor& direction, const Tensor& size, int64_t dim) {
+        return op<"aten::mul.Tensor">(direction, op<"aten::div.Tensor">(size, norm_except_dim(direction, 2, dim)));
+      },
+      kAnyDevice);
   register_op("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm, kAnyDevice);
   register_op("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", cosine_similarity,
               kAnyDevice);

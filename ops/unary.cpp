@@ -12,27 +12,27 @@ namespace {
 
 using Arguments = PointwiseArguments;
 
-template <Function Rounding>
+template <Math Rounding>
 Term round_to_whole(Arguments& in) {
   return in.is_whole() ? in[0] : apply(Rounding, in[0]);
 }
 
 Term round_to_decimals(Arguments& in) {
   const auto decimals = static_cast<double>(in.value(1).to_int());
-  if (decimals == 0) return round_to_whole<Function::Round>(in);
+  if (decimals == 0) return round_to_whole<Math::Round>(in);
   MODELRUN_CHECK(!in.is_whole(), "rounding to decimals is not implemented for {}", in.dtype());
   const Term scale = in.constant(std::pow(10.0, std::abs(decimals)));
-  return decimals > 0 ? apply(Function::Round, in[0] * scale) / scale : apply(Function::Round, in[0] / scale) * scale;
+  return decimals > 0 ? apply(Math::Round, in[0] * scale) / scale : apply(Math::Round, in[0] / scale) * scale;
 }
 
 Term unit_direction(Arguments& in) {
-  if (!is_complex(in.dtype())) return apply(Function::Sign, in[0]);
-  return apply(Function::Select, in[0], in[0] / apply(Function::Abs, in[0]), Scalar(0));
+  if (!is_complex(in.dtype())) return apply(Math::Sign, in[0]);
+  return apply(Math::Select, in[0], in[0] / apply(Math::Abs, in[0]), Scalar(0));
 }
 
 Term sinc(Arguments& in) {
   const Term angle = in[0] * std::numbers::pi;
-  return apply(Function::Select, in[0], apply(Function::Sin, angle) / angle, Scalar(1));
+  return apply(Math::Select, in[0], apply(Math::Sin, angle) / angle, Scalar(1));
 }
 
 Term logit(Arguments& in) {
@@ -40,16 +40,16 @@ Term logit(Arguments& in) {
   if (const double margin = in.is_none(1) ? -1 : in.value(1).to_double(); margin >= 0) {
     // The lower bound wins when the two cross.
     const Term low = in.constant(margin);
-    p = apply(Function::Select, apply(Function::Less, p, low), low, apply(Function::Minimum, p, 1 - low));
+    p = apply(Math::Select, apply(Math::Less, p, low), low, apply(Math::Minimum, p, 1 - low));
   }
-  return apply(Function::Log, p / (1 - p));
+  return apply(Math::Log, p / (1 - p));
 }
 
 Term polar(Arguments& in) {
-  return apply(Function::MakeComplex, in[0] * apply(Function::Cos, in[1]), in[0] * apply(Function::Sin, in[1]));
+  return apply(Math::MakeComplex, in[0] * apply(Math::Cos, in[1]), in[0] * apply(Math::Sin, in[1]));
 }
 
-Term conjugate(Arguments& in) { return is_complex(in.dtype()) ? apply(Function::Conjugate, in[0]) : in[0]; }
+Term conjugate(Arguments& in) { return is_complex(in.dtype()) ? apply(Math::Conjugate, in[0]) : in[0]; }
 
 std::tuple<Tensor, Tensor> split_exponent(const Tensor& x) {
   MODELRUN_CHECK(is_floating(x.dtype()), "torch.frexp() only supports floating-point dtypes");
@@ -70,38 +70,38 @@ void register_floating(std::initializer_list<std::string_view> names, PointwiseF
 }
 
 void register_transcendental() {
-  register_floating({"sqrt"}, applies<Function::Sqrt>);
-  register_floating({"rsqrt"}, applies<Function::Rsqrt>);
+  register_floating({"sqrt"}, applies<Math::Sqrt>);
+  register_floating({"rsqrt"}, applies<Math::Rsqrt>);
   register_floating({"reciprocal"}, [](Arguments& in) { return 1 / in[0]; });
-  register_floating({"exp"}, applies<Function::Exp>);
-  register_floating({"exp2"}, [](Arguments& in) { return apply(Function::Power, in.constant(2), in[0]); }, "special_exp2");
-  register_floating({"expm1"}, applies<Function::Expm1>, "special_expm1");
-  register_floating({"log"}, applies<Function::Log>);
-  register_floating({"log2"}, applies<Function::Log2>);
-  register_floating({"log10"}, applies<Function::Log10>);
-  register_floating({"log1p"}, applies<Function::Log1p>, "special_log1p");
-  register_floating({"sin"}, applies<Function::Sin>);
-  register_floating({"cos"}, applies<Function::Cos>);
-  register_floating({"tan"}, applies<Function::Tan>);
-  register_floating({"asin", "arcsin"}, applies<Function::Asin>);
-  register_floating({"acos", "arccos"}, applies<Function::Acos>);
-  register_floating({"atan", "arctan"}, applies<Function::Atan>);
-  register_floating({"sinh"}, applies<Function::Sinh>);
-  register_floating({"cosh"}, applies<Function::Cosh>);
-  register_floating({"tanh"}, applies<Function::Tanh>);
-  register_floating({"asinh", "arcsinh"}, applies<Function::Asinh>);
-  register_floating({"acosh", "arccosh"}, applies<Function::Acosh>);
-  register_floating({"atanh", "arctanh"}, applies<Function::Atanh>);
+  register_floating({"exp"}, applies<Math::Exp>);
+  register_floating({"exp2"}, [](Arguments& in) { return apply(Math::Power, in.constant(2), in[0]); }, "special_exp2");
+  register_floating({"expm1"}, applies<Math::Expm1>, "special_expm1");
+  register_floating({"log"}, applies<Math::Log>);
+  register_floating({"log2"}, applies<Math::Log2>);
+  register_floating({"log10"}, applies<Math::Log10>);
+  register_floating({"log1p"}, applies<Math::Log1p>, "special_log1p");
+  register_floating({"sin"}, applies<Math::Sin>);
+  register_floating({"cos"}, applies<Math::Cos>);
+  register_floating({"tan"}, applies<Math::Tan>);
+  register_floating({"asin", "arcsin"}, applies<Math::Asin>);
+  register_floating({"acos", "arccos"}, applies<Math::Acos>);
+  register_floating({"atan", "arctan"}, applies<Math::Atan>);
+  register_floating({"sinh"}, applies<Math::Sinh>);
+  register_floating({"cosh"}, applies<Math::Cosh>);
+  register_floating({"tanh"}, applies<Math::Tanh>);
+  register_floating({"asinh", "arcsinh"}, applies<Math::Asinh>);
+  register_floating({"acosh", "arccosh"}, applies<Math::Acosh>);
+  register_floating({"atanh", "arctanh"}, applies<Math::Atanh>);
   register_floating({"sinc"}, sinc, "special_sinc");
   register_floating({"deg2rad"}, [](Arguments& in) { return in[0] * (std::numbers::pi / 180); });
   register_floating({"rad2deg"}, [](Arguments& in) { return in[0] * (180 / std::numbers::pi); });
-  register_floating({"sigmoid"}, applies<Function::Sigmoid>, "special_expit");
-  register_floating({"erf"}, applies<Function::Erf>, "special_erf");
-  register_floating({"erfc"}, applies<Function::Erfc>, "special_erfc");
-  register_floating({"erfinv"}, applies<Function::Erfinv>, "special_erfinv");
-  register_floating({"lgamma"}, applies<Function::LogGamma>, "special_gammaln");
-  register_floating({"digamma"}, applies<Function::Digamma>, "special_digamma");
-  register_floating({"i0"}, applies<Function::BesselI0>, "special_i0");
+  register_floating({"sigmoid"}, applies<Math::Sigmoid>, "special_expit");
+  register_floating({"erf"}, applies<Math::Erf>, "special_erf");
+  register_floating({"erfc"}, applies<Math::Erfc>, "special_erfc");
+  register_floating({"erfinv"}, applies<Math::Erfinv>, "special_erfinv");
+  register_floating({"lgamma"}, applies<Math::LogGamma>, "special_gammaln");
+  register_floating({"digamma"}, applies<Math::Digamma>, "special_digamma");
+  register_floating({"i0"}, applies<Math::BesselI0>, "special_i0");
   register_pointwise({"logit"}, {"(Tensor self, float? eps=None)"},
                      {.formula = logit, .promotion = Promotion::Floating, .accepts = kFloats});
 }
@@ -109,20 +109,21 @@ void register_transcendental() {
 void register_signs_and_rounding() {
   constexpr int kNotBools = kIntegersOrFloats | kComplexes;
   register_pointwise({"abs", "absolute"}, {kUnary},
-                     {.formula = applies<Function::Abs>, .result = ResultKind::Real, .accepts = kNotBools});
-  register_pointwise({"neg", "negative"}, {kUnary}, {.formula = applies<Function::Negate>, .accepts = kNotBools});
-  register_pointwise({"sign"}, {kUnary}, {.formula = applies<Function::Sign>, .accepts = kNonComplex});
+                     {.formula = applies<Math::Abs>, .result = ResultKind::Real, .accepts = kNotBools});
+  register_pointwise({"neg", "negative"}, {kUnary}, {.formula = applies<Math::Negate>, .accepts = kNotBools});
+  register_pointwise({"sign"}, {kUnary}, {.formula = applies<Math::Sign>, .accepts = kNonComplex});
   register_pointwise({"sgn"}, {kUnary}, {unit_direction});
   register_pointwise({"square"}, {kUnary},
                      {.formula = [](Arguments& in) { return in[0] * in[0]; }, .promotion = Promotion::BoolToInteger});
-  register_pointwise({"floor"}, {kUnary}, {.formula = round_to_whole<Function::Floor>, .accepts = kIntegersOrFloats});
-  register_pointwise({"ceil"}, {kUnary}, {.formula = round_to_whole<Function::Ceil>, .accepts = kIntegersOrFloats});
-  register_pointwise({"trunc", "fix"}, {kUnary}, {.formula = round_to_whole<Function::Trunc>, .accepts = kIntegersOrFloats});
-  register_pointwise({"round"}, {kUnary}, {.formula = round_to_whole<Function::Round>, .accepts = kIntegersOrFloats});
+  register_pointwise({"floor"}, {kUnary}, {.formula = round_to_whole<Math::Floor>, .accepts = kIntegersOrFloats});
+  register_pointwise({"ceil"}, {kUnary}, {.formula = round_to_whole<Math::Ceil>, .accepts = kIntegersOrFloats});
+  register_pointwise({"trunc", "fix"}, {kUnary},
+                     {.formula = round_to_whole<Math::Trunc>, .accepts = kIntegersOrFloats});
+  register_pointwise({"round"}, {kUnary}, {.formula = round_to_whole<Math::Round>, .accepts = kIntegersOrFloats});
   register_pointwise({"round"}, {".decimals(Tensor self, *, int decimals)"},
                      {.formula = round_to_decimals, .accepts = kIntegersOrFloats});
   register_pointwise({"frac"}, {kUnary},
-                     {.formula = [](Arguments& in) { return in[0] - apply(Function::Trunc, in[0]); }, .accepts = kFloats});
+                     {.formula = [](Arguments& in) { return in[0] - apply(Math::Trunc, in[0]); }, .accepts = kFloats});
   register_op("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)", split_exponent);
   register_op("aten::positive(Tensor(a) self) -> Tensor(a)",
               [](const Tensor& x) {
@@ -133,17 +134,17 @@ void register_signs_and_rounding() {
 }
 
 void register_complex() {
-  register_pointwise({"angle"}, {kUnary}, {applies<Function::Angle>, 0b1, Promotion::Floating, ResultKind::Real},
+  register_pointwise({"angle"}, {kUnary}, {applies<Math::Angle>, 0b1, Promotion::Floating, ResultKind::Real},
                      Forms::Functional);
-  register_pointwise({"complex"}, {"(Tensor real, Tensor imag)"}, {applies<Function::MakeComplex>, 0b11, Promotion::Complex},
-                     Forms::Functional);
+  register_pointwise({"complex"}, {"(Tensor real, Tensor imag)"},
+                     {applies<Math::MakeComplex>, 0b11, Promotion::Complex}, Forms::Functional);
   register_pointwise({"polar"}, {"(Tensor abs, Tensor angle)"}, {polar, 0b11, Promotion::Complex}, Forms::Functional);
   register_pointwise({"_conj_physical"}, {kUnary}, {conjugate}, Forms::Functional);
   register_pointwise({"conj_physical"}, {kUnary}, {conjugate}, Forms::InPlace);
 
   // PyTorch's conj() is a view with a flag. Tensors here have no such flag, so it is a copy and resolving does nothing.
   const Kernel conjugated = [](const Tensor& x) {
-    return is_complex(x.dtype()) ? map_elements(Function::Conjugate, x, x.dtype()) : x;
+    return is_complex(x.dtype()) ? map_elements(Math::Conjugate, x, x.dtype()) : x;
   };
   register_op("aten::conj(Tensor(a) self) -> Tensor(a)", conjugated, {.any_device = true});
   register_op("aten::_conj(Tensor(a) self) -> Tensor(a)", conjugated, {.any_device = true});

@@ -232,7 +232,7 @@ class CpuReduction final : public ReductionKernels {
     }
     reduce_real(problem);
     if (options.divisor == 1) return staged.commit();
-    const Step divide{Function::Divide};
+    const Step divide{Math::Divide};
     const Operand operands[] = {staged.tensor(), options.divisor};
     elementwise_kernels().evaluate({&divide, 1}, compute, operands, out);
   }

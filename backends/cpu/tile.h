@@ -22,12 +22,12 @@ struct TileOperand {
 using TileKernel = void (*)(const TileOperand* operands, void* out, int64_t count);
 
 /// Throws unless the function is defined for `compute`, which is Float32, Float64, Int64 or Complex128.
-TileKernel tile_kernel(Function function, DType compute);
+TileKernel tile_kernel(Math function, DType compute);
 /// The float32 kernel of a function whose domain includes kLanes.
-TileKernel lane_kernel(Function function);
+TileKernel lane_kernel(Math function);
 
 /// out[i] = function(x[i], parameters...), for the epilogues of other kernels. `out` may be `x`.
-void apply_to_row(Function function, const float* x, float* out, int64_t count,
+void apply_to_row(Math function, const float* x, float* out, int64_t count,
                   std::initializer_list<float> parameters = {});
 
 /// Converts contiguous elements between any two dtypes, as ElementwiseKernels::copy does.

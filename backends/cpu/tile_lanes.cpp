@@ -40,7 +40,7 @@ constexpr TileKernel kernel_if_defined() {
   return nullptr;
 }
 
-TileKernel find_lane_kernel(Function function) {
+TileKernel find_lane_kernel(Math function) {
 #define MODELRUN_KERNEL(Name, ...) kernel_if_defined<formula::Name>(),
   static constexpr TileKernel kKernels[] = {MODELRUN_FUNCTIONS(MODELRUN_KERNEL)};
 #undef MODELRUN_KERNEL
@@ -56,7 +56,7 @@ namespace modelrun::cpu {
 
 HWY_EXPORT(find_lane_kernel);
 
-TileKernel lane_kernel(Function function) { return HWY_DYNAMIC_DISPATCH(find_lane_kernel)(function); }
+TileKernel lane_kernel(Math function) { return HWY_DYNAMIC_DISPATCH(find_lane_kernel)(function); }
 
 }  // namespace modelrun::cpu
 #endif

@@ -31,14 +31,14 @@ constexpr TileKernel kernel_if_defined() {
 }
 
 template <class T, Domain Needed>
-TileKernel scalar_kernel(Function function) {
+TileKernel scalar_kernel(Math function) {
 #define MODELRUN_KERNEL(Name, ...) kernel_if_defined<scalar::formula::Name, T, Needed>(),
   static constexpr TileKernel kKernels[] = {MODELRUN_FUNCTIONS(MODELRUN_KERNEL)};
 #undef MODELRUN_KERNEL
   return kKernels[static_cast<size_t>(function)];
 }
 
-TileKernel find_kernel(Function function, DType compute) {
+TileKernel find_kernel(Math function, DType compute) {
   switch (compute) {
     case DType::Float32:
       return is_defined_for(function, kLanes) ? lane_kernel(function) : scalar_kernel<float, kReal>(function);
@@ -55,14 +55,13 @@ TileKernel find_kernel(Function function, DType compute) {
 
 }  // namespace
 
-TileKernel tile_kernel(Function function, DType compute) {
+TileKernel tile_kernel(Math function, DType compute) {
   const TileKernel kernel = find_kernel(function, compute);
   MODELRUN_CHECK(kernel != nullptr, "{} is not implemented for {}", traits_of(function).name, compute);
   return kernel;
 }
 
-void apply_to_row(Function function, const float* x, float* out, int64_t count,
-                  std::initializer_list<float> parameters) {
+void apply_to_row(Math function, const float* x, float* out, int64_t count, std::initializer_list<float> parameters) {
   MODELRUN_CHECK(parameters.size() + 1 >= traits_of(function).arity && parameters.size() < kMaxArity,
                  "{} was given {} parameters", traits_of(function).name, parameters.size());
   alignas(kVectorBytes) float repeated[kMaxArity][kVectorBytes / sizeof(float)];
