@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("ops.harness")
+pytest.register_assert_rewrite("exporting", "ops.harness")
 
 
 @pytest.fixture(autouse=True)

@@ -146,6 +146,15 @@ nb::object to_array(const TensorHandle& self, nb::handle dtype, std::optional<bo
 
 nb::tuple to_tuple(const Shape& shape) { return nb::tuple(nb::cast(std::vector<int64_t>(shape))); }
 
+/// A pickle holds the values in a NumPy array, which bfloat16's are widened for, and is read back on the CPU.
+nb::tuple pickle(const TensorHandle& self) {
+  return nb::make_tuple(to_array(self, nb::none(), std::nullopt), dtype_name(self.tensor.dtype()));
+}
+
+void unpickle(TensorHandle* self, const nb::tuple& state) {
+  new (self) TensorHandle{from_numpy(state[0]).to(parse_dtype(text_of(state[1]))).clone()};
+}
+
 }  // namespace
 
 Tensor from_dlpack(nb::handle object) {
@@ -181,6 +190,8 @@ void bind_tensor(nb::module_& module) {
       .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", &dlpack_device)
+      .def("__getstate__", &pickle)
+      .def("__setstate__", &unpickle)
       .def("__repr__", [](const TensorHandle& self) {
         return "<modelrun.Tensor " + std::string(dtype_name(self.tensor.dtype())) + self.tensor.sizes().str() + " on " +
                self.tensor.device().str() + ">";
