@@ -1,0 +1,68 @@
+# Each target works alone on a fresh clone: it installs the packages that it needs into .conda/.
+# Extra arguments go in ARGS, as in `make test ARGS="-k conv"` or `make bench ARGS=resnet50`.
+
+PYTHON3 ?= python3
+PROVISION := $(PYTHON3) scripts/provision.py
+RUN := env PATH="$(CURDIR)/.conda/bin:$$PATH" PYTHONNOUSERSITE=1
+SOURCES = git ls-files -z --cached --others --exclude-standard
+
+# Builds with the release preset and installs into .conda/. The argument says whether to build the C++ tests too.
+define compile
+$(RUN) cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/.conda/bin/python" \
+  -DCMAKE_INSTALL_MESSAGE=NEVER -DMODELRUN_TESTS=$(1)
+$(RUN) cmake --build --preset release --target install
+endef
+
+.PHONY: build demo test test-models conformance bench lint format clean build-tests
+.NOTPARALLEL:
+
+# The library, the command line, the Python package and the converter.
+build:
+	$(PROVISION) build convert
+	$(call compile,OFF)
+
+# Recognises a handwritten digit. Needs no PyTorch.
+demo:
+	$(PROVISION) build
+	$(call compile,OFF)
+	.conda/bin/modelrun models/digits.pkg --input models/digit.npy --top 3
+
+build-tests:
+	$(PROVISION) build convert test
+	$(call compile,ON)
+
+test: build-tests
+	$(RUN) ctest --preset release
+	$(RUN) python -m pytest -q $(ARGS)
+
+# Downloads pretrained models, and compares them with PyTorch.
+test-models: build-tests
+	$(RUN) python -m pytest -q -m pretrained $(ARGS)
+
+# Runs PyTorch's own operator samples.
+conformance: build-tests
+	$(RUN) python -m tests.conformance $(ARGS)
+
+bench:
+	$(PROVISION) build convert test
+	$(call compile,OFF)
+	$(RUN) python -m pip install --quiet --requirement tools/bench/requirements.txt
+	$(RUN) python -m tools.bench $(ARGS)
+
+lint: build-tests
+	$(PROVISION) lint
+	$(SOURCES) '*.h' '*.cpp' '*.cu' '*.cuh' | $(RUN) xargs -0 clang-format --dry-run --Werror
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	$(RUN) run-clang-tidy -p build/release -quiet -source-filter '(?!.*/\.conda/)'
+
+format:
+	$(PROVISION) build lint
+	$(SOURCES) '*.h' '*.cpp' '*.cu' '*.cuh' | $(RUN) xargs -0 clang-format -i
+	$(RUN) ruff check --select I --fix
+	$(RUN) ruff format
+
+# Keeps the environment.
+clean:
+	rm -rf build
