@@ -1,0 +1,15 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+# An ordinary client of the shared library: it sees the public headers only.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(modelrun_cli ${sources})
+target_link_libraries(modelrun_cli PRIVATE modelrun CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog)
+target_compile_definitions(modelrun_cli PRIVATE MODELRUN_VERSION="${PROJECT_VERSION}")
+# The time goes to the library, so optimising further would only lengthen the build.
+target_compile_options(modelrun_cli PRIVATE -Wall -Wextra -Wno-missing-field-initializers -O1)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_target_properties(modelrun_cli PROPERTIES OUTPUT_NAME modelrun INSTALL_RPATH "$ORIGIN/../lib")
+
+install(TARGETS modelrun_cli RUNTIME DESTINATION bin)
