@@ -143,6 +143,7 @@ MODELRUN_FORMULA double digamma(double x) {
 
 /// The power series, whose terms are all positive. It ends when they stop counting or the sum overflows.
 MODELRUN_FORMULA double bessel_i0(double x) {
+  if (is_infinite(x)) return NAN;  // As in PyTorch.
   double term = 1;
   double sum = 1;
   for (int k = 1; term > sum * 1e-17; ++k) {

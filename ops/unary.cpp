@@ -35,6 +35,11 @@ Term sinc(Arguments& in) {
   return apply(Math::Select, in[0], apply(Math::Sin, angle) / angle, Scalar(1));
 }
 
+Term convert_angle(Arguments& in, double factor) {
+  MODELRUN_CHECK(!is_complex(in.dtype()), "a complex number is not an angle");
+  return in[0] * factor;
+}
+
 Term logit(Arguments& in) {
   Term p = in[0];
   if (const double margin = in.is_none(1) ? -1 : in.value(1).to_double(); margin >= 0) {
@@ -93,8 +98,8 @@ void register_transcendental() {
   register_floating({"acosh", "arccosh"}, applies<Math::Acosh>);
   register_floating({"atanh", "arctanh"}, applies<Math::Atanh>);
   register_floating({"sinc"}, sinc, "special_sinc");
-  register_floating({"deg2rad"}, [](Arguments& in) { return in[0] * (std::numbers::pi / 180); });
-  register_floating({"rad2deg"}, [](Arguments& in) { return in[0] * (180 / std::numbers::pi); });
+  register_floating({"deg2rad"}, [](Arguments& in) { return convert_angle(in, std::numbers::pi / 180); });
+  register_floating({"rad2deg"}, [](Arguments& in) { return convert_angle(in, 180 / std::numbers::pi); });
   register_floating({"sigmoid"}, applies<Math::Sigmoid>, "special_expit");
   register_floating({"erf"}, applies<Math::Erf>, "special_erf");
   register_floating({"erfc"}, applies<Math::Erfc>, "special_erfc");

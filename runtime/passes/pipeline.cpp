@@ -1,4 +1,5 @@
 #include "core/context.h"
+#include "runtime/passes/elementwise.h"
 #include "runtime/passes/pass.h"
 
 namespace modelrun {
@@ -10,6 +11,7 @@ void optimize(PassContext& context) {
       share_common_expressions,
 
       // Recognise operators from their parts.
+      recognize_composites,
 
       // Fuse into convolutions.
       fuse_convolutions,
@@ -20,6 +22,8 @@ void optimize(PassContext& context) {
       cache_recurrent_weights,
 
       // Fuse what is left of the elementwise work.
+      fuse_residual_norms,
+      fuse_pointwise_chains,
   };
   for (const auto pass : kPasses) {
     pass(context);

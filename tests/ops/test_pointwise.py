@@ -54,7 +54,12 @@ def nonzero(tensor):
 @pytest.mark.parametrize("name", UNARY)
 def test_unary(name):
     for dtype in DTYPES:
-        check_either(f"aten::{name}", sample(3, 7, dtype=dtype), noncontiguous=dtype == torch.float32)
+        x = sample(3, 7, dtype=dtype)
+        if name == "logit" and dtype in (torch.float16, torch.bfloat16):
+            # PyTorch rounds the quotient to the half type, and the runtime rounds only the result.
+            torch.testing.assert_close(call("aten::logit", x), x.float().logit().to(dtype), equal_nan=True)
+        else:
+            check_either(f"aten::{name}", x, noncontiguous=dtype == torch.float32)
     check_if_defined(f"aten::{name}", torch.empty(0, 3))
     check_if_defined(f"aten::{name}", torch.tensor(0.25))
     if f"aten::{name}_" in modelrun.operators():
