@@ -124,7 +124,7 @@ def test_a_repeated_problem_makes_no_kernel():
         ((1, 3, 5, 5), (4, 2, 3, 3), {}, "to have 2 channels, but got 3"),
         ((1, 2, 2, 5), (4, 2, 3, 3), {}, "Kernel size can't be greater"),
         ((5, 5), (4, 2, 3, 3), {}, r"Expected 3D \(unbatched\) or 4D"),
-        ((1, 2, 5, 5), (4, 2, 3), {}, "Expected 3-dimensional input"),
+        ((1, 2, 5, 5), (4, 2, 3), {"stride": [1], "padding": [0], "dilation": [1]}, "Expected 3-dimensional input"),
         ((1, 2, 5, 5), (4, 2), {}, "at least three dimensions"),
         ((1, 2, 5, 5), (4, 2, 0, 3), {}, "kernel size should be greater than zero"),
         ((1, 2, 0, 5), (4, 2, 1, 1), {"padding": [1]}, "Only zero batch or zero channel"),

@@ -19,6 +19,7 @@ class CpuConvolutionKernels final : public ConvolutionKernels {
     count_event(&Counters::weights_packed);
     const Filter filter(weight, scale, geometry);
     if (auto depthwise = make_depthwise_convolution(filter)) return depthwise;
+    if (auto winograd = make_winograd_convolution(filter)) return winograd;
     // The direct kernel gives each group whole vectors, most of which narrow groups would leave empty.
     constexpr int64_t kWideGroup = 16;
     const bool has_narrow_groups = geometry.groups > 1 && filter.group_outputs() < kWideGroup;

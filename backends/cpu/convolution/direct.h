@@ -17,8 +17,4 @@ struct DirectProblem {
 void convolve_directly(const DirectProblem& problem, int threads);
 void convolve_transposed(const DirectProblem& problem, int threads);
 
-/// Whether Winograd's method can do this problem, and saves time on it.
-bool suits_winograd(const DirectProblem& problem);
-void convolve_by_winograd(const DirectProblem& problem, int threads);
-
 }  // namespace modelrun::cpu::convolution

@@ -92,6 +92,8 @@ int threads_for(int64_t multiplications);
 Ref<FloatConvolution> make_direct_convolution(const Filter& filter);
 /// Takes every case too, leaving those that oneDNN has no fast kernel for to the direct convolution.
 Ref<FloatConvolution> make_onednn_convolution(const Filter& filter);
+/// Null unless the filter is 3x3 with a stride of 1, and has enough channels.
+Ref<FloatConvolution> make_winograd_convolution(const Filter& filter);
 /// Null unless each channel is a group, and there are enough of them to fill a vector.
 Ref<FloatConvolution> make_depthwise_convolution(const Filter& filter);
 

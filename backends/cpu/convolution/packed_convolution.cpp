@@ -20,7 +20,6 @@ Tensor with_padded_rows(const Tensor& input, int64_t before, int64_t after) {
   return padded;
 }
 
-/// Chooses an algorithm for each call. They all read the same packed weights.
 class PackedConvolution final : public FloatConvolution {
  public:
   explicit PackedConvolution(const Filter& filter)
@@ -46,9 +45,6 @@ class PackedConvolution final : public FloatConvolution {
     if (transposed_) {
       note_kernel("direct transposed", flops);
       convolve_transposed(problem, threads_for(multiplications));
-    } else if (suits_winograd(problem)) {
-      note_kernel("winograd", flops);
-      convolve_by_winograd(problem, threads_for(multiplications));
     } else {
       note_kernel("direct", flops);
       convolve_directly(problem, threads_for(multiplications));

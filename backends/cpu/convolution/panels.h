@@ -18,7 +18,7 @@ struct Panel {
   const TileKernels::Function* tiles;
 };
 
-/// A filter in the order in which tiles read it. One copy serves every image size and every algorithm.
+/// A filter in the order in which tiles read it. One copy serves every image size.
 struct PackedFilter {
   explicit PackedFilter(const Filter& filter);
 

@@ -1,31 +1,30 @@
-// Transformed weights are four times the size of the filter, and fetching them would take longer than the products
-// save. So they are never stored: each block is transformed in the cache just before it is used.
+// Transformed weights are four times the size of the filter, and on a small image fetching them takes longer than the
+// products. So they are never stored: the kernel makes each in a register, from the filter's own nine taps.
 #include <algorithm>
 
-#include "backends/cpu/convolution/winograd_transforms.h"
+#include "backends/cpu/convolution/panels.h"
+#include "backends/cpu/convolution/winograd_kernels.h"
 #include "backends/cpu/parallel.h"
+#include "core/context.h"
 
 namespace modelrun::cpu::convolution {
 namespace {
 
 using winograd::kOutputSide;
+using winograd::kPatchSide;
 using winograd::kPoints;
-using winograd::kPointsInPass;
+using winograd::kTaps;
+using winograd::kTriples;
 using winograd::Patch;
+using winograd::Problem;
 
-constexpr int64_t kTaps = 9;
-/// Keeps the points from all falling in one set of the cache.
-constexpr int64_t kSkew = 16;
-/// Weights of one tap to transform at a time.
-constexpr int64_t kBlockWeights = 4096;
-constexpr int64_t kMostPatches = 36;
-/// Transforming a panel's weights takes as long as multiplying them by this many patches.
-constexpr int64_t kWeightTransformCost = 5;
+/// Output channels to finish at a time, so that whole cache lines are written together.
+constexpr int64_t kChunkChannels = 64;
 
 /// Where the patches start along one axis. With dilation d, every d-th output belongs to the same patch.
 class PatchAxis {
  public:
-  PatchAxis(const DirectProblem& problem, size_t axis) : dilation_(problem.window.dilation[axis]) {
+  PatchAxis(const Problem& problem, size_t axis) : dilation_(problem.window.dilation[axis]) {
     const int64_t size = problem.output.size[axis];
     const int64_t span = kOutputSide * dilation_;
     count_ = size / span * dilation_ + std::min(size % span, dilation_);
@@ -39,144 +38,168 @@ class PatchAxis {
   int64_t count_;
 };
 
-int64_t patch_count(const DirectProblem& problem) {
-  return problem.output.batch * PatchAxis(problem, 1).count() * PatchAxis(problem, 2).count();
-}
-
-/// Computes one thread's share, a block of patches at a time.
+/// Computes one thread's share, a block of patches at a time. A block has a few groups, each for one kernel call.
 class Worker {
  public:
-  Worker(const DirectProblem& problem, int64_t most_patches)
+  Worker(const Problem& problem, int64_t block_patches)
       : problem_(problem),
         channels_(problem.input.channels),
-        widest_(tile_kernels().vectors * tile_kernels().lanes),
-        block_depth_(divide_up(channels_, divide_up(channels_ * widest_, kBlockWeights))),
-        input_stride_(most_patches * channels_ + kSkew),
-        weight_stride_(block_depth_ * widest_ + kSkew),
-        product_stride_(most_patches * widest_ + kSkew),
-        scratch_(empty({kPointsInPass * weight_stride_ + kPoints * (product_stride_ + input_stride_)})),
-        weights_(scratch_.data<float>()),
-        products_(weights_ + kPointsInPass * weight_stride_),
-        inputs_(products_ + kPoints * product_stride_),
-        zeros_(channels_) {
-    for (int64_t patch = 0; patch < most_patches; ++patch) {
-      input_rows_.push_back(inputs_ + patch * channels_);
-      product_rows_.push_back(patch * widest_);
-    }
-  }
+        group_floats_(divide_up(channels_, lanes_) * lanes_ * 3 * kernels_.most_patches),
+        // The extra line keeps the triples from all falling in one set of the cache.
+        triple_floats_(divide_up(block_patches, kernels_.most_patches) * group_floats_ + 16),
+        vector_floats_(block_patches * kPoints * lanes_),
+        inputs_(empty({kTriples * triple_floats_})),
+        sums_(empty({kChunkChannels / lanes_ * vector_floats_})),
+        mixed_(empty({channels_ * 3 * lanes_})),
+        zeros_(channels_) {}
 
-  void run(int64_t first, int64_t last, std::span<const Panel> panels) {
-    const PatchAxis down(problem_, 1);
-    const PatchAxis across(problem_, 2);
-    patches_.clear();
-    for (int64_t index = first; index < last; ++index) {
-      const int64_t row = index / across.count();
-      patches_.push_back({row / down.count(), down.start(row % down.count()), across.start(index % across.count())});
-      transforms_.input(problem_, patches_.back(), zeros_.data(), inputs_ + (index - first) * channels_, input_stride_);
-    }
-    for (const Panel& panel : panels) {
-      for (int64_t start = 0; start < channels_; start += block_depth_) multiply(panel, start);
-      for (int64_t patch = 0; patch < last - first; ++patch) {
-        transforms_.output(problem_, patches_[patch], panel, products_ + product_rows_[patch], product_stride_);
+  void run(int64_t first_patch, int64_t last_patch, int64_t first_channel, int64_t last_channel) {
+    transform_inputs(first_patch, last_patch - first_patch);
+    for (int64_t chunk = first_channel; chunk < last_channel; chunk += kChunkChannels) {
+      const int64_t count = std::min(kChunkChannels, last_channel - chunk);
+      auto* sums = sums_.data<float>();
+      for (int64_t vector = 0; vector * lanes_ < count; ++vector) {
+        multiply(problem_.weights + (chunk + vector * lanes_) * channels_ * kTaps, sums + vector * vector_floats_);
+      }
+      for (const Patch& patch : patches_) {
+        kernels_.transform_output(problem_, patch, chunk, count, sums, vector_floats_);
+        sums += kPoints * lanes_;
       }
     }
   }
 
  private:
-  /// Adds the products for the block of input channels from `start` on.
-  void multiply(const Panel& panel, int64_t start) {
-    const int64_t depth = std::min(block_depth_, channels_ - start);
-    const int64_t count = depth * panel.width;
-    const int64_t tap_stride = channels_ * panel.width;
-    const float* taps = problem_.weights + panel.offset + start * panel.width;
-    const float* next_taps = start + depth < channels_ ? taps + count : taps + count + (kTaps - 1) * tap_stride;
-    const int64_t tiles = divide_up(std::ssize(patches_), kTileRows);
-    const int64_t least_rows = std::ssize(patches_) / tiles;
-    const int64_t taller_tiles = std::ssize(patches_) % tiles;
-
-    constexpr int64_t kFirstRow = 0;
-    constexpr int64_t kPointsForTap = kPoints / kTaps;
-    Tile tile{.taps = 1,
-              .depth = depth,
-              .weight_rows = &kFirstRow,
-              .columns = panel.width,
-              .prefetch_step = divide_up(panel.width * int64_t{sizeof(float)}, kPointsForTap * tiles)};
-    for (int64_t point = 0; point < kPoints; ++point) {
-      if (point % kPointsInPass == 0) {
-        transforms_.weights(point / kPointsInPass, taps, tap_stride, count, weights_, weight_stride_);
-      }
-      if (point % kPointsForTap == 0) {
-        tile.prefetch = reinterpret_cast<uintptr_t>(next_taps) + point / kPointsForTap * tap_stride * sizeof(float);
-      }
-      tile.inputs = input_rows_.data();
-      tile.input_offset = point * input_stride_ + start;
-      tile.weights = weights_ + point % kPointsInPass * weight_stride_;
-      tile.output = products_ + point * product_stride_;
-      tile.addend = start == 0 ? nullptr : tile.output;
-      tile.row_offsets = product_rows_.data();
-      for (int64_t index = 0; index < tiles; ++index) {
-        const int64_t rows = least_rows + (index < taller_tiles ? 1 : 0);
-        panel.tiles[rows - 1](tile);
-        tile.inputs += rows;
-        tile.row_offsets += rows;
+  void transform_inputs(int64_t first, int64_t count) {
+    const PatchAxis down(problem_, 1);
+    const PatchAxis across(problem_, 2);
+    const int64_t groups = divide_up(count, kernels_.most_patches);
+    patches_.clear();
+    group_sizes_.clear();
+    for (int64_t group = 0; group < groups; ++group) {
+      group_sizes_.push_back(split_point(count, groups, group + 1) - split_point(count, groups, group));
+      for (int64_t slot = 0; slot < group_sizes_.back(); ++slot) {
+        const int64_t index = first + std::ssize(patches_);
+        const int64_t row = index / across.count();
+        patches_.push_back({row / down.count(), down.start(row % down.count()), across.start(index % across.count())});
+        kernels_.transform_input(problem_, patches_.back(), zeros_.data(),
+                                 inputs_.data<float>() + group * group_floats_ + slot * lanes_, triple_floats_);
       }
     }
   }
 
-  const DirectProblem& problem_;
-  const winograd::Transforms& transforms_ = winograd::transforms();
-  int64_t channels_;
-  int64_t widest_;
-  int64_t block_depth_;
-  // Between points.
-  int64_t input_stride_;
-  int64_t weight_stride_;
-  int64_t product_stride_;
+  /// All the points of all the patches, for one vector of outputs. It fetches the next vector's filter meanwhile.
+  void multiply(const float* filter, float* sums) {
+    const int64_t row_floats = 3 * lanes_;
+    winograd::Product product{
+        .channels = channels_,
+        .mixed = mixed_.data<float>(),
+        .prefetch = reinterpret_cast<uintptr_t>(filter + channels_ * kTaps * lanes_),
+        .prefetch_step = divide_up(kTaps * lanes_ * int64_t{sizeof(float)}, kTriples * std::ssize(group_sizes_))};
+    const auto* inputs = inputs_.data<const float>();
+    for (int64_t row = 0; row < kPatchSide; ++row) {
+      // The rows of points at 0 and infinity are the filter's first and last. The first call mixes any other.
+      const bool is_reversed = row >= 3;
+      bool mixes = row % 3 != 0;
+      product.mix_step = is_reversed ? -row_floats : row_floats;
+      product.mix_point = row % 3 == 1 ? winograd::kA : -winograd::kA;
+      product.taps = filter + row_floats - (mixes ? 0 : product.mix_step);
+      product.stride = kTaps * lanes_;
+      for (int64_t triple = 2 * row; triple < 2 * row + 2; ++triple) {
+        product.near = triple % 2 * 2 * lanes_;
+        product.far = 2 * lanes_ - product.near;
+        product.inputs = inputs + triple * triple_floats_;
+        product.sums = sums + triple * 3 * lanes_;
+        for (const int64_t patches : group_sizes_) {
+          (mixes ? kernels_.mix_and_multiply : kernels_.multiply)[patches - 1](product);
+          product.inputs += group_floats_;
+          product.sums += patches * kPoints * lanes_;
+          if (!std::exchange(mixes, false)) continue;
+          product.taps = product.mixed;
+          product.stride = row_floats;
+        }
+      }
+    }
+  }
 
-  Tensor scratch_;
-  /// [point of a pass][input channel of a block][output channel].
-  float* weights_;
-  /// [point][patch][output channel].
-  float* products_;
-  /// [point][patch][input channel].
-  float* inputs_;
+  const Problem& problem_;
+  const winograd::Kernels& kernels_ = winograd::kernels();
+  int64_t lanes_ = kernels_.lanes;
+  int64_t channels_;
+  int64_t group_floats_;
+  int64_t triple_floats_;
+  int64_t vector_floats_;
+  /// [triple][group] of Product::inputs.
+  Tensor inputs_;
+  /// [vector of a chunk] of Product::sums.
+  Tensor sums_;
+  Tensor mixed_;
   CachedVector<float> zeros_;
-  CachedVector<const float*> input_rows_;
-  CachedVector<int64_t> product_rows_;
   CachedVector<Patch> patches_;
+  CachedVector<int64_t> group_sizes_;
+};
+
+class WinogradConvolution final : public FloatConvolution {
+ public:
+  explicit WinogradConvolution(Filter filter) : window_(filter.window()) {
+    const int64_t lanes = winograd::kernels().lanes;
+    const int64_t outputs = filter.weight.size(0);
+    const int64_t depth = filter.weight.size(1) * kTaps;
+    // As a filter of one tap, it is packed in the order that it has.
+    filter.weight = filter.weight.reshape({outputs, depth, 1});
+    const Tensor floats = empty({divide_up(outputs, lanes), depth, lanes});
+    auto* data = floats.data<float>();
+    parallel_for(floats.size(0), grain_for(depth * lanes), [&](int64_t begin, int64_t end) {
+      for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
+        filter.pack(first, std::min(lanes, outputs - first), lanes, data + first * depth);
+      }
+    });
+    weights_ = floats.to(filter.dtype);
+  }
+
+  void compute(const Tensor& input, const Finish& finish, const Images& output) const override {
+    const Tensor source = channels_last_floats(input);
+    const Tensor weights = weights_.to(DType::Float32);
+    const Problem problem{weights.data<const float>(), window_, Images::of(source), finish, output};
+    const int64_t patches = output.batch * PatchAxis(problem, 1).count() * PatchAxis(problem, 2).count();
+    const int64_t multiplications = output.pixels() * output.channels * problem.input.channels * kTaps;
+    note_kernel("winograd", 2.0 * static_cast<double>(multiplications));
+    parallel_region(threads_for(multiplications / 2), [&](int thread, int threads) {
+      compute_share(problem, share_of(patches, weights.size(0), 0.5, 2, thread, threads));
+    });
+  }
+
+ private:
+  static void compute_share(const Problem& problem, const Share& share) {
+    const int64_t patches = share.last_row - share.first_row;
+    if (patches == 0) return;
+    // The transformed inputs should stay in the second-level cache.
+    const int64_t blocks = divide_up(patches, problem.input.channels <= 256 ? 16 : 8);
+    const int64_t lanes = winograd::kernels().lanes;
+    Worker worker(problem, divide_up(patches, blocks));
+    for (int64_t block = 0; block < blocks; ++block) {
+      worker.run(share.first_row + split_point(patches, blocks, block),
+                 share.first_row + split_point(patches, blocks, block + 1), share.first_panel * lanes,
+                 std::min(share.last_panel * lanes, problem.output.channels));
+    }
+  }
+
+  Window window_;
+  /// As Problem::weights, in the filter's dtype.
+  Tensor weights_;
 };
 
 }  // namespace
 
-bool suits_winograd(const DirectProblem& problem) {
-  const Window& window = problem.window;
-  const int64_t inputs = problem.input.channels;
-  if (window.kernel != Extent{1, 3, 3} || window.stride != Extent{1, 1, 1} || window.padding[0] != 0 ||
-      problem.input.size[0] != 1 || problem.output.size[0] != 1 || inputs != problem.filter.group_inputs ||
-      inputs < 16) {
-    return false;
-  }
-  // Times in multiplications for each weight of a tap. Taking a channel to or from a point costs about 6.
-  const auto patches = static_cast<double>(patch_count(problem));
-  const double transforms = 6.0 / static_cast<double>(inputs) + 6.0 / static_cast<double>(problem.output.channels);
-  const double cost = kPoints * (patches * (1 + transforms) + kWeightTransformCost * (1 + patches / kMostPatches));
-  return cost < static_cast<double>(kTaps * problem.output.pixels());
-}
-
-void convolve_by_winograd(const DirectProblem& problem, int threads) {
-  const std::vector<Panel>& panels = problem.filter.panels;
-  parallel_region(threads, [&](int thread, int team) {
-    const Share share = share_of(patch_count(problem), std::ssize(panels), 0.2, 2 * kWeightTransformCost, thread, team);
-    const int64_t patches = share.last_row - share.first_row;
-    if (patches == 0) return;
-    const int64_t blocks = divide_up(patches, kMostPatches);
-    Worker worker(problem, divide_up(patches, blocks));
-    for (int64_t block = 0; block < blocks; ++block) {
-      worker.run(share.first_row + split_point(patches, blocks, block),
-                 share.first_row + split_point(patches, blocks, block + 1),
-                 std::span(panels).subspan(share.first_panel, share.last_panel - share.first_panel));
-    }
-  });
+Ref<FloatConvolution> make_winograd_convolution(const Filter& filter) {
+  // With fewer channels the transforms cost more than they save, and with more dilation patches are often half empty.
+  constexpr int64_t kLeastChannels = 16;
+  constexpr int64_t kMostDilation = 4;
+  const ConvolutionGeometry& geometry = filter.geometry;
+  const Shape& sizes = filter.weight.sizes();
+  const bool suits = !geometry.transposed && geometry.groups == 1 && sizes.slice(2, sizes.size()) == Shape{3, 3} &&
+                     geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMostDilation &&
+                     std::min(sizes[0], sizes[1]) >= kLeastChannels;
+  return suits ? make_ref<WinogradConvolution>(filter) : Ref<WinogradConvolution>();
 }
 
 }  // namespace modelrun::cpu::convolution

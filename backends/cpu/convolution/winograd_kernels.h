@@ -1,0 +1,76 @@
+#pragma once
+
+#include "backends/cpu/convolution/float_convolution.h"
+
+/// Winograd's F(4x4, 3x3): a 6x6 patch of inputs and a 3x3 filter are each taken to 6x6 points, where multiplying
+/// them gives 4x4 outputs with a quarter of the multiplications.
+///
+/// Along each axis the points are 0, a, -a and then their reciprocals: infinity, 1/a, -1/a. The second triple is the
+/// first with the order of the taps reversed, so one kernel serves both.
+namespace modelrun::cpu::convolution::winograd {
+
+inline constexpr int64_t kTaps = 9;
+inline constexpr int64_t kOutputSide = 4;
+inline constexpr int64_t kPatchSide = 6;
+inline constexpr int64_t kPoints = kPatchSide * kPatchSide;
+inline constexpr int64_t kTriples = kPoints / 3;
+/// The textbook's 1 and 2, in place of this and its reciprocal, lose several times more precision.
+inline constexpr float kA = 0.625F;
+
+struct Problem {
+  /// [vector of outputs][input channel][tap][lane].
+  const float* weights;
+  Window window;
+  Images input;
+  Finish finish;
+  Images output;
+};
+
+/// Names a patch by its first output.
+struct Patch {
+  int64_t image;
+  int64_t y;
+  int64_t x;
+};
+
+/// The sums over the input channels for one triple of points, a few patches and one vector of outputs.
+struct Product {
+  int64_t channels;
+  /// [vector of channels][point of the triple][Kernels::most_patches][lane].
+  const float* inputs;
+  /// For each channel, `stride` floats apart, the three vectors of a row of taps, whose ends lie at these offsets.
+  const float* taps;
+  int64_t stride;
+  int64_t near;
+  int64_t far;
+  /// A mixing kernel is given the filter's middle row. It adds the rows before and after, which lie `mix_step` away,
+  /// for the vertical point `mix_point`, and leaves the row of taps that results in `mixed`.
+  int64_t mix_step;
+  float mix_point;
+  float* mixed;
+  /// [patch][kPoints][lane].
+  float* sums;
+  /// As in Tile.
+  uintptr_t prefetch;
+  int64_t prefetch_step;
+};
+
+struct Kernels {
+  using Multiply = void (*)(Product&);
+
+  int64_t lanes;
+  int64_t most_patches;
+  /// By patches - 1.
+  Multiply multiply[8];
+  Multiply mix_and_multiply[8];
+  /// Writes one patch of Product::inputs for each triple, `stride` floats apart. `zeros` has a float for each channel.
+  void (*transform_input)(const Problem& problem, const Patch& patch, const float* zeros, float* points,
+                          int64_t stride);
+  /// Finishes and stores `count` output channels from `first` on. The sums of each vector lie `stride` floats apart.
+  void (*transform_output)(const Problem& problem, const Patch& patch, int64_t first, int64_t count, const float* sums,
+                           int64_t stride);
+};
+
+const Kernels& kernels();
+
+}  // namespace modelrun::cpu::convolution::winograd
