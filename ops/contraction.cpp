@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/function_ref.h"
 #include "core/layout.h"
+#include "ops/matmul.h"
 
 namespace modelrun {
 namespace {
@@ -66,7 +67,7 @@ struct Operand {
   void sum_unless(FunctionRef<bool(int64_t)> is_kept) {
     Shape dims;
     for (int64_t dim = 0; dim < tensor.dim(); ++dim)
-      if (tensor.size(dim) != 1 && !is_kept(labels[dim])) dims.push_back(dim);
+      if (!is_kept(labels[dim])) dims.push_back(dim);
     if (!dims.empty()) tensor = op<"aten::sum.dim_IntList">(tensor, dims, true);
   }
 };
@@ -94,8 +95,11 @@ Shape concatenated(Shape first, const Shape& second, const Shape& third) {
 
 /// Multiplies two operands, and sums over the labels that nothing else needs.
 Operand contract(Operand left, Operand right, FunctionRef<bool(int64_t)> is_needed) {
-  left.sum_unless([&](int64_t label) { return is_needed(label) || right.size_of(label) != 1; });
-  right.sum_unless([&](int64_t label) { return is_needed(label) || left.size_of(label) != 1; });
+  const auto is_kept = [&](int64_t label, const Operand& own, const Operand& other) {
+    return is_needed(label) || own.size_of(label) == 1 || other.size_of(label) != 1;
+  };
+  left.sum_unless([&](int64_t label) { return is_kept(label, left, right); });
+  right.sum_unless([&](int64_t label) { return is_kept(label, right, left); });
   Shape batch, rows, depth, columns;
   for (const int64_t label : left.labels) {
     if (left.size_of(label) == 1) continue;
@@ -203,6 +207,7 @@ Tensor einsum(std::string_view text, const TensorList& tensors, const std::optio
 
 Tensor tensordot(const Tensor& first, const Tensor& second, const Shape& first_dims, const Shape& second_dims) {
   MODELRUN_CHECK(first_dims.size() == second_dims.size(), "both dimension lists should have same length");
+  MODELRUN_CHECK(product_dtype(first.dtype(), second.dtype()), "both inputs should have same dtype");
   Operand left{first}, right{second};
   for (int64_t dim = 0; dim < first.dim() + second.dim(); ++dim)
     (dim < first.dim() ? left : right).labels.push_back(dim);
@@ -213,6 +218,12 @@ Tensor tensordot(const Tensor& first, const Tensor& second, const Shape& first_d
         size == other_size || size == 1 || other_size == 1,
         "contracted dimensions need to match, but first has size {} in dim {} and second has size {} in dim {}", size,
         first_dims[i], other_size, second_dims[i]);
+    if (size != other_size) {
+      // Unlike einsum's sums, this one does not widen integers.
+      Tensor& longer = (size == 1 ? right : left).tensor;
+      longer =
+          op<"aten::sum.dim_IntList">(longer, Shape{(size == 1 ? second_dims : first_dims)[i]}, true, longer.dtype());
+    }
     const int64_t label = wrap_dim(first_dims[i], first.dim());
     const int64_t replaced = std::exchange(right.labels[wrap_dim(second_dims[i], second.dim())], label);
     for (const int64_t summed : {label, replaced}) {
@@ -260,13 +271,6 @@ MODELRUN_BUILTIN_OPERATORS() {
       [](const Tensor& left, const Tensor& right, std::optional<int64_t> dim) {
         MODELRUN_CHECK(dim || contains(left.sizes(), 3), "no dimension of size 3 in input");
         return cross(left, right, dim.value_or(position_of(left.sizes(), 3)));
-      },
-      kAnyDevice);
-  register_op(
-      "aten::trace(Tensor self) -> Tensor",
-      [](const Tensor& matrix) {
-        MODELRUN_CHECK(matrix.dim() == 2, "trace: expected a matrix, but got tensor with dim {}", matrix.dim());
-        return op<"aten::diagonal">(matrix).sum();
       },
       kAnyDevice);
 }

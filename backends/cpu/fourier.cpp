@@ -111,7 +111,8 @@ CachedVector<std::complex<T>> roots_of_unity(int64_t count) {
   CachedVector<std::complex<T>> roots(count);
   for (int64_t start = 0; start < count; start += std::ssize(fine)) {
     const std::complex<double> coarse = root(start);
-    for (int64_t k = start; k < std::min(count, start + std::ssize(fine)); ++k) roots[k] = std::complex<T>(coarse * fine[k - start]);
+    for (int64_t k = start; k < std::min(count, start + std::ssize(fine)); ++k)
+      roots[k] = std::complex<T>(coarse * fine[k - start]);
   }
   return roots;
 }
@@ -122,7 +123,9 @@ struct Rows {
   Rows(int64_t length, int64_t row_count)
       : count(row_count), apart(length * row_count), values(2 * apart), spare(2 * apart) {}
 
-  std::complex<T> get(int64_t row, int64_t k) const { return {values[k * count + row], values[k * count + row + apart]}; }
+  std::complex<T> get(int64_t row, int64_t k) const {
+    return {values[k * count + row], values[k * count + row + apart]};
+  }
   void set(int64_t row, int64_t k, std::complex<T> value) {
     values[k * count + row] = value.real();
     values[k * count + row + apart] = value.imag();
@@ -150,7 +153,8 @@ class Plan {
  public:
   explicit Plan(int64_t length) {
     const bool is_smooth = find_radices(length).has_value();
-    const int64_t padded = is_smooth ? length : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * length - 1)));
+    const int64_t padded =
+        is_smooth ? length : static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * length - 1)));
     radices_ = *find_radices(padded);
     roots_ = roots_of_unity<T>(padded);
     if (!is_smooth) prepare_chirp(length);
@@ -175,7 +179,8 @@ class Plan {
     int64_t width = rows.count;
     for (const int64_t radix : radices_) {
       groups /= radix;
-      HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(butterfly_stage<T>)(rows.values.data(), rows.spare.data(), rows.apart, radix, groups, width, roots_);
+      HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(butterfly_stage<T>)(rows.values.data(), rows.spare.data(), rows.apart, radix,
+                                                            groups, width, roots_);
       width *= radix;
       rows.values.swap(rows.spare);
     }
@@ -187,7 +192,8 @@ class Plan {
     Rows<T> filter(padded, 1);
     for (int64_t k = 0, square = 0; k < length; square = (square + 2 * k + 1) % (2 * length), ++k) {
       chirp_.push_back(half_steps[square]);
-      for (const int64_t at : {k, (padded - k) % padded}) filter.set(0, at, std::conj(chirp_[k]) / static_cast<T>(padded));
+      for (const int64_t at : {k, (padded - k) % padded})
+        filter.set(0, at, std::conj(chirp_[k]) / static_cast<T>(padded));
     }
     run_stages(filter);
     for (int64_t k = 0; k < padded; ++k) chirp_spectrum_.push_back(filter.get(0, k));
@@ -220,7 +226,8 @@ struct Matrix {
 };
 
 template <class T>
-void transform_matrix(const Matrix<T> input, int64_t row_count, const FourierTransform& transform, const Matrix<T> output) {
+void transform_matrix(const Matrix<T> input, int64_t row_count, const FourierTransform& transform,
+                      const Matrix<T> output) {
   const int64_t length = transform.length;
   const Plan<T> plan(length);
   // The inverse transform is the forward one between two conjugations.
@@ -239,7 +246,7 @@ void transform_matrix(const Matrix<T> input, int64_t row_count, const FourierTra
         for (int64_t row = 0; row < count; ++row) {
           const T* value = input.at(first + row, k);
           rows.set(row, k, {value[0], is_real ? 0 : sign * value[1]});
-          if (output.is_real && !is_real) rows.set(row, length - k, std::conj(rows.get(row, k)));
+          if (output.is_real && !is_own_mirror(k)) rows.set(row, length - k, std::conj(rows.get(row, k)));
         }
       }
       plan.run(rows);

@@ -43,13 +43,11 @@ def test_other_products():
     check("aten::einsum", "ij,jk,kl->il", [noise(2, 3), noise(3, 4), noise(4, 5)], path=[1, 2, 0, 1], strides=False)
     check("aten::tensordot", noise(2, 3, 4), noise(4, 5, 2), [0, -1], [2, 0])
     check("aten::tensordot", noise(2, 3), noise(4), [], [])
-    check("aten::tensordot", noise(2, 1), noise(4, 3), [1], [0])
+    check("aten::tensordot", noise(2, 1, dtype=torch.int32), noise(4, 3, dtype=torch.int32), [1], [0])
     check("aten::kron", noise(2, 3), noise(4, 2, 2))
     check("aten::kron", noise(), noise(2, dtype=torch.int64))
     check("aten::cross", noise(2, 3, 3), noise(2, 3, 3, seed=1))
     check("aten::linalg_cross", noise(4, 3), noise(1, 3))
-    check("aten::trace", noise(3, 4))
-    check("aten::trace", noise(3, 3, dtype=torch.int8))
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,8 @@ def test_sliding_windows(windows, ceil_mode, count_include_pad):
     for x in both_layouts(images):
         check(f"aten::max_pool{rank}d", x, kernel, stride, padding, dilation, ceil_mode)
         check(f"aten::max_pool{rank}d_with_indices", x.round(), kernel, stride, padding, dilation, ceil_mode)
-        check(f"aten::avg_pool{rank}d", x, kernel, stride, padding, ceil_mode, count_include_pad)
+        # In three dimensions PyTorch gives up the channels-last layout, which modelrun keeps.
+        check(f"aten::avg_pool{rank}d", x, kernel, stride, padding, ceil_mode, count_include_pad, strides=rank < 3)
 
 
 @pytest.mark.parametrize("channels", [1, 20])
@@ -90,7 +91,7 @@ def test_divisor_override_and_unbatched_and_empty():
 )
 def test_adaptive(sizes, output):
     for x in both_layouts(noise(2, 19, *sizes)):
-        check(f"aten::adaptive_avg_pool{len(sizes)}d", x, output)
+        check(f"aten::adaptive_avg_pool{len(sizes)}d", x, output, strides=len(sizes) < 3)
         check(f"aten::adaptive_max_pool{len(sizes)}d", x, output)
 
 

@@ -73,17 +73,13 @@ def test_half_types_compute_in_float32(dtype):
     torch.testing.assert_close(call("aten::upsample_bilinear2d", x, [9, 11], False), expected)
 
 
-def scripted_interpolate(x, size: list[int] | None, scales: list[float] | None, mode: str, recompute: bool | None):
-    return torch.nn.functional.interpolate(x, size, scales, mode, None, recompute)
-
-
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "area", "bilinear", "bicubic"])
 @pytest.mark.parametrize(
     ("size", "scales", "recompute"), [([4, 9], None, None), *((None, [1.7, 0.6], each) for each in (None, True, False))]
 )
 def test_torchscript_interpolate(mode, size, scales, recompute):
     x = noise(1, 2, 7, 8)
-    expected = torch.jit.script(scripted_interpolate)(x, size, scales, mode, recompute)
+    expected = torch._C._jit_get_operation("aten::__interpolate")[0](x, size, scales, mode, None, recompute)
     torch.testing.assert_close(
         call("aten::__interpolate.size_list_scale_list", x, size, scales, mode, None, recompute), expected
     )
