@@ -172,14 +172,25 @@ Tensor attend_like_query(const Inputs& inputs) {
                 query.dim() == 4 && query.stride(1) < query.stride(2) && query.size(-1) == inputs.value.size(-1));
 }
 
-/// softmax(query @ key_columns * scale + mask) @ value, where a true element of a bool mask is replaced by `fill`.
-/// These are the steps that a model spelled out, so any operands that they accept must work.
-Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, const Tensor& value, double scale,
-                             const std::optional<Tensor>& mask, std::optional<double> fill,
-                             std::optional<DType> softmax_dtype, bool heads_inner) {
+/// The reshape of `repeated` to `sizes`, unless that only merges [key heads, copies] into the query's heads, as
+/// repeat_kv does. Grouped attention can then read each key head where it lies.
+Tensor shared_heads(const Tensor& repeated, const Shape& sizes, const Tensor& query) {
+  const Shape merged = infer_sizes(sizes, repeated.numel());
+  const Shape& parts = repeated.sizes();
+  const bool only_repeats = parts.size() == 5 && repeated.numel() > 0 && (parts[2] == 1 || repeated.stride(2) == 0) &&
+                            merged == Shape({parts[0], parts[1] * parts[2], parts[3], parts[4]});
+  return only_repeats && head_count(query) == merged[1] ? repeated.select(2, 0) : repeated.reshape(merged);
+}
+
+/// softmax(query @ key_columns * factor + mask).to(weights_dtype) @ value, where a true element of a bool mask is
+/// replaced by `fill`. These are the steps that a model spelled out, so any operands that they accept must work.
+Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, const Tensor& value, const Scalar& factor,
+                             bool divides, const std::optional<Tensor>& mask, std::optional<double> fill, int64_t dim,
+                             std::optional<DType> softmax_dtype, std::optional<DType> weights_dtype, bool heads_inner) {
   const DType dtype = query.dtype();
   const int64_t rank = query.dim();
-  bool fits = sums_in_float32(dtype) && rank >= 2 && softmax_dtype.value_or(dtype) == dtype;
+  bool fits = sums_in_float32(dtype) && rank >= 2 && (dim == -1 || dim == rank - 1) && !factor.is_complex() &&
+              softmax_dtype.value_or(dtype) == dtype && weights_dtype.value_or(dtype) == dtype;
   for (const Tensor* operand : {&key_columns, &value}) {
     fits = fits && operand->dtype() == dtype && operand->dim() == rank &&
            operand->sizes().slice(0, rank - 2) == query.sizes().slice(0, rank - 2);
@@ -190,8 +201,11 @@ Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, con
     fits = mask->dtype() == (fill ? DType::Bool : dtype) && broadcast_sizes(scores, mask->sizes()) == scores;
   }
   if (fits) {
-    Inputs inputs{
-        .query = query, .key = key_columns.transpose(-2, -1), .value = value, .scale = scale, .unattended = NAN};
+    Inputs inputs{.query = query,
+                  .key = key_columns.transpose(-2, -1),
+                  .value = value,
+                  .scale = divides ? 1 / factor.to_double() : factor.to_double(),
+                  .unattended = NAN};
     if (mask) {
       inputs.mask = fill ? op<"aten::masked_fill.Scalar">(zeros({}, dtype, query.device()), *mask, *fill) : *mask;
     }
@@ -199,10 +213,11 @@ Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, con
   }
 
   Tensor scores = op<"aten::matmul">(query, key_columns);
-  if (scale != 1) scores = op<"aten::mul.Scalar">(scores, scale);
+  scores = divides ? op<"aten::div.Scalar">(scores, factor) : op<"aten::mul.Scalar">(scores, factor);
   if (mask)
     scores = fill ? op<"aten::masked_fill.Scalar">(scores, *mask, *fill) : op<"aten::add.Tensor">(scores, *mask);
-  return op<"aten::matmul">(op<"aten::softmax.int">(scores, -1, softmax_dtype), value);
+  const Tensor weights = op<"aten::softmax.int">(scores, dim, softmax_dtype);
+  return op<"aten::matmul">(weights_dtype ? op<"aten::to.dtype">(weights, *weights_dtype) : weights, value);
 }
 
 std::tuple<Tensor, Tensor> multi_head_attention(const Tensor& query, const Tensor& key, const Tensor& value,
@@ -292,10 +307,24 @@ MODELRUN_BUILTIN_OPERATORS() {
       "ffn_weight_2, "
       "Tensor ffn_bias_2, Tensor? mask=None, int? mask_type=None) -> Tensor",
       encoder_layer, kAnyDevice);
+
+  // What the passes emit.
   register_op(
-      "modelrun::spelled_out_attention(Tensor query, Tensor key_columns, Tensor value, float scale, Tensor? mask, "
-      "float? "
-      "fill, int? softmax_dtype, bool heads_inner) -> Tensor",
+      "modelrun::attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float? scale, bool "
+      "grouped, "
+      "bool heads_inner) -> Tensor",
+      [](const Tensor& query, const Tensor& key, const Tensor& value, const std::optional<Tensor>& mask, bool causal,
+         std::optional<double> scale, bool grouped, bool heads_inner) {
+        const Inputs inputs =
+            checked_inputs(query, key, value, mask, 0, causal, scale, grouped && head_count(query) > 1);
+        return heads_inner ? attend(inputs, true) : attend_like_query(inputs);
+      },
+      kAnyDevice);
+  register_op("modelrun::shared_heads(Tensor(a) repeated, int[] sizes, Tensor query) -> Tensor(a)", shared_heads,
+              kAnyDevice);
+  register_op(
+      "modelrun::spelled_out_attention(Tensor query, Tensor key_columns, Tensor value, Scalar factor, bool divides, "
+      "Tensor? mask, float? fill, int dim, int? softmax_dtype, int? weights_dtype, bool heads_inner) -> Tensor",
       spelled_out_attention, kAnyDevice);
 }
 

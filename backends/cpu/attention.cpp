@@ -60,10 +60,8 @@ class AttentionWorker {
         value_depth_(problem.value.sizes()[3]),
         block_keys_(std::min(kBlockKeys, round_to_panels(problem.key.sizes()[2]))),
         rows_(most_rows),
-        scratch_(sizeof(float) * (block_keys_ * (depth_ + round_to_panels(value_depth_) + kTileRows) +
-                                  most_rows * (depth_ + value_depth_)),
-                 Device()),
-        keys_(reinterpret_cast<float*>(scratch_.data())),
+        keys_(thread_scratch(block_keys_ * (depth_ + round_to_panels(value_depth_) + kTileRows) +
+                             most_rows * (depth_ + value_depth_))),
         values_(keys_ + block_keys_ * depth_),
         scores_(values_ + block_keys_ * round_to_panels(value_depth_)),
         sums_(scores_ + block_keys_ * kTileRows),
@@ -186,7 +184,7 @@ class AttentionWorker {
               .b_stride = width_,
               .c_stride = block_keys_,
               .depth = depth_,
-              .prefetch = scratch_.data()};
+              .prefetch = reinterpret_cast<const std::byte*>(keys_)};
     for (int64_t key = 0; key < count; key += width_) {
       const int64_t vectors = kernels_.vectors(std::min(width_, count - key));
       tile.b = keys_ + (skipped + key) * depth_;
@@ -231,7 +229,6 @@ class AttentionWorker {
   const int64_t block_keys_;
   CachedVector<Row> rows_;
 
-  const Storage scratch_;
   float* const keys_;
   float* const values_;
   float* const scores_;

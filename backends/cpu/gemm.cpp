@@ -1,11 +1,13 @@
 #include "backends/cpu/gemm.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 
 #include "backends/cpu/gemm_tile.h"
 #include "backends/cpu/parallel.h"
+#include "backends/matmul.h"
 
 namespace modelrun::cpu {
 namespace {
@@ -33,31 +35,22 @@ struct Range {
   }
 };
 
-/// B, packed or not.
-struct RightOperand {
-  /// When packed, this describes the first panel, but has all the columns.
-  MatrixView matrix;
-  bool packed;
-};
-
-RightOperand right_operand(const PackedMatrix& b) {
-  return {{b.panels().raw_data(), b.panels().dtype(), b.depth(), b.columns(), panel_width(), 1}, true};
-}
-
 /// Computes rectangles of one product on one thread.
 class BlockMultiplier {
  public:
-  BlockMultiplier(const Gemm& product, const RightOperand& b)
-      : product_(product),
-        b_(b.matrix),
-        packed_(b.packed),
-        depth_blocks_(std::max<int64_t>(divide_up(b_.depth, kBlockDepth), 1)) {
-    const Activation& activation = product.activation;
+  explicit BlockMultiplier(const GemmJob& job)
+      : product_(job.product),
+        b_(job.b),
+        scales_(job.scales),
+        packed_(job.packed),
+        depth_blocks_(std::max<int64_t>(divide_up(b_.depth, kBlockDepth), 1)),
+        block_depth_(depth_blocks_ == 1 ? b_.depth : divide_up(b_.depth, depth_blocks_ * kInt8Group) * kInt8Group) {
+    const Activation& activation = product_.activation;
     const bool is_relu = activation.kind == Activation::Kind::Relu;
     clamps_ = is_relu || activation.kind == Activation::Kind::Clamp;
     bounds_[0] = is_relu ? 0 : activation.alpha;
     bounds_[1] = is_relu ? std::numeric_limits<float>::infinity() : activation.beta;
-    adds_residual_last_ = product.residual != nullptr && product.residual_last && activation;
+    adds_residual_last_ = product_.residual != nullptr && product_.residual_last && activation;
   }
 
   void multiply(Range rows, Range panels) {
@@ -89,7 +82,15 @@ class BlockMultiplier {
     }
   }
 
-  Range depth_range(int64_t block) const { return Range{0, b_.depth}.piece(block, depth_blocks_); }
+  Range depth_range(int64_t block) const {
+    return {block * block_depth_, std::min((block + 1) * block_depth_, b_.depth)};
+  }
+
+  const float* block_scales(int64_t panel, int64_t block) const {
+    if (scales_ == nullptr) return nullptr;
+    return reinterpret_cast<const float*>(scales_->panels().raw_data()) +
+           (panel * b_.depth + depth_range(block).begin) / kInt8Group * kernels_.panel_width;
+  }
 
   const std::byte* packed_block(int64_t panel, int64_t block) const {
     if (!packed_) return nullptr;
@@ -109,9 +110,9 @@ class BlockMultiplier {
     const bool is_compact = is_float && source.depth_stride <= width;
     if (source.column_stride == 1 && is_padded && (is_compact || rows <= kMostRowsToWidenInRegisters)) return source;
 
-    if (!scratch_) scratch_.emplace(std::min(b_.depth, kBlockDepth) * width * sizeof(float), Device());
-    auto* floats = reinterpret_cast<float*>(scratch_->data());
+    float* floats = thread_scratch(kBlockDepth * width);
     kernels_.of(b_.dtype).pack_as_float(source, floats);
+    if (scales_) kernels_.apply_scales(floats, block_scales(panel, block), depth.size(), columns);
     return {floats, DType::Float32, depth.size(), columns, width, 1};
   }
 
@@ -131,11 +132,12 @@ class BlockMultiplier {
               .b = b.data,
               .b_stride = b.depth_stride,
               .panel_stride = b_.depth * width,
+              .scales = block_scales(panel, block),
               .c = product_.c + rows.begin * product_.c_stride + column,
               .c_stride = product_.c_stride,
               .depth = b.depth,
               .columns = columns,
-              .scales = product_.scales ? product_.scales + column : nullptr,
+
               .bias = product_.bias && is_first ? product_.bias + column : nullptr,
               .addend_stride = is_first ? product_.residual_stride : product_.c_stride,
               .bounds = clamps_ && is_last ? bounds_ : nullptr,
@@ -171,26 +173,29 @@ class BlockMultiplier {
   const GemmKernels& kernels_ = gemm_kernels();
   const Gemm& product_;
   const MatrixView& b_;
+  const PackedMatrix* scales_;
   bool packed_;
   int64_t depth_blocks_;
+  int64_t block_depth_;
   bool clamps_;
   bool adds_residual_last_;
   float bounds_[2];
-  std::optional<Storage> scratch_;
 };
 
-void multiply_rectangle(const Gemm& product, const RightOperand& b, Range rows, Range panels) {
+void multiply_rectangle(const GemmJob& job, Range rows, Range panels) {
+  const Gemm& product = job.product;
   if (rows.size() <= 0 || panels.size() <= 0) return;
   if (product.residual != product.c || !product.residual_last || !product.activation) {
-    BlockMultiplier(product, b).multiply(rows, panels);
+    BlockMultiplier(job).multiply(rows, panels);
     return;
   }
   // The sums would overwrite the residual before it is added, so set it aside for one block of rows at a time.
-  const Range columns{panels.begin * panel_width(), std::min(panels.end * panel_width(), b.matrix.columns)};
+  const Range columns{panels.begin * panel_width(), std::min(panels.end * panel_width(), job.b.columns)};
   const Storage saved(std::min(rows.size(), kBlockRows) * columns.end * sizeof(float), Device());
   auto* residual = reinterpret_cast<float*>(saved.data());
   for (int64_t first = rows.begin; first < rows.end; first += kBlockRows) {
-    Gemm part = product;
+    GemmJob piece = job;
+    Gemm& part = piece.product;
     part.rows = std::min(kBlockRows, rows.end - first);
     part.a += first * product.a_stride;
     part.c += first * product.c_stride;
@@ -200,7 +205,7 @@ void multiply_rectangle(const Gemm& product, const RightOperand& b, Range rows, 
       std::copy_n(part.c + row * part.c_stride + columns.begin, columns.size(),
                   residual + row * columns.end + columns.begin);
     }
-    BlockMultiplier(part, b).multiply({0, part.rows}, panels);
+    BlockMultiplier(piece).multiply({0, part.rows}, panels);
   }
 }
 
@@ -220,53 +225,24 @@ int64_t choose_row_pieces(int64_t rows, int64_t panels, int64_t threads) {
   return best;
 }
 
-void multiply_on_threads(const Gemm& product, const RightOperand& b) {
-  const Range rows{0, product.rows};
-  const Range panels{0, divide_up(b.matrix.columns, panel_width())};
-  const double work = static_cast<double>(product.rows + kRowsPerRead) * static_cast<double>(b.matrix.columns) *
-                      static_cast<double>(b.matrix.depth);
-  if (work < 2 * kProductsWorthAThread) {
-    multiply_rectangle(product, b, rows, panels);
-    return;
-  }
-  const int wanted = static_cast<int>(std::min<double>(thread_count(), work / kProductsWorthAThread));
-  parallel_region(wanted, [&](int thread, int threads) {
-    const int64_t row_pieces = choose_row_pieces(rows.size(), panels.size(), threads);
-    const int64_t panel_pieces = threads / row_pieces;
-    if (thread >= row_pieces * panel_pieces) return;
-    multiply_rectangle(product, b, rows.piece(thread / panel_pieces, row_pieces),
-                       panels.piece(thread % panel_pieces, panel_pieces));
-  });
-}
+int64_t panel_count(const GemmJob& job) { return divide_up(job.b.columns, panel_width()); }
 
-/// Fills the panel that starts at `first_column` of the parts side by side.
-void pack_panel(std::span<const MatrixView> parts, int64_t first_column, std::byte* panel) {
-  const int64_t width = panel_width();
-  const int64_t depth = parts.front().depth;
-  const int64_t element = element_size(parts.front().dtype);
-  const auto pack = gemm_kernels().of(parts.front().dtype).pack;
-  int64_t filled = 0;
-  for (const MatrixView& part : parts) {
-    const int64_t count = std::min(width - filled, part.columns - first_column);
-    if (count > 0) {
-      const MatrixView block = part.block(0, depth, first_column, count);
-      if (filled == 0) {
-        if (count < width) std::memset(panel, 0, depth * width * element);
-        pack(block, panel);
-      } else {
-        const Storage own_panel(depth * width * element, Device());
-        pack(block, own_panel.data());
-        for (int64_t k = 0; k < depth; ++k) {
-          std::memcpy(panel + (k * width + filled) * element, own_panel.data() + k * width * element, count * element);
-        }
-      }
-      filled += count;
-    }
-    first_column = std::max<int64_t>(first_column - part.columns, 0);
+/// `panels` counts through the jobs one after another.
+void multiply_jobs(std::span<const GemmJob> jobs, Range rows, Range panels) {
+  for (const GemmJob& job : jobs) {
+    const int64_t count = panel_count(job);
+    multiply_rectangle(job, rows, {std::max<int64_t>(panels.begin, 0), std::min(panels.end, count)});
+    panels = {panels.begin - count, panels.end - count};
   }
 }
 
 }  // namespace
+
+float* thread_scratch(int64_t floats) {
+  thread_local Tensor buffer;
+  if (!buffer.defined() || buffer.numel() < floats) buffer = empty({floats});
+  return reinterpret_cast<float*>(buffer.raw_data());
+}
 
 int64_t panel_width() { return gemm_kernels().panel_width; }
 
@@ -274,25 +250,53 @@ MatrixView MatrixView::of(const Tensor& tensor) {
   return {tensor.raw_data(), tensor.dtype(), tensor.size(-2), tensor.size(-1), tensor.stride(-2), tensor.stride(-1)};
 }
 
-PackedMatrix::PackedMatrix(std::span<const MatrixView> parts) {
-  for (const MatrixView& part : parts) columns_ += part.columns;
-  const int64_t width = panel_width();
-  panels_ = empty({divide_up(columns_, width), parts.front().depth, width}, parts.front().dtype);
+PackedMatrix::PackedMatrix(const MatrixView& source)
+    : panels_(empty({divide_up(source.columns, panel_width()), source.depth, panel_width()}, source.dtype)),
+      columns_(source.columns) {
   if (panels_.numel() == 0) return;
-  const int64_t panel_bytes = depth() * width * panels_.element_size();
-  parallel_for(panel_count(), grain_for(depth() * width), [&](int64_t begin, int64_t end) {
-    for (int64_t panel = begin; panel < end; ++panel) {
-      pack_panel(parts, panel * width, panels_.raw_data() + panel * panel_bytes);
+  const int64_t width = panel_width();
+  const int64_t panel_bytes = source.depth * width * panels_.element_size();
+  parallel_for(panel_count(), grain_for(source.depth * width), [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      std::byte* panel = panels_.raw_data() + index * panel_bytes;
+      const int64_t columns = std::min(width, columns_ - index * width);
+      if (columns < width) std::memset(panel, 0, panel_bytes);
+      gemm_kernels().of(source.dtype).pack(source.block(0, source.depth, index * width, columns), panel);
     }
   });
 }
 
-void gemm(const Gemm& product, const PackedMatrix& b) { multiply_on_threads(product, right_operand(b)); }
+GemmJob::GemmJob(const Gemm& rest, const PackedMatrix& matrix)
+    : product(rest),
+      b{matrix.panels().raw_data(), matrix.panels().dtype(), matrix.depth(), matrix.columns(), panel_width(), 1},
+      packed(true) {}
 
-void gemm(const Gemm& product, const MatrixView& b) { multiply_on_threads(product, {b, false}); }
+void gemm(std::span<const GemmJob> jobs) {
+  const Range rows{0, jobs.front().product.rows};
+  Range panels{0, 0};
+  double work = 0;
+  for (const GemmJob& job : jobs) {
+    panels.end += panel_count(job);
+    work += static_cast<double>(rows.end + kRowsPerRead) * static_cast<double>(job.b.columns * job.b.depth);
+  }
+  if (work < 2 * kProductsWorthAThread) return multiply_jobs(jobs, rows, panels);
+
+  const int wanted = static_cast<int>(std::min<double>(thread_count(), work / kProductsWorthAThread));
+  parallel_region(wanted, [&](int thread, int threads) {
+    const int64_t row_pieces = choose_row_pieces(rows.size(), panels.size(), threads);
+    const int64_t panel_pieces = threads / row_pieces;
+    if (thread >= row_pieces * panel_pieces) return;
+    multiply_jobs(jobs, rows.piece(thread / panel_pieces, row_pieces),
+                  panels.piece(thread % panel_pieces, panel_pieces));
+  });
+}
+
+void gemm(const Gemm& product, const PackedMatrix& b) { gemm(std::array{GemmJob(product, b)}); }
+
+void gemm(const Gemm& product, const MatrixView& b) { gemm(std::array{GemmJob(product, b)}); }
 
 void gemm_panels(const Gemm& product, const PackedMatrix& b, int64_t first_panel, int64_t last_panel) {
-  multiply_rectangle(product, right_operand(b), {0, product.rows}, {first_panel, last_panel});
+  multiply_rectangle({product, b}, {0, product.rows}, {first_panel, last_panel});
 }
 
 }  // namespace modelrun::cpu

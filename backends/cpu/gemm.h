@@ -33,9 +33,7 @@ class PackedMatrix {
  public:
   PackedMatrix() = default;
   /// Copies `source`, on the current call's threads.
-  explicit PackedMatrix(const MatrixView& source) : PackedMatrix(std::span(&source, 1)) {}
-  /// Sets matrices of one dtype and depth side by side.
-  explicit PackedMatrix(std::span<const MatrixView> parts);
+  explicit PackedMatrix(const MatrixView& source);
 
   int64_t depth() const { return panels_.sizes()[1]; }
   int64_t columns() const { return columns_; }
@@ -55,9 +53,8 @@ struct Gemm {
   float* c = nullptr;
   int64_t c_stride = 0;
 
-  // C = activation(A B * scales + bias + residual), as in Epilogue. Any of the pointers may be null.
-  /// One for each column.
-  const float* scales = nullptr;
+  // C = activation(A B + bias + residual), as in Epilogue. Any of the pointers may be null.
+
   /// One for each column.
   const float* bias = nullptr;
   /// May be C itself, which accumulates.
@@ -71,6 +68,23 @@ struct Gemm {
 void gemm(const Gemm& product, const PackedMatrix& b);
 /// The same, packing a block of B at a time as it goes.
 void gemm(const Gemm& product, const MatrixView& b);
+
+/// A product with its B, which may or may not be packed.
+struct GemmJob {
+  GemmJob() = default;
+  GemmJob(const Gemm& rest, const MatrixView& matrix) : product(rest), b(matrix) {}
+  GemmJob(const Gemm& rest, const PackedMatrix& matrix);
+
+  Gemm product;
+  /// When packed, this has the strides of a panel.
+  MatrixView b;
+  bool packed = false;
+  /// Int8 needs them: float32 [depth / kInt8Group, columns].
+  const PackedMatrix* scales = nullptr;
+};
+
+/// Shares out products with the same number of rows as if they were one, so that the threads meet only once.
+void gemm(std::span<const GemmJob> jobs);
 
 /// Computes only the columns of the panels from `first_panel` up to `last_panel`, on this thread.
 /// The pointers in `product` still address column 0.

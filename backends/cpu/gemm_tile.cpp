@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/matmul.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/gemm_tile.cpp"
 #include <hwy/foreach_target.h>
@@ -59,7 +61,7 @@ HWY_NOINLINE void finish_ragged(const Tile& tile, const float* sums, int rows, i
     const auto count = static_cast<size_t>(tile.columns - column);
     for (int row = 0; row < rows; ++row) {
       Vector x = hn::LoadU(kFloats, sums + row * width + column);
-      if (tile.scales) x = hn::Mul(x, hn::LoadN(kFloats, tile.scales + column, count));
+
       if (tile.bias) x = hn::Add(x, hn::LoadN(kFloats, tile.bias + column, count));
       if (tile.addend) x = hn::Add(x, hn::LoadN(kFloats, tile.addend + row * tile.addend_stride + column, count));
       if (tile.bounds) x = clamp(x, hn::Set(kFloats, tile.bounds[0]), hn::Set(kFloats, tile.bounds[1]));
@@ -80,17 +82,27 @@ void multiply_tile(const Tile& tile) {
   const float* a = tile.a;
   const auto* b = static_cast<const Weight*>(tile.b);
   const std::byte* prefetch = tile.prefetch;
-  for (const float* const end = a + tile.depth; a != end; ++a, b += tile.b_stride) {
-    Vector weights[Vectors];
+  constexpr bool kScaled = std::is_same_v<Weight, int8_t>;
+  const float* scales = tile.scales;
+  for (const float* const end = a + tile.depth; a != end; scales += kScaled ? kPanelWidth : 0) {
+    for (const float* const group_end = kScaled ? a + kInt8Group : end; a != group_end; ++a, b += tile.b_stride) {
+      Vector weights[Vectors];
 #pragma GCC unroll 16
-    for (int v = 0; v < Vectors; ++v) {
-      weights[v] = load_as_float(kFloats, b + v / kPanelVectors * tile.panel_stride + v % kPanelVectors * kLanes);
+      for (int v = 0; v < Vectors; ++v) {
+        const int64_t panel = v / kPanelVectors;
+        const int64_t lane = v % kPanelVectors * kLanes;
+        weights[v] = load_as_float(kFloats, b + panel * tile.panel_stride + lane);
+        if constexpr (kScaled) {
+          weights[v] =
+              hn::Mul(weights[v], hn::LoadU(kFloats, scales + panel * (tile.panel_stride / kInt8Group) + lane));
+        }
+      }
+      if constexpr (Vectors <= kPanelVectors) {
+        __builtin_prefetch(prefetch, 0, 2);
+        prefetch += tile.prefetch_step;
+      }
+      FOR_EACH_SUM sums[r][v] = hn::MulAdd(hn::Set(kFloats, a[r * tile.a_stride]), weights[v], sums[r][v]);
     }
-    if constexpr (Vectors <= kPanelVectors) {
-      __builtin_prefetch(prefetch, 0, 2);
-      prefetch += tile.prefetch_step;
-    }
-    FOR_EACH_SUM sums[r][v] = hn::MulAdd(hn::Set(kFloats, a[r * tile.a_stride]), weights[v], sums[r][v]);
   }
 
   if (tile.columns != Vectors * kLanes) {
@@ -99,9 +111,7 @@ void multiply_tile(const Tile& tile) {
     finish_ragged(tile, spilled, Rows, Vectors * kLanes);
     return;
   }
-  if (const float* scales = tile.scales) {
-    FOR_EACH_SUM sums[r][v] = hn::Mul(sums[r][v], hn::LoadU(kFloats, scales + v * kLanes));
-  }
+
   if (const float* bias = tile.bias) {
     FOR_EACH_SUM sums[r][v] = hn::Add(sums[r][v], hn::LoadU(kFloats, bias + v * kLanes));
   }
@@ -184,6 +194,15 @@ void pack_unchanged(const MatrixView& block, void* panel) {
   pack_block<Weight>(block, static_cast<Weight*>(panel));
 }
 
+void apply_scales(float* panel, const float* scales, int64_t depth, int64_t columns) {
+  for (int64_t k = 0; k < depth; ++k, panel += kPanelWidth) {
+    const float* factors = scales + k / kInt8Group * kPanelWidth;
+    for (int64_t i = 0; i < columns; i += kLanes) {
+      hn::StoreU(hn::Mul(hn::LoadU(kFloats, panel + i), hn::LoadU(kFloats, factors + i)), kFloats, panel + i);
+    }
+  }
+}
+
 float dot(const float* a, const float* b, int64_t count) {
   constexpr int kSums = 4;
   Vector sums[kSums] = {hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats)};
@@ -231,6 +250,7 @@ const GemmKernels* target_gemm_kernels() {
                                         .float16 = weight_kernels<hwy::float16_t>(kTiles),
                                         .bfloat16 = weight_kernels<hwy::bfloat16_t>(kTiles),
                                         .int8 = weight_kernels<int8_t>(kTiles),
+                                        .apply_scales = apply_scales,
                                         .dot = dot,
                                         .accumulate = accumulate};
   return &kKernels;

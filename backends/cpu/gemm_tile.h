@@ -9,7 +9,7 @@ namespace modelrun::cpu {
 inline constexpr int kTileRows = 6;
 inline constexpr int kMostPanelVectors = 4;
 
-/// C = clamp(A B * scales + bias + addend), summed in registers. The pointers from `scales` on may be null.
+/// C = clamp(A B + bias + addend), summed in registers. The pointers from `bias` on may be null.
 struct Tile {
   const float* a = nullptr;
   int64_t a_stride = 0;
@@ -18,12 +18,13 @@ struct Tile {
   int64_t b_stride = 0;
   /// Elements from one panel of B to the next, for a kernel that spans several.
   int64_t panel_stride = 0;
+  /// For int8: [depth / kInt8Group][panel width], in panels that lie panel_stride / kInt8Group apart.
+  const float* scales = nullptr;
   float* c = nullptr;
   int64_t c_stride = 0;
   int64_t depth = 0;
   int64_t columns = 0;
 
-  const float* scales = nullptr;
   const float* bias = nullptr;
   /// May be C.
   const float* addend = nullptr;
@@ -54,6 +55,8 @@ struct GemmKernels {
   int64_t panel_width;
   int64_t row_panels;
   WeightKernels float32, float16, bfloat16, int8;
+  /// Multiplies a panel that was widened from int8 by its scales.
+  void (*apply_scales)(float* panel, const float* scales, int64_t depth, int64_t columns);
   float (*dot)(const float* a, const float* b, int64_t count);
   /// target += source, over `count` floats.
   void (*accumulate)(float* target, const float* source, int64_t count);
@@ -69,6 +72,9 @@ struct GemmKernels {
 
 /// For the best instruction set that this CPU has.
 const GemmKernels& gemm_kernels();
+
+/// This thread's own buffer for packed blocks, so that it stays in this core's cache. The next call reuses it.
+float* thread_scratch(int64_t floats);
 
 constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 

@@ -1,101 +1,100 @@
 #include "backends/matmul.h"
 
+#include <array>
 #include <mutex>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/gemm_tile.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/wide_product.h"
+#include "core/allocator.h"
 #include "core/context.h"
 
 namespace modelrun::cpu {
 namespace {
 
-/// Packs itself on its second use. Packing a block at a time costs a product only about a tenth more, which is much
-/// less than filling fresh memory, so a process that makes one call never copies its weights.
-class LazyWeight final : public PackedWeight {
- public:
-  LazyWeight(std::vector<WeightPart> parts, void (*on_copied)(const Tensor&))
-      : parts_(std::move(parts)), on_copied_(on_copied) {
-    for (const WeightPart& part : parts_) {
-      views_.push_back(MatrixView::of(part.matrix));
-      if (!part.scales.defined()) continue;
-      const auto* first = part.scales.data<const float>();
-      scales_.insert(scales_.end(), first, first + part.scales.numel());
-    }
-  }
-
-  void multiply(Gemm product) const {
-    if (!scales_.empty()) product.scales = scales_.data();
-    if (state_.load(std::memory_order_acquire) != State::Packed) {
-      State expected = State::Unused;
-      if (state_.compare_exchange_strong(expected, State::Used)) {
-        multiply_in_place(product);
-        return;
-      }
-      pack();
-    }
-    gemm(product, packed_);
-  }
-
- private:
-  enum class State : uint8_t { Unused, Used, Packed };
-
-  void multiply_in_place(Gemm product) const {
-    for (const MatrixView& view : views_) {
-      gemm(product, view);
-      product.c += view.columns;
-      for (const float** by_column : {&product.scales, &product.bias, &product.residual}) {
-        if (*by_column != nullptr) *by_column += view.columns;
-      }
-    }
-  }
-
-  void pack() const {
-    const std::lock_guard lock(packing_);
-    if (state_.load() == State::Packed) return;
-    packed_ = PackedMatrix(views_);
-    count_event(&Counters::weights_packed);
-    state_.store(State::Packed, std::memory_order_release);
-    if (on_copied_ == nullptr) return;
-    for (const WeightPart& part : parts_) on_copied_(part.matrix);
-  }
-
-  std::vector<WeightPart> parts_;
-  void (*on_copied_)(const Tensor&);
-  std::vector<MatrixView> views_;
-  std::vector<float> scales_;
-  mutable std::atomic<State> state_{State::Unused};
-  mutable std::mutex packing_;
-  mutable PackedMatrix packed_;
-};
-
-Tensor as_float(const Tensor& tensor) { return tensor.defined() ? tensor.to(DType::Float32) : tensor; }
-
 const float* floats_or_null(const Tensor& tensor) {
   return tensor.defined() ? reinterpret_cast<const float*>(tensor.raw_data()) : nullptr;
 }
 
-/// Calls `multiply` with A and a Gemm for the first matrix of the batch, with everything in float32.
-template <class Multiply>
-void in_float32(const Tensor& a, const Epilogue& epilogue, const Tensor& out, const Multiply& multiply) {
-  const Tensor left = as_float(a);
-  const Tensor rows = left.strides().back() == 1 || left.sizes().back() == 1 ? left : left.contiguous();
-  const Tensor bias = as_float(epilogue.bias);
-  const Tensor residual = as_float(epilogue.residual);
-  const Tensor result = out.dtype() == DType::Float32 ? out : empty(out.sizes());
-  multiply(rows, Gemm{.rows = rows.size(-2),
-                      .a = floats_or_null(rows),
-                      .a_stride = rows.stride(-2),
-                      .c = reinterpret_cast<float*>(result.raw_data()),
-                      .c_stride = out.sizes().back(),
-                      .bias = floats_or_null(bias),
-                      .residual = floats_or_null(residual),
-                      .residual_stride = out.sizes().back(),
-                      .activation = epilogue.activation,
-                      .residual_last = epilogue.residual_last});
-  if (!result.is_same(out)) out.copy_(result);
+/// A large weight is packed on its second use. Packing a block at a time costs a product about a tenth more, which is
+/// much less than filling fresh memory, so a process that makes one call never copies its weights.
+class LazyWeight final : public PackedWeight {
+ public:
+  LazyWeight(const Tensor& matrix, const Tensor& scales, std::function<void()> on_copied)
+      : matrix_(matrix), on_copied_(std::move(on_copied)) {
+    if (scales.defined()) scales_.emplace(MatrixView::of(scales.to(DType::Float32)));
+    constexpr size_t kLeastBytesToDefer = size_t{128} << 10U;
+    if (matrix.nbytes() < kLeastBytesToDefer) pack();
+  }
+
+  int64_t columns() const { return matrix_.sizes()[1]; }
+
+  GemmJob job(const Gemm& product) const {
+    if (!is_packed_ && was_used_.exchange(true)) pack();
+    GemmJob job = is_packed_ ? GemmJob(product, packed_) : GemmJob(product, MatrixView::of(matrix_));
+    if (scales_) job.scales = &*scales_;
+    return job;
+  }
+
+ private:
+  void pack() const {
+    const std::lock_guard lock(packing_);
+    if (is_packed_) return;
+    // The copy is the module's, so it does not count against the memory limit of the call that happens to make it.
+    refund_memory(matrix_.nbytes());
+    packed_ = PackedMatrix(MatrixView::of(matrix_));
+    count_event(&Counters::weights_packed);
+    is_packed_ = true;
+    if (on_copied_) on_copied_();
+  }
+
+  Tensor matrix_;
+  std::optional<PackedMatrix> scales_;
+  std::function<void()> on_copied_;
+  mutable std::atomic<bool> was_used_ = false;
+  mutable std::atomic<bool> is_packed_ = false;
+  mutable std::mutex packing_;
+  mutable PackedMatrix packed_;
+};
+
+/// Float32 with stride 1 along the rows.
+Tensor as_left_operand(const Tensor& a) {
+  Tensor left = a.to(DType::Float32);
+  return left.strides().back() == 1 || left.sizes().back() == 1 ? left : left.contiguous();
 }
+
+/// A product's epilogue and output in float32.
+class FloatOutput {
+ public:
+  /// Sets the fields of `product` that describe them.
+  void attach(const Epilogue& epilogue, const Tensor& out, int64_t columns, Gemm& product) {
+    product.c = reinterpret_cast<float*>(out.raw_data());
+    product.c_stride = product.residual_stride = columns;
+    product.bias = widened(epilogue.bias, bias_);
+    product.residual = widened(epilogue.residual, residual_);
+    product.activation = epilogue.activation;
+    product.residual_last = epilogue.residual_last;
+    if (out.dtype() == DType::Float32) return;
+    result_ = empty(out.sizes());
+    product.c = result_.data<float>();
+  }
+
+  void finish(const Tensor& out) const {
+    if (result_.defined()) out.copy_(result_);
+  }
+
+ private:
+  static const float* widened(const Tensor& tensor, Tensor& copy) {
+    if (!tensor.defined() || tensor.dtype() == DType::Float32) return floats_or_null(tensor);
+    copy = tensor.to(DType::Float32);
+    return floats_or_null(copy);
+  }
+
+  Tensor bias_;
+  Tensor residual_;
+  Tensor result_;
+};
 
 /// Where matrix number `index` of a batch starts, in elements.
 int64_t matrix_offset(const Tensor& batch, int64_t index) {
@@ -142,19 +141,22 @@ void multiply_by_vector(const Gemm& product, const float* vector, int64_t depth)
 void multiply_floats(const Tensor& a, const Tensor& b, const Epilogue& epilogue, const Tensor& out) {
   const bool by_vector = b.size(-1) == 1 && b.stride(-2) == 1 && b.dtype() == DType::Float32 && !epilogue.activation &&
                          !epilogue.residual.defined();
-  in_float32(a, epilogue, out, [&](const Tensor& left, const Gemm& first) {
-    for_each_matrix(b, out, [&](int64_t index, const MatrixView& right) {
-      Gemm product = first;
-      product.a += matrix_offset(left, index);
-      product.c += index * first.rows * first.c_stride;
-      if (product.residual != nullptr) product.residual += index * first.rows * first.c_stride;
-      if (by_vector) {
-        multiply_by_vector(product, static_cast<const float*>(right.data), right.depth);
-      } else {
-        gemm(product, right);
-      }
-    });
+  const Tensor left = as_left_operand(a);
+  Gemm first{.rows = left.size(-2), .a = floats_or_null(left), .a_stride = left.stride(-2)};
+  FloatOutput output;
+  output.attach(epilogue, out, out.size(-1), first);
+  for_each_matrix(b, out, [&](int64_t index, const MatrixView& right) {
+    Gemm product = first;
+    product.a += matrix_offset(left, index);
+    product.c += index * first.rows * first.c_stride;
+    if (product.residual != nullptr) product.residual += index * first.rows * first.c_stride;
+    if (by_vector) {
+      multiply_by_vector(product, static_cast<const float*>(right.data), right.depth);
+    } else {
+      gemm(product, right);
+    }
   });
+  output.finish(out);
 }
 
 /// Narrower integers wrap to the same result when they are summed in 64 bits.
@@ -186,16 +188,28 @@ class CpuMatmulKernels final : public MatmulKernels {
     }
   }
 
-  Ref<PackedWeight> pack(std::vector<WeightPart> parts, void (*on_copied)(const Tensor&)) const override {
-    return make_ref<LazyWeight>(std::move(parts), on_copied);
+  Ref<PackedWeight> pack(const Tensor& matrix, const Tensor& scales, std::function<void()> on_copied) const override {
+    return make_ref<LazyWeight>(matrix, scales, std::move(on_copied));
   }
 
-  void multiply_packed(const Tensor& a, const PackedWeight& weight, const Epilogue& epilogue,
-                       const Tensor& out) const override {
-    in_float32(a, epilogue, out, [&](const Tensor& /*left*/, const Gemm& product) {
-      static_cast<const LazyWeight&>(weight).multiply(product);
-    });
-    note_kernel("gemm, packed", flops(a, out));
+  void multiply_packed(const Tensor& a, std::span<const PackedProduct> products) const override {
+    const Tensor left = as_left_operand(a);
+    const int64_t depth = left.sizes().back();
+    Gemm product{.rows = left.numel() / depth,
+                 .a = floats_or_null(left),
+                 .a_stride = left.dim() == 2 ? left.strides()[0] : depth};
+    std::array<FloatOutput, kMostSiblingProducts> outputs;
+    std::array<GemmJob, kMostSiblingProducts> jobs;
+    for (size_t i = 0; i < products.size(); ++i) {
+      const auto& weight = static_cast<const LazyWeight&>(*products[i].weight);
+      outputs[i].attach(products[i].epilogue, products[i].out, weight.columns(), product);
+      jobs[i] = weight.job(product);
+    }
+    gemm(std::span(jobs).first(products.size()));
+    for (size_t i = 0; i < products.size(); ++i) {
+      outputs[i].finish(products[i].out);
+      note_kernel(jobs[i].packed ? "gemm, packed" : "gemm", flops(a, products[i].out));
+    }
   }
 };
 

@@ -1,5 +1,7 @@
 #include "core/context.h"
 #include "runtime/passes/elementwise.h"
+#include "runtime/passes/attention_fusion.h"
+#include "runtime/passes/linear_fusion.h"
 #include "runtime/passes/pass.h"
 
 namespace modelrun {
@@ -17,6 +19,9 @@ void optimize(PassContext& context) {
       fuse_convolutions,
 
       // Fuse into matrix products.
+      fuse_attention,
+      fuse_linear_layers,
+      group_sibling_layers,
 
       // Pack recurrent weights.
       cache_recurrent_weights,

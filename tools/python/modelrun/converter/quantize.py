@@ -1,0 +1,159 @@
+"""Weight-only int8: rewrites exported programs to store their matrices as int8 values and scales."""
+
+import collections
+import copy
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, InputSpec, TensorArgument
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves
+
+from modelrun._native import Error
+from modelrun.converter.module_tree import identity_of, stored_tensors
+from modelrun.converter.tensors import to_torch
+
+aten = torch.ops.aten
+
+# How many neighbouring inputs share a scale. The runtime's kInt8Group is the same.
+GROUP = 32
+_FEWEST_ELEMENTS = 4096
+_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+# The runtime has the kernels. PyTorch needs only the names, for the graph to call.
+_LIBRARY = torch.library.Library("modelrun", "FRAGMENT")
+_LIBRARY.define("int8_linear(Tensor input, Tensor values, Tensor scales, Tensor? bias=None) -> Tensor")
+_LIBRARY.define("int8_embedding(Tensor indices, Tensor values, Tensor scales) -> Tensor")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Use:
+    node: Node
+    # Whether the stored matrix is [inputs, outputs]. None for a use that needs the floats.
+    transposed: bool | None
+    input: Any = None
+    bias: Any = None
+
+
+def _uses(weight: Node, transposed: bool = False) -> Iterator[_Use]:
+    for node in weight.users:
+        args = node.args
+        place = [index for index, argument in enumerate(args) if argument is weight]
+        if node.target == aten.t.default or (node.target == aten.permute.default and list(args[1]) == [1, 0]):
+            yield from _uses(node, not transposed)
+        elif node.target == aten.linear.default and place == [1]:
+            yield _Use(node, transposed, args[0], args[2] if len(args) > 2 else node.kwargs.get("bias"))
+        elif node.target == aten.embedding.default and place == [0]:
+            yield _Use(node, transposed, args[1])
+        elif node.target in (aten.mm.default, aten.matmul.default) and place == [1]:
+            yield _Use(node, not transposed, args[0])
+        elif node.target == aten.addmm.default and place == [2] and not node.kwargs:
+            yield _Use(node, not transposed, args[1], args[0])
+        else:
+            yield _Use(node, None)
+
+
+def _values_and_scales(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    groups = matrix.detach().float().contiguous().unflatten(1, (-1, GROUP))
+    scales = (groups.abs().amax(-1) / 127).to(matrix.dtype)
+    values = (groups / scales.unsqueeze(-1)).nan_to_num(0).round().clamp(-127, 127).to(torch.int8).flatten(1)
+    return torch.nn.Parameter(values, requires_grad=False), torch.nn.Parameter(scales, requires_grad=False)
+
+
+def _quantize_weights(programs: Sequence[ExportedProgram]) -> dict[Any, tuple[torch.Tensor, torch.Tensor]]:
+    """By identity, so that tied weights stay tied. All of a weight's uses must read it along the same dimension."""
+    tensors = {}
+    layouts = collections.defaultdict(set)
+    for program in programs:
+        placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+        for spec, tensor in stored_tensors(program):
+            key = identity_of(tensor)
+            tensors[key] = tensor
+            is_matrix = spec.kind == InputKind.PARAMETER and tensor.dim() == 2 and tensor.dtype in _DTYPES
+            layouts[key] |= {use.transposed for use in _uses(placeholders[spec.arg.name])} if is_matrix else {None}
+    weights = {}
+    for key, tensor in tensors.items():
+        if layouts[key] not in ({False}, {True}) or tensor.numel() < _FEWEST_ELEMENTS:
+            continue
+        matrix = tensor.t() if layouts[key] == {True} else tensor
+        if matrix.shape[1] % GROUP == 0 and matrix.isfinite().all():
+            weights[key] = _values_and_scales(matrix)
+    return weights
+
+
+def _read_as_int8(weight: Node, values: torch.Tensor, scales: torch.Tensor) -> Node:
+    """Makes a placeholder stand for `values`, and returns a new one after it for `scales`."""
+    graph = weight.graph
+    with graph.inserting_after(weight):
+        scales_node = graph.placeholder(f"{weight.name}_scales")
+    for use in list(_uses(weight)):
+        if use.node.target == aten.embedding.default:
+            use.node.target, use.node.args = torch.ops.modelrun.int8_embedding.default, (use.input, weight, scales_node)
+        else:
+            use.node.target = torch.ops.modelrun.int8_linear.default
+            use.node.args = (use.input, weight, scales_node, use.bias)
+        use.node.kwargs = {}
+    _erase_transposes(weight)
+    mode = weight.meta["val"].fake_mode
+    weight.meta["val"] = mode.from_tensor(values, static_shapes=True)
+    scales_node.meta["val"] = mode.from_tensor(scales, static_shapes=True)
+    return scales_node
+
+
+def _erase_transposes(node: Node) -> None:
+    for user in [user for user in node.users if user.target in (aten.t.default, aten.permute.default)]:
+        _erase_transposes(user)
+        node.graph.erase_node(user)
+
+
+def _rewritten(program: ExportedProgram, weights: Mapping[Any, tuple[torch.Tensor, torch.Tensor]]) -> ExportedProgram:
+    graph = copy.deepcopy(program.graph)
+
+    state = dict(program.state_dict)
+    specs = []
+    for spec, weight in zip(program.graph_signature.input_specs, graph.find_nodes(op="placeholder"), strict=True):
+        specs.append(spec)
+        if spec.kind == InputKind.PARAMETER and (parts := weights.get(identity_of(state[spec.target]))):
+            scales_node = _read_as_int8(weight, *parts)
+            state[spec.target], state[f"{spec.target}_scales"] = parts
+            specs.append(InputSpec(InputKind.PARAMETER, TensorArgument(scales_node.name), f"{spec.target}_scales"))
+    return ExportedProgram(
+        root=program.graph_module,
+        graph=graph,
+        graph_signature=dataclasses.replace(program.graph_signature, input_specs=specs),
+        state_dict=state,
+        range_constraints=program.range_constraints,
+        module_call_graph=program.module_call_graph,
+        example_inputs=program.example_inputs,
+        constants=program.constants,
+    )
+
+
+def quantized(programs: Sequence[ExportedProgram]) -> list[ExportedProgram]:
+    """New programs, in which the matrices that only products and embeddings read are int8."""
+    weights = _quantize_weights(programs)
+    if not weights:
+        raise Error(
+            f"There is nothing to quantize: int8 is for the weights of linear layers and embeddings that have at least "
+            f"{_FEWEST_ELEMENTS} values, and a multiple of {GROUP} inputs"
+        )
+    return [_rewritten(program, weights) for program in programs]
+
+
+def describe_error(actual: Any, exact: Any) -> str:
+    """How far the floats of one result are from another's, at worst."""
+    largest = mean = 0.0
+    for got, wanted in zip(tree_leaves(to_torch(actual)), tree_leaves(to_torch(exact)), strict=True):
+        if not isinstance(wanted, torch.Tensor):
+            continue
+        if got.shape != wanted.shape:
+            return f"the sizes of a result change from {list(wanted.shape)} to {list(got.shape)}"
+        finite = wanted.isfinite()
+        if wanted.is_floating_point() and (reference := wanted[finite].double()).any():
+            error = (got[finite].double() - reference).nan_to_num(torch.inf, torch.inf).abs()
+            largest = max(largest, float(error.max() / reference.abs().max()))
+            mean = max(mean, float(error.norm() / reference.norm()))
+    return f"results move by at most {largest:.2%} of their largest value, and by {mean:.2%} in root mean square"
