@@ -41,7 +41,10 @@ def test_a_failed_check_leaves_the_old_file(tmp_path):
 
 
 def test_packages_are_reproducible_and_name_no_folder():
-    model = module_of(lambda self, x: x * 2)
+    def forward(self, x):
+        return x * 2
+
+    model = module_of(forward)
     first, second = (exported(model, torch.ones(2), metadata={"licence": "MIT"}) for _ in range(2))
     assert first.read_bytes() == second.read_bytes()
     loaded = modelrun.load(first)
@@ -103,10 +106,10 @@ def test_bad_sources_and_destinations(layer, archive, tmp_path, capsys):
 
 
 def test_compare_finds_the_first_wrong_operator(monkeypatch):
-    model, x = (
-        module_of(lambda self, x: self.body(x).sum(), body=nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.ReLU())),
-        torch.randn(3),
-    )
+    def forward(self, x):
+        return self.body(x).sum()
+
+    model, x = module_of(forward, body=nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.ReLU())), torch.randn(3)
     assert modelrun.compare(model, x) is None
     name_of = operators.full_name
     monkeypatch.setattr(operators, "full_name", lambda op: name_of(op).replace("tanh", "sigmoid"))

@@ -43,10 +43,13 @@ def test_one_tensor_given_twice_is_still_two_arguments():
     assert modelrun.load(exported(lambda self, a, λ: a - λ, x, x))(ones(2), λ=3 * ones(2)).tolist() == [-2, -2]
 
 
-def test_a_program_that_took_one_tensor_for_two_arguments_is_refused():
+def test_a_program_that_took_one_tensor_for_two_arguments_wants_them_equal():
     x = torch.ones(2)
-    with pytest.raises(modelrun.Error, match="same tensor"):
-        converted(torch.export.export(module_of(lambda self, a, b: a - b), (x, x)))
+    with pytest.warns(UserWarning, match="same tensor for a and b"):
+        loaded = modelrun.load(converted(torch.export.export(module_of(lambda self, a, b: a + b), (x, x))))
+    assert loaded(ones(2), ones(2)).tolist() == [2, 2]
+    with pytest.raises(modelrun.Error, match="must be equal"):
+        loaded(ones(2), 2 * ones(2))
 
 
 def test_containers_keep_their_nesting():
@@ -103,7 +106,7 @@ def test_a_branch_on_sizes_holds_after_saving(tmp_path):
     torch.export.save(program, tmp_path / "model.pt2")
     loaded = modelrun.load(converted(tmp_path / "model.pt2"))
     assert loaded(ones(7), {"y": ones(2, 3)}).tolist() == [2] * 7
-    with pytest.raises(modelrun.Error, match=r"x.shape\[0\] is 6 and rest\['y'\].shape\[0\] is 2"):
+    with pytest.raises(modelrun.Error, match=r"x.shape\[0\] is 6 .*rest\['y'\].shape\[0\] is 2"):
         loaded(ones(6), {"y": ones(2, 3)})
 
 

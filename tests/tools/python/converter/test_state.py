@@ -50,7 +50,7 @@ def test_a_counter_starts_afresh_with_each_load():
 def test_assigned_buffers_keep_pythons_meaning():
     def forward(self, x):
         previous = self.a
-        self.a, self.b = self.b + x, self.a
+        self.a, self.b = self.b + x, self.a[:]
         return previous
 
     assert_like_eager(module_of(forward, a=torch.ones(2), b=torch.zeros(2)), *[(torch.randn(2),) for _ in range(4)])
@@ -129,6 +129,22 @@ def test_integer_buffers_survive_a_change_of_dtype():
     for loaded in both_ways(exported(model)):
         result = loaded.to("float64")()
         assert (result.tolist(), result.dtype, loaded.order.dtype) == ([30, 10], np.float64, np.int64)
+
+
+def test_a_mask_of_the_least_float_stays_finite_in_half_precision():
+    def forward(self, x):
+        least = torch.finfo(x.dtype).min
+        masked = (
+            x.masked_fill(x > 0, least),
+            torch.where(x < 0, x, least),
+            x.clone().fill_(-1e9),
+            torch.full_like(x, least),
+        )
+        return torch.stack(masked).softmax(1) * self.one
+
+    for loaded in both_ways(exported(module_of(forward, one=torch.ones(())), torch.ones(2))):
+        for dtype in (torch.float16, torch.bfloat16):
+            assert np.asarray(loaded.to(dtype)(torch.ones(2, dtype=dtype))).tolist() == [[0.5, 0.5]] * 4
 
 
 def test_float_literals_widen_and_never_narrow():

@@ -36,7 +36,8 @@ def read(path: Path) -> dict[str, ExportedProgram] | torch.jit.ScriptModule:
         raise Error(f"'{path}' is not a torch.export or TorchScript archive, or is truncated") from None
     if not programs and "constants.pkl" not in names:
         raise Error(
-            f"'{path}' holds no program. If it came from torch.save(), load it in Python and call modelrun.export()"
+            f"'{path}' holds no program: it is truncated, or came from neither torch.export.save() nor "
+            "torch.jit.save(). Load what torch.save() wrote in Python, and call modelrun.export()"
         )
     try:
         # PyTorch reads no program whose operators are not registered, and importing torchvision registers its own.

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import inspect
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from modelrun.converter.arguments import type_of_example
 from modelrun.converter.builder import InputRule, SizeRule, SizeSymbol
 from modelrun.converter.graph_text import GraphText, Variable, is_literal, literal
 from modelrun.converter.nesting import Container
+from modelrun.converter.reference import example_leaves
 from modelrun.converter.tensors import dtype_name
 
 _LARGEST_SIZE = 2**63 - 1
@@ -119,6 +121,7 @@ class Inputs:
         for index, argument in enumerate(self.arguments, start=1):
             self._declare(index, argument)
         self._check_conditions()
+        self._check_repeated_examples()
 
     @property
     def leaves(self) -> list[Leaf]:
@@ -230,6 +233,16 @@ class Inputs:
             # Any layout will do at run time.
             if ".stride()" not in condition and ".storage_offset()" not in condition:
                 self._check(ast.parse(condition, mode="eval").body)
+
+    def _check_repeated_examples(self) -> None:
+        """Given one tensor for two arguments, export reads the last of them for both."""
+        examples = example_leaves(self._program) or []
+        last = {id(example): leaf for example, leaf in zip(examples, self.leaves, strict=False)}
+        for example, leaf in zip(examples, self.leaves, strict=False):
+            if isinstance(example, torch.Tensor) and (twin := last[id(example)]) is not leaf:
+                message = f"The model was exported with the same tensor for {leaf.label} and {twin.label}, so they must be equal"
+                warnings.warn(message, stacklevel=2)
+                self._graph.require(self._graph.call("aten::equal", [leaf.value, twin.value], "bool"), message)
 
     def _check(self, condition: ast.expr) -> None:
         involved: dict[str, Any] = {}

@@ -124,8 +124,9 @@ class GraphWalker:
         with contextlib.suppress(scalars.UnknownFunction, NoDecomposition):
             if isinstance(target, HigherOrderOperator) and name in HIGHER_ORDER_OPERATORS:
                 return HIGHER_ORDER_OPERATORS[name](self, example, *args, **kwargs)
-            if args and all(map(arguments.is_number, tree_leaves(args))):
-                return scalars.apply(self.graph, name, args)
+            operands = [argument for argument in args if argument is not None]
+            if operands and all(map(arguments.is_number, tree_leaves(operands))):
+                return scalars.apply(self.graph, name, operands)
         return self._emit_unsupported(f"{getattr(target, 'namespace', 'python')}::{name}", example)
 
     def _is_deliberate(self, node: Node) -> bool:
