@@ -23,9 +23,10 @@ enum class Combine : uint8_t { Assign, Add, Multiply, Minimum, Maximum };
 
 /// How many elements of each row a sort keeps, and in what order. NaN is the greatest value.
 enum class Selection : uint8_t {
-  All,          ///< Equal elements keep their order.
-  Top,          ///< The first few of that order. Which of several equal elements is taken is up to the device.
-  TopUnsorted,  ///< The same elements as Top, in any order.
+  AllStable,    ///< Equal elements keep their order. In the others, what becomes of them is up to the device.
+  All,          ///< Every element, in order.
+  Top,          ///< The first few, in order.
+  TopUnsorted,  ///< The first few, in any order.
 };
 
 /// Every indexing operator comes down to gather() or scatter(). In both, all the tensors have the same sizes: the

@@ -64,8 +64,9 @@ Tensor uniform(const Tensor& self, double from, double to, const Value& generato
 constexpr size_t kNormalBlock = 16;
 
 /// The Box-Muller transform on whole blocks. The last block is drawn afresh where it overlaps the one before.
+/// PyTorch first draws, and then discards, the remainder too, except for the half types.
 template <class Real>
-void draw_normal_blocks(Draws& draws, std::span<Real> values, Real mean, Real deviation) {
+void draw_normal_blocks(Draws& draws, std::span<Real> values, Real mean, Real deviation, bool draws_remainder) {
   const auto draw_uniform = [&](std::span<Real> part) {
     for (Real& value : part) value = draws.uniform<Real>();
   };
@@ -78,7 +79,7 @@ void draw_normal_blocks(Draws& draws, std::span<Real> values, Real mean, Real de
       block[i + kHalf] = radius * std::sin(angle) * deviation + mean;
     }
   };
-  draw_uniform(values);
+  draw_uniform(draws_remainder ? values : values.first(values.size() - values.size() % kNormalBlock));
   for (size_t at = 0; at + kNormalBlock <= values.size(); at += kNormalBlock) transform(values.subspan(at));
   if (values.size() % kNormalBlock == 0) return;
   draw_uniform(values.last(kNormalBlock));
@@ -96,7 +97,7 @@ Tensor normal(const Tensor& self, double mean, double deviation, const Value& ge
   }
   dispatch<float, double>(promote_types(parts.dtype(), DType::Float32), [&]<class Real>() {
     fill_all<Real>(parts, generator, [&](Draws& draws, std::span<Real> values) {
-      draw_normal_blocks<Real>(draws, values, mean, deviation);
+      draw_normal_blocks<Real>(draws, values, mean, deviation, !is_half(parts.dtype()));
     });
   });
   return self;

@@ -3,6 +3,7 @@
 #include "core/builtin.h"
 #include "core/check.h"
 #include "ops/derived_forms.h"
+#include "ops/promotion.h"
 #include "ops/tensor_options.h"
 
 namespace modelrun {
@@ -111,7 +112,7 @@ void view_as_complex(Call call) {
                  "view_as_complex is only supported for float and double tensors, but got a tensor of scalar type: {}",
                  self.dtype());
   MODELRUN_CHECK(self.dim() > 0 && self.size(-1) == 2, "Tensor must have a last dimension of size 2");
-  call.result() = reinterpret(call, promote_types(self.dtype(), DType::Complex64)).squeeze(-1);
+  call.result() = reinterpret(call, complex_dtype(self.dtype())).squeeze(-1);
 }
 
 Tensor view_as_real(const Tensor& self) {
@@ -121,8 +122,8 @@ Tensor view_as_real(const Tensor& self) {
   for (int64_t& stride : strides) stride = checked_mul(stride, 2);
   sizes.push_back(2);
   strides.push_back(1);
-  const DType part = self.dtype() == DType::Complex64 ? DType::Float32 : DType::Float64;
-  return {self.storage(), part, sizes, strides, checked_mul(self.storage_offset(), 2)};
+
+  return {self.storage(), real_dtype(self.dtype()), sizes, strides, checked_mul(self.storage_offset(), 2)};
 }
 
 Tensor real(const Tensor& self) { return is_complex(self.dtype()) ? view_as_real(self).select(-1, 0) : self; }

@@ -5,16 +5,17 @@
 #include "ops/derived_forms.h"
 #include "ops/host_numbers.h"
 #include "ops/indexing.h"
+#include "ops/promotion.h"
 
 namespace modelrun {
 namespace {
 
 /// Both as tensors of the dtype in which PyTorch compares them.
 std::pair<Tensor, Tensor> comparable(const Value& a, const Value& b) {
-  const DType dtype = (!a.is_tensor()   ? invoke<"aten::result_type.Scalar">(b, a)
-                       : !b.is_tensor() ? invoke<"aten::result_type.Scalar">(a, b)
-                                        : invoke<"aten::result_type.Tensor">(a, b))
-                          .to_dtype();
+  ResultType result_type;
+  result_type.add(a);
+  result_type.add(b);
+  const DType dtype = result_type.dtype();
   const auto convert = [&](const Value& value) {
     return widened_on_host(value.is_tensor() ? value.to_tensor().to(dtype) : full({}, value.to_scalar(), dtype));
   };

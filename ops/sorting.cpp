@@ -32,8 +32,11 @@ Tensor order_along(const Tensor& self, int64_t dim, int64_t count, bool descendi
   return move_dim(order, -1, dim);
 }
 
-Tensor sorted_order(const Tensor& self, int64_t dim, bool descending = false) {
-  return order_along(self, dim, length_along(self, dim), descending, Selection::All);
+Tensor sorted_order(const Tensor& self, int64_t dim, bool descending = false, bool stable = true) {
+  // PyTorch gives a long vector of integers to a radix sort, which is stable whether or not that was asked for.
+  constexpr int64_t kRadixSortFrom = 32768;
+  stable |= self.dim() == 1 && is_integral(self.dtype()) && !descending && self.numel() >= kRadixSortFrom;
+  return order_along(self, dim, length_along(self, dim), descending, stable ? Selection::AllStable : Selection::All);
 }
 
 Tensor values_at(const Tensor& self, int64_t dim, const Tensor& positions) {
@@ -46,20 +49,20 @@ Tensor laid_out_like(const Tensor& self, const Tensor& result) {
   return empty_like(self, result.dtype()).copy_(result.reshape(self.sizes()));
 }
 
-ValuesAndIndices sort(const Tensor& self, int64_t dim, bool descending) {
+ValuesAndIndices sort(const Tensor& self, std::optional<bool> stable, int64_t dim, bool descending) {
   dim = wrap_dim(dim, self.dim());
-  const Tensor order = sorted_order(self, dim, descending);
+  const Tensor order = sorted_order(self, dim, descending, stable.value_or(false));
   return {laid_out_like(self, values_at(self, dim, order)), laid_out_like(self, order)};
 }
 
-Tensor argsort(const Tensor& self, int64_t dim, bool descending) {
-  return laid_out_like(self, sorted_order(self, wrap_dim(dim, self.dim()), descending));
+Tensor argsort(const Tensor& self, bool stable, int64_t dim, bool descending) {
+  return laid_out_like(self, sorted_order(self, wrap_dim(dim, self.dim()), descending, stable));
 }
 
 ValuesAndIndices topk(const Tensor& self, int64_t k, int64_t dim, bool largest, bool sorted) {
   dim = wrap_dim(dim, self.dim());
   MODELRUN_CHECK(k >= 0 && k <= length_along(self, dim), "selected index k out of range");
-  if (self.dim() == 0) return sort(self, 0, false);
+  if (self.dim() == 0) return sort(self, true, 0, false);
   const Tensor order =
       order_along(self, dim, k, largest, sorted ? Selection::Top : Selection::TopUnsorted).contiguous();
   return {values_at(self, dim, order), order};
@@ -171,7 +174,7 @@ Tensor quantile(const Tensor& self, const Value& fractions, std::optional<int64_
                  "quantile() q values must be in the range [0, 1]");
   const int64_t dim = wrap_dim(along.value_or(0), self.dim());
   const Tensor lines = along ? move_dim(at_least(self, 1), dim, -1) : self.reshape({self.numel()});
-  const Tensor sorted = std::get<0>(sort(lines, -1, false));
+  const Tensor sorted = std::get<0>(sort(lines, true, -1, false));
   const int64_t last = sorted.size(-1) - 1;
   const Tensor last_number = op<"aten::sub.Scalar">(count_numbers(sorted, -1), 1);
   Tensor ranks = op<"aten::mul.Tensor">(at_least(q, 1), op<"aten::clamp_min">(last_number, 0));
@@ -205,22 +208,22 @@ void register_statistics(std::string_view prefix) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("aten::sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)", sort,
-              kOnAnyDevice);
+  register_op(
+      "aten::sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)",
+      [](const Tensor& self, int64_t dim, bool descending) { return sort(self, false, dim, descending); },
+      kOnAnyDevice);
   register_op(
       "aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> "
       "(Tensor values, Tensor indices)",
-      [](const Tensor& self, const Value& /*stable*/, int64_t dim, bool descending) {
-        return sort(self, dim, descending);
-      },
-      kOnAnyDevice);
-  register_op("aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor", argsort, kOnAnyDevice);
+      sort, kOnAnyDevice);
   register_op(
-      "aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor",
-      [](const Tensor& self, bool /*stable*/, int64_t dim, bool descending) { return argsort(self, dim, descending); },
+      "aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor",
+      [](const Tensor& self, int64_t dim, bool descending) { return argsort(self, false, dim, descending); },
       kOnAnyDevice);
+  register_op("aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor", argsort,
+              kOnAnyDevice);
   register_op(
-      "aten::msort(Tensor self) -> Tensor", +[](const Tensor& self) { return std::get<0>(sort(self, 0, false)); },
+      "aten::msort(Tensor self) -> Tensor", +[](const Tensor& self) { return std::get<0>(sort(self, true, 0, false)); },
       kOnAnyDevice);
   register_op(
       "aten::topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> "

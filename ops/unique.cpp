@@ -54,7 +54,7 @@ Tensor lexicographic_order(const Tensor& items) {
 Groups unique_elements(const Tensor& self, bool only_neighbours, bool wants_inverse, bool wants_counts) {
   const Tensor items = self.reshape({self.numel()});
   const auto [values, inverse, counts] =
-      only_neighbours ? group_runs(items) : group_sorted(items, op<"aten::argsort">(items));
+      only_neighbours ? group_runs(items) : group_sorted(items, op<"aten::argsort.stable">(items, true));
   const auto nothing = [&] { return empty({0}, DType::Int64, self.device()); };
   return {values, wants_inverse ? inverse.reshape(self.sizes()) : nothing(), wants_counts ? counts : nothing()};
 }

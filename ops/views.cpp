@@ -331,7 +331,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_view("aten::alias(Tensor(a) self) -> Tensor(a)", alias, kWithCopy);
   register_view("aten::detach(Tensor(a) self) -> Tensor(a)", alias, kAllForms);
   register_view("aten::lift_fresh(Tensor(a) self) -> Tensor(a)", itself, kWithCopy);
-  register_view("aten::resolve_neg(Tensor(a) self) -> Tensor(a)", itself);
+
   register_partial_views();
   register_permutations();
   register_rank_changes();

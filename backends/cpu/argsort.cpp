@@ -59,14 +59,18 @@ void load_row(typename Entries::Entry* entries, const Tensor& rows, int64_t row,
   });
 }
 
+template <class Entries>
+constexpr auto kByKey = [](const auto& a, const auto& b) { return Entries::key(a) < Entries::key(b); };
+
 /// Puts the `wanted` least keys first. Ties fall as in PyTorch because the algorithms and the threshold are the same.
 template <class Entries>
 void select_least(typename Entries::Entry* entries, int64_t length, int64_t wanted, bool sorted) {
   constexpr int64_t kHeapPaysBelow = 64;
-  const auto by_key = [](const auto& a, const auto& b) { return Entries::key(a) < Entries::key(b); };
-  if (wanted <= length / kHeapPaysBelow) return std::partial_sort(entries, entries + wanted, entries + length, by_key);
-  std::nth_element(entries, entries + wanted - 1, entries + length, by_key);
-  if (sorted) std::sort(entries, entries + wanted - 1, by_key);
+
+  if (wanted <= length / kHeapPaysBelow)
+    return std::partial_sort(entries, entries + wanted, entries + length, kByKey<Entries>);
+  std::nth_element(entries, entries + wanted - 1, entries + length, kByKey<Entries>);
+  if (sorted) std::sort(entries, entries + wanted - 1, kByKey<Entries>);
 }
 
 template <class Entries>
@@ -79,10 +83,15 @@ void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selecti
     CachedVector<typename Entries::Entry> entries(length);
     for (int64_t row = begin; row < end; ++row) {
       load_row<Entries>(entries.data(), rows, row, descending);
-      if (selection == Selection::All) {
-        hwy::VQSort(entries.data(), entries.size(), hwy::SortAscending());
-      } else {
+      if (selection == Selection::Top || selection == Selection::TopUnsorted) {
         select_least<Entries>(entries.data(), length, wanted, selection == Selection::Top);
+      } else {
+        hwy::VQSort(entries.data(), entries.size(), hwy::SortAscending());
+      }
+      // Without ties every sort agrees. With them, only PyTorch's slower one gives PyTorch's order.
+      if (selection == Selection::All && std::ranges::adjacent_find(entries, {}, Entries::key) != entries.end()) {
+        load_row<Entries>(entries.data(), rows, row, descending);
+        std::sort(entries.begin(), entries.end(), kByKey<Entries>);
       }
       for (int64_t i = 0; i < wanted; ++i) out[row * wanted + i] = Entries::position(entries[i]);
     }

@@ -25,5 +25,12 @@ TEST(Generator, StartsAgainWhenSeeded) {
   EXPECT_EQ(call_op("aten::initial_seed", {generator}).to_int(), 5);
 }
 
+TEST(View, RefusesAWriteThatCouldNotReachItsTensor) {
+  const Tensor transposed = tensor({1.F, 2.F, 3.F, 4.F}).reshape({2, 2}).transpose(0, 1);
+  const Value flat = call_op("aten::view", {transposed, Shape{4}});
+  EXPECT_EQ(flat.to_tensor().to_vector<float>(), (std::vector<float>{1, 3, 2, 4}));
+  EXPECT_THROW(call_op("aten::zero_", {flat}), Error);
+}
+
 }  // namespace
 }  // namespace modelrun

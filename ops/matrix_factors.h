@@ -1,0 +1,39 @@
+#pragma once
+
+#include <modelrun/tensor.h>
+
+/// Unblocked matrix factorisations with LAPACK's conventions, for the small matrices that models invert or solve.
+/// Each works in place on a contiguous batch of float64 or complex128 matrices on the CPU. Operands of one call have
+/// the same batch sizes and dtype, and the caller has checked that their matrices fit each other.
+namespace modelrun {
+
+inline Shape batch_of(const Tensor& matrices) { return matrices.sizes().slice(0, matrices.dim() - 2); }
+
+struct LuPivots {
+  /// Int32, counting from 1: the row that each row was exchanged with, in turn.
+  Tensor rows;
+  /// Int32: the first zero on U's diagonal, counting from 1, or 0.
+  Tensor info;
+};
+
+/// Leaves U, and below it L without its diagonal of ones.
+LuPivots factor_lu(const Tensor& matrices);
+/// Makes the exchanges that LuPivots::rows lists, or undoes them. Throws for a row that does not exist.
+void exchange_rows(const Tensor& matrices, const Tensor& pivots, bool undo);
+
+/// Reads the lower triangle and leaves L. Returns, as int32, the order of the first minor that is not positive, or 0.
+Tensor factor_cholesky(const Tensor& matrices);
+
+/// Replaces B by the X of A X = B, reading one triangle of A.
+void solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool unit_diagonal);
+
+/// Leaves R, and below it the Householder vectors whose product is Q. Returns their scales.
+Tensor factor_qr(const Tensor& matrices);
+/// Replaces C by Q C, or by Q^H C, for the Q that factor_qr() left.
+void apply_reflectors(const Tensor& vectors, const Tensor& scales, const Tensor& c, bool adjoint);
+
+/// Rotates pairs of rows until the first `columns` of all rows are orthogonal. Their norms are then the singular
+/// values. Further columns are rotated along.
+void orthogonalize_rows(const Tensor& matrices, int64_t columns);
+
+}  // namespace modelrun

@@ -1,0 +1,77 @@
+"""Runs samples eagerly, and repeats in the runtime each operator call that it has a kernel for.
+
+With no export to pay for, this reaches every dtype, and the inputs that PyTorch refuses.
+"""
+
+import contextlib
+
+import modelrun
+import torch
+from modelrun.converter.tensors import DTYPE_CODES, SharedStorages
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from .entries import copy_of, describe, has_defined_values, invalid_samples_of, reads_storage, samples_of, spread_out
+from .verdicts import Tally, Verdict, difference
+
+_SEED = 7
+_REGISTERED = set(modelrun.operators())
+
+
+def _can_hold(leaf):
+    if isinstance(leaf, torch.Tensor):
+        return leaf.layout == torch.strided and leaf.dtype in DTYPE_CODES and leaf.is_cpu
+    if isinstance(leaf, torch.dtype):
+        return leaf in DTYPE_CODES
+    return not isinstance(leaf, torch.Generator)
+
+
+class Shadow(TorchDispatchMode):
+    def __init__(self, entry, tally):
+        super().__init__()
+        self._entry = entry
+        self._tally = tally
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if operator.name() not in _REGISTERED or not all(map(_can_hold, tree_leaves((args, kwargs)))):
+            if operator._can_decompose():
+                with self:
+                    return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+            return operator(*args, **kwargs)
+
+        before = describe((args, kwargs))
+        ours = tree_map_only(torch.Tensor, copy_of, (args, kwargs))
+        torch.manual_seed(_SEED)
+        modelrun.manual_seed(_SEED)
+        try:
+            held = SharedStorages().view_all(ours)
+            actual, refusal = modelrun.call_op(operator.name(), *held[0], **held[1]), None
+        except modelrun.Error as error:
+            actual, refusal = None, error
+        try:
+            expected = operator(*args, **kwargs)
+        except Exception as error:
+            self._note(None if refusal else f"accepts what PyTorch refuses ({error})", operator, before)
+            raise
+        if refusal:
+            self._tally.add(Verdict.REFUSED, f"{operator.name()}: {refusal} on {before}")
+        else:
+            values = has_defined_values(self._entry) and "empty" not in operator.name()
+            self._note(difference(actual, expected, values=values), operator, before)
+        return expected
+
+    def _note(self, fault, operator, arguments):
+        self._tally.add(*((Verdict.WRONG, f"{operator.name()}: {fault} on {arguments}") if fault else (Verdict.RIGHT,)))
+
+
+def judge(entry, limit):
+    tally = Tally()
+    valid = [sample for dtype in DTYPE_CODES for sample in samples_of(entry, dtype, limit)]
+    spread = [] if reads_storage(entry) else [sample.mapped(spread_out) for sample in valid]
+    for sample in (*valid, *spread, *invalid_samples_of(entry)):
+        tensors = [copy_of(tensor) for tensor in sample.tensors]
+        # Inference mode hands over composite operators whole, as export does.
+        with contextlib.suppress(Exception), torch.inference_mode(), Shadow(entry, tally):
+            sample.run(tensors)
+    return tally

@@ -1,0 +1,98 @@
+"""Takes samples the way a model goes: torch.export, the converter, a package, and the optimised runtime."""
+
+import tempfile
+from pathlib import Path
+
+import modelrun
+import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from .entries import copy_of, has_defined_values, reads_storage, samples_of, spread_out
+from .verdicts import Tally, Verdict, difference
+
+DTYPES = [torch.float32, torch.int64, torch.bool]
+_SEED = 7
+
+
+class Calls(torch.nn.Module):
+    """Many samples as one program, since an export costs far more than a node."""
+
+    def __init__(self, samples):
+        super().__init__()
+        self.samples = samples
+
+    def forward(self, operands):
+        return [sample.run(tensors) for sample, tensors in zip(self.samples, operands, strict=True)]
+
+    def operands(self, prepare):
+        return [[prepare(tensor) for tensor in sample.tensors] for sample in self.samples]
+
+
+def judge(entry, limit):
+    tally = Tally()
+    for dtype in DTYPES:
+        samples = samples_of(entry, dtype, limit)
+        traceable = [sample for sample in samples if _is_traceable(sample)]
+        tally.add(Verdict.NOT_EXPORTABLE, count=len(samples) - len(traceable))
+        if len(traceable) > 1 and _verdict_on(traceable)[0] is Verdict.RIGHT:
+            tally.add(Verdict.RIGHT, count=len(traceable))
+            continue
+        for sample in traceable:
+            verdict, reason = _verdict_on([sample])
+            tally.add(verdict, f"{reason} on {sample}" if verdict is Verdict.WRONG else reason)
+    return tally
+
+
+def _is_traceable(sample):
+    """A quick trial of what export will do, so that one bad sample does not spoil a program of many."""
+    mode = FakeTensorMode(shape_env=ShapeEnv(), allow_non_fake_inputs=True)
+    try:
+        tensors = [mode.from_tensor(tensor, static_shapes=True) for tensor in sample.tensors]
+        with mode:
+            sample.run(tensors)
+    except Exception:
+        return False
+    return True
+
+
+def _seeded(function, operands):
+    """The results, and the operands afterwards."""
+    torch.manual_seed(_SEED)
+    modelrun.manual_seed(_SEED)
+    return function(operands), operands
+
+
+def _verdict_on(samples):
+    calls = Calls(samples)
+    try:
+        program = torch.export.export(calls, (calls.operands(copy_of),), strict=False)
+    except Exception:
+        return Verdict.NOT_EXPORTABLE, None
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "calls.pkg")
+        try:
+            # The converter's own check would turn a wrong result into a refusal.
+            modelrun.convert(program, path, check=False)
+        except modelrun.Error as error:
+            return Verdict.REFUSED, str(error)
+        module = modelrun.load(path, threads=1)
+        for prepare in [copy_of] if reads_storage(samples[0].entry) else [copy_of, spread_out]:
+            try:
+                expected = _seeded(calls, calls.operands(prepare))
+            except RuntimeError:
+                # PyTorch has no view of, or no kernel for, these strides.
+                continue
+            if found := _difference(module, calls, prepare, expected):
+                if _difference(program.module(), calls, prepare, expected):
+                    return Verdict.NOT_EXPORTABLE, f"the exported program differs from eager in PyTorch too: {found}"
+                return Verdict.WRONG, f"{found}, after {prepare.__name__}"
+    return Verdict.RIGHT, None
+
+
+def _difference(function, calls, prepare, expected):
+    try:
+        actual = _seeded(function, calls.operands(prepare))
+    except Exception as error:
+        return f"raised {error}"
+    return difference(actual, expected, values=has_defined_values(calls.samples[0].entry))
