@@ -115,9 +115,8 @@ ArchiveReader::ArchiveReader(const InputFile& file) {
   Descriptor copy(::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0));
   int code = ZIP_ER_OK;
   archive_.reset(zip_fdopen(copy.get(), 0, &code));
-  MODELRUN_CHECK(archive_ != nullptr || code == ZIP_ER_NOZIP || code == ZIP_ER_TRUNCATED_ZIP, "the file is damaged: {}",
-                 describe_error(code));
-  MODELRUN_CHECK(archive_ != nullptr, "the file is truncated or damaged: its zip directory is missing");
+  MODELRUN_CHECK(archive_ != nullptr, "the file is truncated or damaged: {}",
+                 code == ZIP_ER_NOZIP ? "its zip directory is missing" : describe_error(code));
   copy.release();
 
   std::set<std::string_view> names;

@@ -1,5 +1,6 @@
 #include "format/weights.h"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +10,27 @@ namespace modelrun::format {
 namespace {
 
 bool same_time(const timespec& a, const timespec& b) { return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec; }
+
+size_t page_size() { return ::sysconf(_SC_PAGESIZE); }
+
+/// Dropping a private page also drops what was written to it, and a write through a raw pointer is counted nowhere.
+/// So this asks the kernel which pages are still the file's, and drops none if it will not say.
+void drop_unwritten_pages(std::byte* start, size_t page_count) {
+  const int opened = ::open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  if (opened < 0) return;
+  const Descriptor page_map(opened);
+  std::vector<uint64_t> pages(page_count);
+  const auto offset = static_cast<off_t>(reinterpret_cast<uintptr_t>(start) / page_size() * sizeof(uint64_t));
+  const ssize_t bytes = ::pread(page_map.get(), pages.data(), pages.size() * sizeof(uint64_t), offset);
+  pages.resize(std::max<ssize_t>(bytes, 0) / sizeof(uint64_t));
+
+  const auto is_file_page = [](uint64_t page) { return (page >> 61U & 1U) != 0; };
+  for (auto run = pages.begin(); (run = std::find_if(run, pages.end(), is_file_page)) != pages.end();) {
+    const auto end = std::find_if_not(run, pages.end(), is_file_page);
+    ::madvise(start + (run - pages.begin()) * page_size(), (end - run) * page_size(), MADV_DONTNEED);
+    run = end;
+  }
+}
 
 class ReadWeights final : public Weights {
  public:
@@ -60,15 +82,12 @@ class MappedWeights final : public Weights {
   }
 
   void release_pages(const Storage& storage) const override {
-    // Dropping a private page also drops what was written to it.
-    if (storage.version() != 0) return;
     const uintptr_t begin = reinterpret_cast<uintptr_t>(storage.data()) - reinterpret_cast<uintptr_t>(mapping_);
     if (begin > length_ || storage.size() > length_ - begin) return;
     // The first and last pages may also hold other storages.
-    static const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
-    const size_t first = (begin + page - 1) / page * page;
-    const size_t last = (begin + storage.size()) / page * page;
-    if (first < last) ::madvise(mapping_ + first, last - first, MADV_DONTNEED);
+    const size_t first = (begin + page_size() - 1) / page_size();
+    const size_t last = (begin + storage.size()) / page_size();
+    if (first < last) drop_unwritten_pages(mapping_ + first * page_size(), last - first);
   }
 
  private:

@@ -30,6 +30,12 @@ std::string bytes_of(const Tensor& tensor) {
   return {reinterpret_cast<const char*>(dense.raw_data()), dense.nbytes()};
 }
 
+int64_t resident_bytes() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * ::sysconf(_SC_PAGESIZE);
+}
+
 class PackageFormat : public ::testing::Test {
  protected:
   Package round_trip(const Package& package) {
@@ -203,10 +209,12 @@ TEST_F(PackageFormat, WritesToMappedWeightsStayPrivateAndSurviveRelease) {
   const Package loaded = round_trip(large_package(1));
   const Tensor weight = loaded.constants[0].to_tensor();
   EXPECT_EQ(reinterpret_cast<uintptr_t>(weight.raw_data()) % 4096, 0);
+  EXPECT_EQ(std::ranges::count(weight.to_vector<float>(), 1), weight.numel());
+  reinterpret_cast<float*>(weight.raw_data())[50'000] = 5;
+  const int64_t before = resident_bytes();
   loaded.file->release_pages(*weight.storage());
-  EXPECT_EQ(weight.data<const float>()[50'000], 1);
-  weight.data<float>()[50'000] = 5;
-  loaded.file->release_pages(*weight.storage());
+  EXPECT_GT(before - resident_bytes(), static_cast<int64_t>(weight.nbytes() / 2));
+  EXPECT_EQ(weight.data<const float>()[90'000], 1);
   EXPECT_EQ(weight.data<const float>()[50'000], 5);
   EXPECT_EQ(read_package(path).constants[0].to_tensor().data<const float>()[50'000], 1);
 }
