@@ -1,5 +1,9 @@
 """Every recipe, by name."""
 
-from models import generation, speech, text, vision
+from models import backbones, detection, generation, speech, text, vision
 
-RECIPES = {recipe.name: recipe for family in (vision, text, generation, speech) for recipe in family.RECIPES}
+RECIPES = {
+    recipe.name: recipe
+    for family in (vision, backbones, detection, text, generation, speech)
+    for recipe in family.RECIPES
+}

@@ -92,7 +92,7 @@ def test_divisor_override_and_unbatched_and_empty():
 def test_adaptive(sizes, output):
     for x in both_layouts(noise(2, 19, *sizes)):
         check(f"aten::adaptive_avg_pool{len(sizes)}d", x, output, strides=len(sizes) < 3)
-        check(f"aten::adaptive_max_pool{len(sizes)}d", x, output)
+        check(f"aten::adaptive_max_pool{len(sizes)}d", x, output, strides=len(sizes) < 3)
 
 
 @pytest.mark.parametrize("rank", [2, 3])

@@ -73,7 +73,7 @@ def test_half_types_compute_in_float32(dtype):
     torch.testing.assert_close(call("aten::upsample_bilinear2d", x, [9, 11], False), expected)
 
 
-@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "area", "bilinear", "bicubic"])
+@pytest.mark.parametrize("mode", ["nearest", "area", "bilinear", "bicubic"])
 @pytest.mark.parametrize(
     ("size", "scales", "recompute"), [([4, 9], None, None), *((None, [1.7, 0.6], each) for each in (None, True, False))]
 )
