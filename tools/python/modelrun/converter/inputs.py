@@ -240,7 +240,7 @@ class Inputs:
         last = {id(example): leaf for example, leaf in zip(examples, self.leaves, strict=False)}
         for example, leaf in zip(examples, self.leaves, strict=False):
             if isinstance(example, torch.Tensor) and (twin := last[id(example)]) is not leaf:
-                message = f"The model was exported with the same tensor for {leaf.label} and {twin.label}, so they must be equal"
+                message = f"Export was given the same tensor for {leaf.label} and {twin.label}, so they must be equal"
                 warnings.warn(message, stacklevel=2)
                 self._graph.require(self._graph.call("aten::equal", [leaf.value, twin.value], "bool"), message)
 
