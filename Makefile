@@ -35,9 +35,9 @@ test: build-tests
 	$(RUN) ctest --preset release
 	$(RUN) python -m pytest -q $(ARGS)
 
-# Downloads pretrained models, and compares them with PyTorch.
+# Downloads pretrained models and compares them with PyTorch, and writes a package over 4 GiB.
 test-models: build-tests
-	$(RUN) python -m pytest -q -m pretrained $(ARGS)
+	$(RUN) python -m pytest -q -m "pretrained or large" $(ARGS)
 
 # Runs PyTorch's own operator samples.
 conformance: build-tests
