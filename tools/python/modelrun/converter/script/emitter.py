@@ -9,7 +9,8 @@ from modelrun import _native
 from modelrun.converter.builder import PackageBuilder, source_path
 from modelrun.converter.script import graphs, operators
 from modelrun.converter.script.graphs import Graph, Node, Value
-from modelrun.converter.script.syntax import JitType, TypeNames, literal, quote
+from modelrun.converter.script.syntax import JitType, TypeNames, literal
+from modelrun.converter.graph_text import quote
 from modelrun.converter.script.values import ValueConverter
 
 _ATTRIBUTES = {"prim::ConstantChunk": ("chunks", "dim"), "prim::TupleSlice": ("beg", "end")}

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from modelrun.converter.script.graphs import Graph
-from modelrun.converter.script.syntax import TypeNames, quote
+from modelrun.converter.script.syntax import TypeNames
+from modelrun.converter.graph_text import quote
 
 #: What the root's own `forward` is called once a hooked one takes its name.
 PLAIN_FORWARD = "_forward_without_hooks"

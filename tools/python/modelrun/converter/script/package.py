@@ -12,7 +12,8 @@ from modelrun.converter.script.emitter import Emitter
 from modelrun.converter.script.hooks import PLAIN_FORWARD, hooked_forward
 from modelrun.converter.script.methods import Method, MethodChooser, MethodName
 from modelrun.converter.script.modules import ModuleTree
-from modelrun.converter.script.syntax import TypeNames, literal, quote
+from modelrun.converter.script.syntax import TypeNames, literal
+from modelrun.converter.graph_text import quote
 from modelrun.converter.script.values import ValueConverter, stand_in_classes
 
 

@@ -1,10 +1,12 @@
 """TorchScript's types and constants in the text syntax of graphs and schemas."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+
+from modelrun.converter import graph_text
+from modelrun.converter.graph_text import quote
 
 # PyTorch's stubs describe too little of its compiler's classes to check against.
 JitType = Any
@@ -26,18 +28,10 @@ _SIMPLE_TYPES = {
 }
 
 
-def quote(text: str) -> str:
-    return '"' + re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\{ord(match[0]):03o}", text) + '"'
-
-
 def literal(value: Any) -> str | None:
     """None if the value cannot be written out: a tensor, an object, or a container of them."""
-    if value is None or type(value) in (bool, int, float):
-        return repr(value)
-    if type(value) is complex:
-        return f"{value.real!r}{value.imag:+}j"
-    if type(value) is str:
-        return quote(value)
+    if graph_text.is_literal(value):
+        return graph_text.literal(value)
     if isinstance(value, torch.device):
         return f"torch.device({quote(str(value))})"
     if isinstance(value, dict):

@@ -1,0 +1,57 @@
+"""TorchScript files as people have them."""
+
+import io
+
+import modelrun
+import pytest
+import torch
+import torchvision
+
+from models import samples
+from models.wheels import silero_file
+from script.helpers import assert_same, check_calls, reloaded
+
+
+@pytest.mark.pretrained
+def test_silero_vad(tmp_path):
+    vad = torch.jit.load(io.BytesIO(silero_file("silero_vad.jit")))
+    speech = samples.speech()[None]
+    chunks = speech[:, : 512 * 400].split(512, 1)
+    calls = [
+        *(("forward", chunk, 16000) for chunk in chunks),
+        ("reset_states",),
+        *(("forward", chunk[:, ::2], 8000) for chunk in chunks[250:270]),
+        *(("forward", torch.cat([chunk, -chunk]), 16000) for chunk in chunks[250:270]),
+        ("audio_forward", speech[:, :-100], 16000),
+    ]
+    with torch.no_grad():
+        modules = check_calls(vad, tmp_path, calls, rtol=0, atol=1e-4)
+    for module in modules:
+        probabilities = module.audio_forward(speech, 16000)
+        assert probabilities.min() < 0.01 and probabilities.max() > 0.99
+        with pytest.raises(modelrun.Error, match=r"^ValueError: Supported sampling rates: \[8000, 16000\]"):
+            module(chunks[0], 44100)
+
+
+def test_faster_rcnn(tmp_path):
+    detector = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
+        weights=None, weights_backbone=None, num_classes=5, min_size=96, max_size=160, rpn_score_thresh=0.0
+    )
+    images = [samples.photographs(2, *size)[index].sigmoid() for index, size in enumerate([(120, 150), (140, 100)])]
+    # With its first statistics, the backbone's activations vanish and every box has the same score.
+    for layer in detector.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        detector.backbone(detector.transform.eval()(images)[0].tensors)
+        for layer in detector.rpn.head.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                layer.weight *= 3
+        program = reloaded(torch.jit.script(detector.eval()))
+        expected = detector(images)
+    assert all(len(each["boxes"]) > 10 for each in expected)
+    modelrun.convert(program, tmp_path / "m.pkg")
+    for optimize in (True, False):
+        with pytest.warns(Warning, match="RCNN always returns"):
+            result = modelrun.load(tmp_path / "m.pkg", optimize=optimize)(images)
+        assert_same(result, ({}, expected), rtol=1e-3, atol=1e-2)
