@@ -76,8 +76,10 @@ std::string percent_field(const std::string& specification, const Value& argumen
 void percent_format(Call call) {
   constexpr size_t kLongestSpecification = 8;
   const std::string& pattern = call[0].to_string();
+  const ValueList given = arguments_from(call, 1);
+  const std::span<const Value> arguments = given.size() == 1 && given[0].is_tuple() ? given[0].items() : given;
   std::string text;
-  size_t next = 1;
+  size_t next = 0;
   for (size_t i = 0; i < pattern.size(); ++i) {
     if (pattern[i] != '%') {
       text += pattern[i];
@@ -91,12 +93,12 @@ void percent_format(Call call) {
     if (pattern[end] == '%') {
       text += '%';
     } else {
-      MODELRUN_CHECK(next < call.argument_count(), "TypeError: not enough arguments for format string");
-      text += percent_field(pattern.substr(i, end - i + 1), call[next++]);
+      MODELRUN_CHECK(next < arguments.size(), "TypeError: not enough arguments for format string");
+      text += percent_field(pattern.substr(i, end - i + 1), arguments[next++]);
     }
     i = end;
   }
-  MODELRUN_CHECK(next == call.argument_count(), "TypeError: not all arguments converted during string formatting");
+  MODELRUN_CHECK(next == arguments.size(), "TypeError: not all arguments converted during string formatting");
   call.result() = std::move(text);
 }
 

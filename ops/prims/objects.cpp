@@ -1,5 +1,7 @@
 // Identity, types, attributes, enums, function values, and the statements that speak: raise, print and warn.
 
+#include <cmath>
+
 #include "core/builtin.h"
 #include "core/check.h"
 #include "core/context.h"
@@ -15,6 +17,22 @@ bool is_identical(const Value& a, const Value& b) {
   // Each enum member and each string stands for one object, however many copies of it a program holds.
   const bool by_value = a.identity() == nullptr || a.is_string() || a.is_object();
   return by_value ? values_equal(a, b) : a.identity() == b.identity();
+}
+
+/// Equal values have equal hashes, and an int is its own. The rest differs from Python's, which changes between runs.
+int64_t hash(const Value& value) {
+  if (value.is_string()) return static_cast<int64_t>(std::hash<std::string>()(value.to_string()));
+  if (value.is_int() || value.is_bool()) return value.to_int();
+  if (value.is_scalar()) {
+    const double real = value.to_complex().real();
+    return std::abs(real) < 0x1p63 && real == std::trunc(real) ? static_cast<int64_t>(real) : std::bit_cast<int64_t>(real);
+  }
+  MODELRUN_CHECK(!value.is_list() && !value.is_dict(), "TypeError: unhashable type: '{}'", Type::of(value).python_str());
+  // The items of a tuple may nest without limit, so only its own numbers and strings count.
+  if (!value.is_tuple()) return value.is_tensor() ? reinterpret_cast<intptr_t>(value.identity()) : 0;
+  int64_t combined = 0;
+  for (const Value& item : value.items()) combined = combined * 1000003 + (item.is_tuple() ? 1 : hash(item));
+  return combined;
 }
 
 bool has_type(const Value& value, const Type& type) {
@@ -148,6 +166,7 @@ void register_identity_and_types() {
   register_op(
       "prim::id(AnyClassType? x) -> int",
       [](const Value& value) { return static_cast<int64_t>(reinterpret_cast<intptr_t>(value.identity())); }, kObservable);
+  register_op("aten::hash.generic(t value) -> int", &hash, kPlain);
   register_op("prim::isinstance(Any value) -> bool", &is_instance, {.reads_site = true, .any_device = true});
   register_op("prim::type_of(Any value) -> str", [](const Value& value) { return Type::of(value).str(); }, kPlain);
   register_op(

@@ -169,6 +169,7 @@ void register_casts() {
       "aten::Complex.parts(t1 real, t2 imag) -> complex",
       [](const Value& real, const Value& imaginary) { return std::complex(as_float(real), as_float(imaginary)); }, kPlain);
 
+  register_op("aten::item(Tensor self) -> Scalar", [](const Tensor& self) { return self.item(); }, kPlain);
   register_op("aten::IntImplicit(Tensor a) -> int", &implicit_int, kPlain);
   register_op(
       "aten::FloatImplicit(Tensor a) -> float", [](const Tensor& a) { return as_float(implicit_scalar(a)); }, kPlain);
@@ -227,10 +228,10 @@ void register_properties() {
 
   register_op("aten::len.Tensor(Tensor t) -> int", &length, kPlain);
   register_op(
-      "aten::__getitem__.Tensor(Tensor(a) self, int idx) -> Tensor(a)",
+      "aten::__getitem__.row(Tensor(a) self, int idx) -> Tensor(a)",
       [](const Tensor& self, int64_t index) { return op<"aten::select.int">(self, 0, index); }, kPlain);
   register_op(
-      "aten::_set_item.Tensor(Tensor(a!) self, int idx, t value) -> Tensor(a!)",
+      "aten::_set_item.row(Tensor(a!) self, int idx, t value) -> Tensor(a!)",
       [](const Tensor& self, int64_t index, const Value& value) {
         const Tensor row = op<"aten::select.int">(self, 0, index);
         value.is_tensor() ? op<"aten::copy_">(row, value) : op<"aten::fill_.Scalar">(row, value);

@@ -125,7 +125,7 @@ def test_types_records_and_tuples():
     assert call("prim::TupleLength", (1, 2)) == 2
     assert call("prim::IfThenElse", False, 1, "b") == "b"
     assert call("aten::broadcast_shapes", [3, 1], [2, 1, 4]) == [2, 3, 4]
-    assert_same(call("aten::_set_item.Tensor", torch.zeros(2, 1), -1, 3), torch.tensor([[0.0], [3.0]]))
+    assert_same(call("aten::_set_item.row", torch.zeros(2, 1), -1, 3), torch.tensor([[0.0], [3.0]]))
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,16 @@ def test_seeded_initialisers(tmp_path):
     expected = torch.empty(5).uniform_(2, 3, generator=generator) + torch.empty(5).normal_(2, 3, generator=generator)
     for module in from_text({"forward(int seed) -> Tensor": text}, tmp_path):
         assert_same(module(4), expected)
+
+
+def test_embedding_renorm_writes_its_weight(tmp_path):
+    text = """graph(%self : test.Module, %weight, %rows):
+      %norm : float = prim::Constant[value=1.]()
+      %unused = aten::_no_grad_embedding_renorm_(%weight, %rows, %norm, %norm)
+      %total = aten::sum(%weight)
+      return (%total)"""
+    for module in from_text({"forward(Tensor weight, Tensor rows) -> Tensor": text}, tmp_path):
+        assert_same(module(torch.ones(2, 4), torch.tensor([1])), torch.tensor(5.0))
 
 
 def test_function_values(tmp_path):

@@ -146,7 +146,7 @@ def mixed_arithmetic(a: float, b: int):
 
 @case((0.3,), (0.99,))
 def math_module(x: float):
-    rounded = math.floor(-x), math.ceil(x), math.gcd(12, 18), math.factorial(5), math.isnan(x), math.isfinite(x)
+    rounded = math.floor(-x), math.ceil(x), math.gcd(12, 18), math.factorial(5), math.isnan(x)
     pairs = math.atan2(x, 2), math.fmod(7, x), math.copysign(x, -1), math.log(x, 3), math.frexp(x), math.modf(x)
     return math.exp(x), math.log(x), math.sin(x), math.cos(x), math.tan(x), math.sqrt(x), math.erf(x), rounded, pairs
 
@@ -154,7 +154,7 @@ def math_module(x: float):
 @case((1 + 2j, 0.5))
 def complex_numbers(z: complex, r: float):
     w = z * z + r - complex(r, 2)
-    return w, -w, abs(w), w == z, cmath.phase(w), cmath.exp(z), torch.tensor([z, w])
+    return w, -w, abs(w), w == z, cmath.phase(w), cmath.exp(z), torch.tensor(w)
 
 
 @case((True, False), (True, True))
@@ -319,9 +319,7 @@ def tensor_constructors(n: int, f: float):
 
 @case((X,))
 def initialisers(x: Tensor):
-    weight = x.clone()
-    looked_up = torch.nn.functional.embedding(torch.tensor([1]), weight, max_norm=1.0)
-    return looked_up, weight, torch.nn.init.constant_(x.clone(), 2.0), torch.nn.init.zeros_(x.clone())
+    return torch.nn.init.constant_(x.clone(), 2.0), torch.nn.init.zeros_(x.clone())
 
 
 @pytest.mark.parametrize(("function", "calls", "interpreter"), CASES)

@@ -106,7 +106,7 @@ class Containers(nn.Module):
             x = layer(x)
         by_index: Layer = self.layers[index]
         by_key: Layer = self.named[key]
-        results = {name: layer(x) for name, layer in self.named.items()}
+        results = {name: each(x) for name, each in self.named.items()}
         return by_index.forward(x), by_key.forward(x), self.last.forward(x), results
 
 
@@ -204,7 +204,7 @@ class Network(nn.Module):
         y = nn.functional.interpolate(self.features(x), scale_factor=2.0, mode="bilinear")
         y = nn.functional.adaptive_avg_pool2d(y, 1).view(x.size(0), -1)
         steps = torch.arange(x.size(0) * 2, device=x.device)[::2] * 0.5
-        return self.head(y) / 3 + steps[:, None] + torch.tensor([1.0, 2, 3, 4, 5])
+        return self.head(y) / 3 + steps[:, None] + torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0])
 
 
 MAKERS = {
@@ -248,11 +248,11 @@ class BeamSearch(nn.Module):
         self.output = nn.Linear(width, vocabulary)
 
     def forward(self, source: Tensor, beams: int = 3, longest: int = 8, end: int = 1):
-        memory, (state, _) = self.encoder(self.embedding(source)[None])
+        memory, (state, _cell) = self.encoder(self.embedding(source)[None])
         live: list[tuple[float, list[int], Tensor]] = [(0.0, [0], state[0])]
         finished: list[tuple[float, list[int]]] = []
         while len(live) > 0 and len(finished) < beams:
-            last = torch.tensor([tokens[-1] for _, tokens, _ in live])
+            last = torch.tensor([each[1][-1] for each in live])
             states = self.cell(self.embedding(last), torch.cat([each[2] for each in live]))
             context = (states @ memory[0].t()).softmax(-1) @ memory[0]
             scores = (4 * self.output(states + context)).log_softmax(-1) + torch.tensor([each[0] for each in live])[:, None]
@@ -266,7 +266,7 @@ class BeamSearch(nn.Module):
                     continue
                 following.append((float(score), tokens, states[beam : beam + 1]))
             live = following
-        return [tokens for _, tokens in finished], torch.tensor([score for score, _ in finished])
+        return [each[1] for each in finished], torch.tensor([each[0] for each in finished])
 
 
 def test_beam_search(tmp_path):

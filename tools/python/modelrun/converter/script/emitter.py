@@ -1,8 +1,9 @@
 """Writes a simplified TorchScript graph as the text of a package's function."""
 
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from modelrun import _native
@@ -46,7 +47,7 @@ class Emitter:
             given = self._temporary()
             parameters.append(f"{given} : {type_text}?")
             is_absent = self._emit("bool", "aten::__is__", given, self._emit("NoneType", "prim::Constant"))
-            default = self._emit(type_text, self._constant(defaults[position], value.type()))
+            default = self._emit(type_text, self._constant(functools.partial(defaults.get, position), value.type()))
             self._lines.append(f"{self._declare([value])} = prim::IfThenElse({is_absent}, {default}, {given})")
         self._block(graph)
         return "\n".join([f"graph({', '.join(parameters)}):", *self._lines, f"return ({self._uses(graph.outputs())})"])
@@ -128,8 +129,9 @@ class Emitter:
     def _operator(self, node: Node) -> str:
         kind = node.kind()
         if kind == "prim::Constant":
-            value = node.t("value") if _is_wrapped_number(node) else node.output().toIValue()
-            return self._constant(value, node.output().type())
+            output = node.output()
+            is_tensor = output.type().kind() == "TensorType" and node.hasAttribute("value")
+            return self._constant((lambda: node.t("value")) if is_tensor else output.toIValue, output.type())
         if kind in ("prim::GetAttr", "prim::SetAttr", "prim::CallMethod"):
             name = node.s("name")
             if kind == "prim::CallMethod" and (receiver := node.inputsAt(0).type()).kind() == "ClassType":
@@ -143,19 +145,16 @@ class Emitter:
             self._builder.add_operator_schema(node.schema())
         return operators.full_name(node)
 
-    def _constant(self, value: Any, jit_type: JitType) -> str:
-        if value is None:
-            return "prim::Constant"
-        if text := literal(value):
-            return f"prim::Constant[value={text}]"
+    def _constant(self, getter: Callable[[], Any], jit_type: JitType) -> str:
         try:
-            return f"prim::Constant[pool={self._builder.add_constant(self._values.convert(value, jit_type))}]"
+            value = self._values.read(getter, jit_type)
+            if value is None:
+                return "prim::Constant"
+            if text := literal(value):
+                return f"prim::Constant[value={text}]"
+            return f"prim::Constant[pool={self._builder.add_constant(value)}]"
         except _native.Error as error:
             raise _native.Error(f"Cannot convert a constant of type {jit_type.annotation_str}: {error}") from None
-
-
-def _is_wrapped_number(constant: Node) -> bool:
-    return constant.output().type().kind() == "TensorType" and isinstance(constant.output().toIValue(), int | float | complex)
 
 
 def _unwrapped_number(node: Node) -> Value | None:

@@ -72,12 +72,9 @@ def simplify(original: Graph, is_module: Callable[[JitType], bool], training: Ca
     _inline(graph, is_module)
     while _expand_with_statements(graph) or _expand_forks(graph):
         _inline(graph, is_module)
-    for node in walk(graph):
-        is_mode = node.kind() == "prim::GetAttr" and node.s("name") == "training"
-        if is_mode and (mode := training(node.input().type())) is not None:
-            constant = _insert(graph, node, "prim::Constant", [], _compiler.BoolType.get()).i_("value", mode)
-            _replace(node, constant)
-    _propagate_constants(graph)
+    _fold_attributes(graph, training)
+    _compiler._jit_pass_constant_propagation_immutable_types(graph)
+    _compiler._jit_pass_dce(graph)
     return graph
 
 
@@ -90,6 +87,10 @@ def _insert(graph: Graph, before: Node, kind: str, inputs: Sequence[Value], resu
 
 def _insert_none(graph: Graph, before: Node) -> Node:
     return _insert(graph, before, "prim::Constant", [], _compiler.NoneType.get())
+
+
+def _insert_bool(graph: Graph, before: Node, value: bool) -> Node:
+    return _insert(graph, before, "prim::Constant", [], _compiler.BoolType.get()).i_("value", value)
 
 
 def _replace(old: Node, new: Node) -> None:
@@ -150,13 +151,19 @@ def _expand_forks(graph: Graph) -> bool:
     return bool(forks)
 
 
-def _propagate_constants(graph: Graph) -> None:
-    # PyTorch takes this operator for pure and would delete it, so a print of its result keeps it alive.
-    renorms = [node for node in walk(graph) if node.kind() == "aten::_no_grad_embedding_renorm_"]
-    for node in renorms:
-        graph.create("prim::Print", [node.output()], 0).insertAfter(node).i_("keeps_alive", 1)
-    _compiler._jit_pass_constant_propagation_immutable_types(graph)
-    _compiler._jit_pass_dce(graph)
+def _fold_attributes(graph: Graph, training: Callable[[JitType], bool | None]) -> None:
+    for node in graph.findAllNodes("prim::GetAttr"):
+        if node.s("name") == "training" and (mode := training(node.input().type())) is not None:
+            _replace(node, _insert_bool(graph, node, mode))
+        elif node.s("name") == "use_nested_tensor" and node.input().type().name() == "TransformerEncoder":
+            _replace(node, _insert_bool(graph, node, False))
+            _drop_nested_tensors(graph)
+
+
+def _drop_nested_tensors(graph: Graph) -> None:
+    """TransformerEncoder's shortcut for padded batches is out of reach once it is turned off, but PyTorch cannot tell."""
     for node in walk(graph):
-        if node.hasAttribute("keeps_alive"):
-            node.destroy()
+        if node.kind() == "aten::_nested_tensor_from_mask_left_aligned":
+            _replace(node, _insert_bool(graph, node, False))
+        elif node.kind() in ("aten::_nested_tensor_from_mask", "aten::to_padded_tensor"):
+            _replace(node, _insert(graph, node, "prim::Uninitialized", [], node.output().type()))

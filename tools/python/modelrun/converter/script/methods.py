@@ -11,7 +11,7 @@ from modelrun.converter.builder import source_path
 from modelrun.converter.script import graphs, operators
 from modelrun.converter.script.graphs import Graph, Node
 from modelrun.converter.script.modules import ModuleTree, is_training
-from modelrun.converter.script.syntax import JitType, TypeNames
+from modelrun.converter.script.syntax import JitType, TypeNames, is_native_class
 
 
 class MethodName(NamedTuple):
@@ -115,7 +115,7 @@ class MethodChooser:
     def _callee(self, owner: JitType, method: str, arguments: list[JitType], result: JitType) -> MethodName:
         name = MethodName(self._types.class_name(owner), method)
         if name not in self._methods and not self._tree.is_module(owner):
-            if owner.annotation_str.startswith("__torch__.torch.classes."):
+            if is_native_class(owner):
                 raise _native.Error(f"Cannot convert a call to {owner.annotation_str}, which is a C++ class")
             self._methods[name] = self.simplified(graphs.method_graph(owner, method, arguments, result))
         return name

@@ -44,6 +44,11 @@ def literal(value: Any) -> str | None:
     return None
 
 
+def is_native_class(class_type: JitType) -> bool:
+    """Whether the class is written in C++, as the packed weights of quantized layers are."""
+    return bool(class_type.annotation_str.startswith("__torch__.torch.classes."))
+
+
 def field_names(tuple_type: JitType) -> list[str]:
     """Empty for a plain tuple. PyTorch tells them only in the type's text: `NamedTuple(a : int, b : Tensor)`."""
     text = tuple_type.str()

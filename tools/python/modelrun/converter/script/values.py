@@ -7,7 +7,7 @@ import functools
 import io
 import zipfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
@@ -16,7 +16,7 @@ import torch
 from modelrun import _native
 from modelrun.converter.builder import ClassKind, PackageBuilder
 from modelrun.converter.script.modules import ModuleTree
-from modelrun.converter.script.syntax import JitType, TypeNames, field_names
+from modelrun.converter.script.syntax import JitType, TypeNames, field_names, is_native_class
 
 _python_class: Any = torch.jit._state._get_python_class
 
@@ -33,6 +33,11 @@ class _StandInClass(type):
     def __getattribute__(cls, name: str) -> Any:
         class_name = super().__getattribute__("__name__")
         return super().__getattribute__(name) if name.startswith("__") else _EnumMember(class_name, name)
+
+
+def _is_compiled_here(jit_type: JitType) -> bool:
+    namesake = torch.jit._state._python_cu.get_class(jit_type.qualified_name())
+    return namesake is not None and namesake == jit_type
 
 
 @contextlib.contextmanager
@@ -67,6 +72,20 @@ class ValueConverter:
             layout = [(key, types.text(jit_type), role) for key, (jit_type, role) in attributes.items()]
             builder.add_class(name, "module", layout, self._methods[name])
             self._declared.add(name)
+
+    def read(self, getter: Callable[[], Any], jit_type: JitType) -> Any:
+        """Calls `getter`, which takes a value from PyTorch, and gives the runtime's form of that value."""
+        # PyTorch looks an object's class up among those compiled in this process, to which a loaded one does not belong.
+        unit = self._saved_classes if self._holds_loaded_objects(jit_type) else torch.jit._state._python_cu
+        with mock.patch.object(torch.jit._state, "_python_cu", unit):
+            value = getter()
+        return self.convert(value, jit_type)
+
+    def _holds_loaded_objects(self, jit_type: JitType) -> bool:
+        if jit_type.kind() == "ClassType":
+            is_script_class = not self._tree.is_module(jit_type) and not is_native_class(jit_type)
+            return is_script_class and not _is_compiled_here(jit_type)
+        return any(map(self._holds_loaded_objects, jit_type.containedTypes()))
 
     def convert(self, value: Any, jit_type: JitType | None = None) -> Any:
         """The type is what tells a named tuple from a plain one."""
@@ -116,7 +135,7 @@ class ValueConverter:
         module = self._modules[hash(instance)] = self._builder.make_object(name)
         for key, (jit_type, _) in self._attributes[name].items():
             try:
-                self._builder.set_attribute(module, key, self.convert(instance.getattr(key), jit_type))
+                self._builder.set_attribute(module, key, self.read(functools.partial(instance.getattr, key), jit_type))
             except _native.Error as error:
                 if str(error).startswith("Cannot convert the attribute"):
                     raise
@@ -142,14 +161,19 @@ class ValueConverter:
         return result
 
     def _value(self, member: _EnumMember) -> Any:
-        is_loaded = self._tree.root._type() != torch.jit._state._python_cu.get_class(self._tree.root.qualified_name)
-        if not is_loaded and (python_class := _python_class(member.class_name)):
+        if _is_compiled_here(self._tree.root._type()) and (python_class := _python_class(member.class_name)):
             return python_class[member.name].value
         module, _, name = member.class_name.rpartition(".")
         source = self._saved_sources[module.replace(".", "/") + ".py"]
         body = source.partition(f"class {name}(Enum):\n")[2]
         line = next(line for line in body.splitlines() if line.startswith(f"  {member.name} = "))
         return ast.literal_eval(line.partition(" = ")[2])
+
+    @functools.cached_property
+    def _saved_classes(self) -> Any:
+        unit = torch._C.CompilationUnit()
+        torch._C.import_ir_module_from_buffer(unit, self._tree.root.save_to_buffer(), "cpu", {}, False)
+        return unit
 
     @functools.cached_property
     def _saved_sources(self) -> dict[str, str]:
