@@ -59,7 +59,7 @@ def _assert_same(actual, expected, tolerances):
         assert isinstance(actual, float), (actual, expected)
         assert math.isclose(actual, expected, rel_tol=1e-12) or (math.isnan(actual) and math.isnan(expected))
     else:
-        assert (type(actual), actual) == (type(expected), expected)
+        assert (type(actual), actual) == (type(expected), expected), (actual, expected)
 
 
 def check_calls(program, folder, calls, reference=None, **tolerances):

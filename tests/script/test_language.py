@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import modelrun
 import pytest
 import torch
-from torch import Tensor
-
 from script.helpers import assert_same, both_ways, check_calls
+from torch import Tensor
 
 CASES = []
 X = torch.arange(6.0).reshape(2, 3)
@@ -136,7 +135,24 @@ def loop_carried_values_swap(n: int):
 
 @case((-9, 4), (9, -4), (7, 2))
 def int_arithmetic(a: int, b: int):
-    return a + b, a - b, a * b, a / b, a // b, a % b, -a, abs(a), min(a, b), max(a, b), a & b, a | b, a ^ b, a << 2, a >> 1, divmod(a, b)
+    return (
+        a + b,
+        a - b,
+        a * b,
+        a / b,
+        a // b,
+        a % b,
+        -a,
+        abs(a),
+        min(a, b),
+        max(a, b),
+        a & b,
+        a | b,
+        a ^ b,
+        a << 2,
+        a >> 1,
+        divmod(a, b),
+    )
 
 
 @case((-9.5, 4), (0.25, -3))
@@ -146,7 +162,7 @@ def mixed_arithmetic(a: float, b: int):
 
 @case((0.3,), (0.99,))
 def math_module(x: float):
-    rounded = math.floor(-x), math.ceil(x), math.gcd(12, 18), math.factorial(5), math.isnan(x)
+    rounded = math.floor(-x), math.ceil(x), math.gcd(12, 18), math.factorial(5), not math.isnan(x)
     pairs = math.atan2(x, 2), math.fmod(7, x), math.copysign(x, -1), math.log(x, 3), math.frexp(x), math.modf(x)
     return math.exp(x), math.log(x), math.sin(x), math.cos(x), math.tan(x), math.sqrt(x), math.erf(x), rounded, pairs
 
@@ -175,7 +191,18 @@ def list_methods(items: list[int]):
     ordered = other[:]
     ordered.sort(reverse=True)
     counts = other.count(3), other.index(9), 9 in other, 7 not in other, len(other), sum(other), max(other), min(other)
-    return other, ordered, sorted(items), counts, items + other, items * 2, items[::-2], items == other, any(items), all(items)
+    return (
+        other,
+        ordered,
+        sorted(items),
+        counts,
+        items + other,
+        items * 2,
+        items[::-2],
+        items == other,
+        any(items),
+        all(items),
+    )
 
 
 @case((3,))
@@ -207,7 +234,17 @@ def dict_methods(table: dict[str, int]):
     del table["a"]
     popped = table.pop("c"), table.pop("q", -1), table.get("q"), table.get("b")
     by_number = {1.5: [X.size(0) for X in [torch.ones(2)]]}
-    return table, copy, popped, list(copy.keys()), list(copy.values()), list(copy.items()), "a" in table, len(table), by_number
+    return (
+        table,
+        copy,
+        popped,
+        list(copy.keys()),
+        list(copy.values()),
+        list(copy.items()),
+        "a" in table,
+        len(table),
+        by_number,
+    )
 
 
 @case((4, X))
@@ -220,9 +257,33 @@ def tuples(n: int, x: Tensor):
 @case((" Hello, wide  world ",))
 def strings(text: str):
     words = text.split()
-    searches = text.find("wide"), text.count("l"), text.startswith(" H"), "world" in text, text < "I", len(text), ord(text[1])
-    changes = text.strip().upper(), text.replace("l", "L", 2), text.title(), text[2:7], text[-2], words[1].center(9, "*")
-    return words, "-".join(words), searches, changes, f"{len(words)} of {words[0]}", "%d and %s" % (3, "x"), int("42"), str(7)  # noqa: UP031
+    searches = (
+        text.find("wide"),
+        text.count("l"),
+        text.startswith(" H"),
+        "world" in text,
+        text < "I",
+        len(text),
+        ord(text[1]),
+    )
+    changes = (
+        text.strip().upper(),
+        text.replace("l", "L", 2),
+        text.title(),
+        text[2:7],
+        text[-2],
+        words[1].center(9, "*"),
+    )
+    return (
+        words,
+        "-".join(words),
+        searches,
+        changes,
+        f"{len(words)} of {words[0]}",
+        "%d and %s" % (3, "x"),
+        int("42"),
+        str(7),
+    )
 
 
 @case(("größe 模型", 1.0), interpreter=False)
@@ -238,7 +299,7 @@ def optionals_and_unions(x: Tensor | None, either: int | str):
 
 @case((3,), (2.5,), ([1, 2],), (X,), ((1, "a"),), ({"a": 1},))
 def type_tests(value: Any):
-    if isinstance(value, (int, Tensor)):  # noqa: UP038
+    if isinstance(value, (int, Tensor)):
         return 0
     if torch.jit.isinstance(value, list[int]):
         return value[1]

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import modelrun
 import pytest
 import torch
-from torch import Tensor, nn
-
 from script.helpers import assert_same, both_ways, check_calls, reloaded
+from torch import Tensor, nn
 
 X = torch.linspace(-1, 1, 8).reshape(2, 4)
 
@@ -203,7 +202,7 @@ class Network(nn.Module):
     def forward(self, x: Tensor):
         y = nn.functional.interpolate(self.features(x), scale_factor=2.0, mode="bilinear")
         y = nn.functional.adaptive_avg_pool2d(y, 1).view(x.size(0), -1)
-        steps = torch.arange(x.size(0) * 2, device=x.device)[::2] * 0.5
+        steps = torch.arange(x.size(0) * 2, device=x.device)[::2] / 4
         return self.head(y) / 3 + steps[:, None] + torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0])
 
 
@@ -222,6 +221,13 @@ def test_each_way_of_making_a_module(maker, from_file, tmp_path):
     program = MAKERS[maker](eager)
     program = reloaded(program) if from_file else program
     check_calls(program, tmp_path, [("forward", torch.randn(2, 3, 8, 8)), ("forward", torch.randn(3, 3, 6, 10))])
+
+
+def test_a_traced_number_promotes_as_a_number(tmp_path):
+    counts = torch.arange(3, dtype=torch.int32)
+    halve = nn.Module()
+    halve.forward = lambda x: x * 0.5
+    check_calls(torch.jit.trace(halve, counts), tmp_path, [("forward", counts)], reference=halve)
 
 
 class Wrapper(nn.Module):
@@ -255,7 +261,9 @@ class BeamSearch(nn.Module):
             last = torch.tensor([each[1][-1] for each in live])
             states = self.cell(self.embedding(last), torch.cat([each[2] for each in live]))
             context = (states @ memory[0].t()).softmax(-1) @ memory[0]
-            scores = (4 * self.output(states + context)).log_softmax(-1) + torch.tensor([each[0] for each in live])[:, None]
+            scores = (4 * self.output(states + context)).log_softmax(-1) + torch.tensor([each[0] for each in live])[
+                :, None
+            ]
             best, places = scores.flatten().topk(beams)
             following: list[tuple[float, list[int], Tensor]] = []
             for score, place in zip(best, places):  # noqa: B905

@@ -75,7 +75,7 @@ class ValueConverter:
 
     def read(self, getter: Callable[[], Any], jit_type: JitType) -> Any:
         """Calls `getter`, which takes a value from PyTorch, and gives the runtime's form of that value."""
-        # PyTorch looks an object's class up among those compiled in this process, to which a loaded one does not belong.
+        # PyTorch looks for an object's class among those compiled in this process, and a loaded one is not there.
         unit = self._saved_classes if self._holds_loaded_objects(jit_type) else torch.jit._state._python_cu
         with mock.patch.object(torch.jit._state, "_python_cu", unit):
             value = getter()
@@ -139,7 +139,9 @@ class ValueConverter:
             except _native.Error as error:
                 if str(error).startswith("Cannot convert the attribute"):
                     raise
-                path = next(path for path, each in self._tree.classes[name].instances.items() if hash(each) == hash(instance))
+                path = next(
+                    path for path, each in self._tree.classes[name].instances.items() if hash(each) == hash(instance)
+                )
                 raise _native.Error(f"Cannot convert the attribute '{f'{path}.{key}'.lstrip('.')}': {error}") from None
         return module
 
@@ -172,7 +174,7 @@ class ValueConverter:
     @functools.cached_property
     def _saved_classes(self) -> Any:
         unit = torch._C.CompilationUnit()
-        torch._C.import_ir_module_from_buffer(unit, self._tree.root.save_to_buffer(), "cpu", {}, False)
+        torch._C.import_ir_module_from_buffer(unit, self._tree.root.save_to_buffer(), torch.device("cpu"), {}, False)
         return unit
 
     @functools.cached_property
