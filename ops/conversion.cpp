@@ -54,10 +54,7 @@ Tensor clone(const Tensor& self, const Value& format) { return copy_as(self, {.f
 
 Tensor copy_from(const Tensor& self, const Tensor& source) { return self.copy_(source); }
 
-Tensor fill_with_scalar(const Tensor& self, const Scalar& value) {
-  value.check_fits(self.dtype());
-  return self.fill_(value);
-}
+Tensor fill_with_scalar(const Tensor& self, const Scalar& value) { return self.fill_(value); }
 
 Tensor fill_with_tensor(const Tensor& self, const Tensor& value) {
   MODELRUN_CHECK(value.dim() == 0, "fill_ only supports 0-dimension value tensor but got tensor with {} dimensions.",

@@ -9,11 +9,6 @@
 namespace modelrun {
 namespace {
 
-Tensor filled(const Tensor& tensor, const Scalar& value) {
-  value.check_fits(tensor.dtype());
-  return tensor.fill_(value);
-}
-
 /// The dtype that a number gives a tensor when the program names none.
 DType natural_dtype(const Scalar& value) {
   const DType real = current_context().default_dtype();
@@ -80,22 +75,20 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_factory("aten::ones(SymInt[] size, *", constant<1>);
   register_factory("aten::full(SymInt[] size, Scalar fill_value, *", [](Call call, Options options) {
     const Scalar value = call[1].to_scalar();
-    return filled(options.or_dtype(natural_dtype(value)).allocate(call[0].to_shape()), value);
+    return options.or_dtype(natural_dtype(value)).allocate(call[0].to_shape()).fill_(value);
   });
   register_factory("aten::scalar_tensor(Scalar s, *",
-                   [](Call call, Options options) { return filled(options.allocate({}), call[0].to_scalar()); });
+                   [](Call call, Options options) { return options.allocate({}).fill_(call[0].to_scalar()); });
   register_factory("aten::zeros_like(Tensor self, *", constant_like<0>, kWithFormat);
   register_factory("aten::ones_like(Tensor self, *", constant_like<1>, kWithFormat);
   register_factory(
       "aten::full_like(Tensor self, Scalar fill_value, *",
-      [](Call call, Options options) {
-        return filled(options.allocate_like(call[0].to_tensor()), call[1].to_scalar());
-      },
+      [](Call call, Options options) { return options.allocate_like(call[0].to_tensor()).fill_(call[1].to_scalar()); },
       kWithFormat);
   register_factory("aten::new_zeros(Tensor self, SymInt[] size, *", new_constant<0>);
   register_factory("aten::new_ones(Tensor self, SymInt[] size, *", new_constant<1>);
   register_factory("aten::new_full(Tensor self, SymInt[] size, Scalar fill_value, *", [](Call call, Options options) {
-    return filled(options.or_like(call[0].to_tensor()).allocate(call[1].to_shape()), call[2].to_scalar());
+    return options.or_like(call[0].to_tensor()).allocate(call[1].to_shape()).fill_(call[2].to_scalar());
   });
 
   // Memory is recycled between calls, so an uninitialised tensor would show a program other callers' data.

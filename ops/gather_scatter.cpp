@@ -85,10 +85,7 @@ Tensor take_along_dim(const Tensor& self, const Tensor& index, std::optional<int
   return picks.read();
 }
 
-Tensor scalar_for(const Tensor& self, const Scalar& value) {
-  value.check_fits(self.dtype());
-  return full({}, value, self.dtype(), self.device());
-}
+Tensor scalar_for(const Tensor& self, const Scalar& value) { return full({}, value, self.dtype(), self.device()); }
 
 struct Reduction {
   Combine combine = Combine::Assign;

@@ -243,6 +243,11 @@ Tensor diag(const Tensor& self, int64_t offset) {
   return self.dim() == 1 ? diagflat(self, offset) : contiguous_copy(diagonal_view(self, offset, 0, 1));
 }
 
+Tensor trace(const Tensor& self) {
+  MODELRUN_CHECK(self.dim() == 2, "trace: expected a matrix, but got tensor with dim {}", self.dim());
+  return diagonal_view(self, 0, 0, 1).sum();
+}
+
 enum class Triangle : uint8_t { Lower, Upper };
 
 /// True inside the triangle that ends at `diagonal`.
@@ -312,6 +317,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   add("aten::diag(Tensor self, int diagonal=0) -> Tensor", diag);
   add("aten::diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diag_embed);
   add("aten::diagflat(Tensor self, int offset=0) -> Tensor", diagflat);
+  add("aten::trace(Tensor self) -> Tensor", trace);
   register_triangle<Triangle::Lower>("tril");
   register_triangle<Triangle::Upper>("triu");
 }

@@ -17,10 +17,8 @@ bool is_channels_last_format(MemoryFormat format) {
 DType widen_literal(DType dtype) {
   const Context& context = current_context();
   if (!context.converted_dtype || !is_floating(*context.converted_dtype)) return dtype;
-  const DType converted = *context.converted_dtype;
-  if (dtype == DType::Complex64 && converted == DType::Float64) return DType::Complex128;
-  const bool was_baked_in = dtype == DType::Float32 || dtype == context.package_dtype;
-  return was_baked_in && element_size(converted) >= element_size(dtype) ? converted : dtype;
+  const bool follows = dtype == DType::Float32 || dtype == DType::Complex64 || dtype == context.package_dtype;
+  return follows ? promote_types(dtype, *context.converted_dtype) : dtype;
 }
 
 MemoryFormat to_memory_format(const Value& code) {

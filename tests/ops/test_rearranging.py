@@ -52,6 +52,7 @@ def test_joining(call):
     ],
     *[row(name, x, offset) for name in ["diag", "diagflat"] for x in [VECTOR, MATRIX] for offset in [-1, 2]],
     row("diag_embed", MATRIX, -1, 2, 0),
+    row("trace", numbers(3, 4, dtype=torch.int32)),
     *[row(name, X, offset) for name in ["tril", "triu", "tril_", "triu_"] for offset in [-9, -1, 0, 2]],
     row("triu", torch.full((3, 3), torch.nan), 1),
     row("tril", numbers(3, 3, dtype=torch.bool)),
