@@ -37,7 +37,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    known = {name for row in all_rows() for name in (row.name, row.group)}
+    arguments.known = all_rows(arguments.list or any(name.startswith("recipe") for name in arguments.rows))
+    known = {name for row in arguments.known for name in (row.name, row.group)}
     if unknown := sorted(set(arguments.rows) - known):
         parser.error(f"no row or group is called {', '.join(unknown)}; see --list")
     return arguments
@@ -55,10 +56,10 @@ def result_line(row: Row, result: Result, columns: list[str]) -> str:
 def main() -> int:
     arguments = parse_arguments()
     if arguments.list:
-        print("\n".join(f"{row.name:<30} {row.group}" for row in all_rows()))
+        print("\n".join(f"{row.name:<30} {row.group}" for row in arguments.known))
         return 0
     os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1")  # The first turns OpenVINO's telemetry off.
-    rows = [row for row in all_rows() if row.name in arguments.rows or row.group in arguments.rows]
+    rows = [row for row in arguments.known if row.name in arguments.rows or row.group in arguments.rows]
     runtimes = {row.name: arguments.runtimes or ["modelrun", *row.rivals, *row.also] for row in rows}
 
     if arguments.convert_again:

@@ -6,9 +6,6 @@ from typing import Any
 
 import numpy as np
 
-TOLERANCE = 1e-4
-"""Of an output's largest value."""
-
 
 def flatten(result: Any) -> list[np.ndarray]:
     if isinstance(result, Mapping):
@@ -31,12 +28,12 @@ def load_calls(path: Path) -> list[list[np.ndarray]]:
     return list(calls.values())
 
 
-def check_result(result: Any, expected: list[np.ndarray]) -> None:
+def check_result(result: Any, expected: list[np.ndarray], tolerance: float) -> None:
     """Raises ValueError unless `result` is eager PyTorch's answer."""
     for actual, wanted in zip(flatten(result), expected, strict=True):
         if actual.shape != wanted.shape:
             raise ValueError(f"an output has shape {actual.shape}, and eager PyTorch's has {wanted.shape}")
         reference = wanted.astype(np.float64)
         error, largest = np.abs(actual - reference).max(initial=0), np.abs(reference).max(initial=0)
-        if not error <= TOLERANCE * largest:
+        if not error <= tolerance * largest:
             raise ValueError(f"an output is {error:.2g} from eager PyTorch's, whose largest value is {largest:.2g}")

@@ -1,6 +1,7 @@
 """Saves each workload's files once: its inputs, eager PyTorch's results, and a model for each runtime."""
 
 import functools
+import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable
@@ -34,13 +35,14 @@ def prepare(workload: Workload, runtimes: Iterable[str], cache: Path) -> Path:
 
     @functools.cache
     def example() -> Example:
-        return Example(seeded(workload.build).eval(), seeded(workload.inputs)[0], workload.dynamic_shapes())
+        return Example(seeded(workload.build).eval(), seeded(workload.inputs)[0], workload)
 
     def save_reference(folder: Path) -> None:
         # A module of its own, since running one may change its state.
         module, calls = seeded(workload.build).eval(), seeded(workload.inputs)
         save_calls(folder / "inputs.npz", calls)
         save_calls(folder / "results.npz", [module(*call) for call in calls])
+        (folder / "options.json").write_text(json.dumps({"dtype": workload.dtype, "tolerance": workload.tolerance}))
 
     def save_model(name: str, folder: Path) -> None:
         RUNTIMES[name].save(example, folder / RUNTIMES[name].file)

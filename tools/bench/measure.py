@@ -5,13 +5,19 @@ import os
 import signal
 import subprocess
 import sys
+import timeit
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any, Self
 
+import numpy as np
+
+from tools.bench import llama_cpp
+from tools.bench.arrays import load_calls
 from tools.bench.workload import Row
 
 AVX2_CAP = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -123,9 +129,40 @@ def _two_callers(row: Row, runtimes: list[str], folder: Path, settings: Settings
     return Result({"modelrun": 1e3 / two}, "ms", two / one, f"against one caller; the second took {growth:.0f} MB")
 
 
+def _decode(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
+    """Milliseconds for each token, from an empty cache. llama.cpp times itself, in a fresh process for each turn."""
+    tokens = len(load_calls(folder / "reference" / "inputs.npz"))
+    samples: dict[str, list[float]] = {name: [] for name in runtimes}
+    with ExitStack() as stack:
+        names = [name for name in runtimes if name != "llama.cpp"]
+        workers = {name: stack.enter_context(Worker(name, row, folder, settings.threads)) for name in names}
+        for worker in workers.values():
+            worker.ask("sample", 0)
+        for _ in range(settings.rounds):
+            for name, worker in workers.items():
+                samples[name] += worker.ask("sample", settings.seconds)
+            if "llama.cpp" in runtimes:
+                samples["llama.cpp"] += llama_cpp.time_tokens(folder / "llama.cpp", tokens, settings.threads)
+    values = {name: 1e3 * median(times) for name, times in samples.items()}
+    if "modelrun" not in values:
+        return _against_rivals(row, values, "ms")
+    weights = (folder / "modelrun" / "model.pkg").stat().st_size / (2 if row.workload.dtype == "float16" else 1)
+    rate, peak = weights / values["modelrun"] * 1e3, _memory_bandwidth(settings.threads)
+    return _against_rivals(row, values, "ms", f"{rate / 1e9:.0f} GB/s, {rate / peak:.0%} of a plain read")
+
+
+def _memory_bandwidth(threads: int) -> float:
+    """The most bytes a second that NumPy reads from an array far larger than the caches."""
+    parts = np.array_split(np.ones(1 << 27, np.int32), threads)
+    with ThreadPoolExecutor(threads) as pool:
+        seconds = min(timeit.repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=10))
+    return sum(part.nbytes for part in parts) / seconds
+
+
 MEASURES: dict[str, Callable[[Row, list[str], Path, Settings], Result]] = {
     "latency": _latency,
     "first result": _first_result,
     "peak memory": _peak_memory,
     "two callers": _two_callers,
+    "decode": _decode,
 }

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tools.bench import llama_cpp
+from tools.bench.workload import Workload
+
 Runner = Callable[[Any], Any]
 """Takes what the runtime's `bind` made of one call's arrays."""
 
@@ -13,7 +16,11 @@ Runner = Callable[[Any], Any]
 class Example:
     module: Any
     args: tuple[Any, ...]
-    dynamic_shapes: Any
+    workload: Workload
+
+    @property
+    def dynamic_shapes(self) -> Any:
+        return self.workload.dynamic_shapes()
 
 
 class Runtime:
@@ -21,6 +28,8 @@ class Runtime:
     library: str
     """Imported before a load is timed."""
     file: str
+    module: Any = None
+    """What was loaded, where that has the model's own methods."""
 
     def save(self, example: Callable[[], Example], path: Path) -> None:
         raise NotImplementedError
@@ -41,7 +50,9 @@ class Modelrun(Runtime):
         import torch
 
         source = example()
-        if isinstance(source.module, torch.jit.ScriptModule):
+        if source.workload.save_package:
+            source.workload.save_package(source.module, source.args, path)
+        elif isinstance(source.module, torch.jit.ScriptModule):
             modelrun.convert(source.module, path)
         else:
             modelrun.export(source.module, source.args, path, dynamic_shapes=source.dynamic_shapes)
@@ -49,7 +60,7 @@ class Modelrun(Runtime):
     def load(self, path: Path, threads: int) -> Runner:
         import modelrun
 
-        module = modelrun.load(path, threads=threads)
+        module = self.module = modelrun.load(path, threads=threads)
         return lambda arrays: module(*arrays)
 
 
@@ -113,7 +124,7 @@ class PyTorch(Runtime):
 
         torch.set_num_threads(threads)
         torch.set_grad_enabled(False)
-        module = self.read(path)
+        module = self.module = self.read(path)
         return lambda tensors: module(*tensors)
 
     def read(self, path: Path) -> Any:
@@ -143,10 +154,21 @@ class AotInductor(PyTorch):
         return torch._inductor.aoti_load_package(str(path))
 
 
+class LlamaCpp(Runtime):
+    """Only for rows that measure decoding, which run its own benchmark program."""
+
+    title, library, file = "llama.cpp", "gguf", llama_cpp.FILE
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        source = example()
+        llama_cpp.save(source.module.model, source.workload.name.rpartition("-")[2], path)
+
+
 RUNTIMES: dict[str, Runtime] = {
     "modelrun": Modelrun(),
     "onnxruntime": OnnxRuntime(),
     "openvino": OpenVino(),
     "pytorch": PyTorch(),
     "aotinductor": AotInductor(),
+    "llama.cpp": LlamaCpp(),
 }

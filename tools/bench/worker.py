@@ -20,15 +20,19 @@ class Session:
         runtime = RUNTIMES[name]
         importlib.import_module(runtime.library)
         arrays = load_calls(folder / "reference" / "inputs.npz")
+        options = json.loads((folder / "reference" / "options.json").read_text())
 
         start = time.perf_counter()
         self.run = runtime.load(folder / name / runtime.file, threads)
+        if options["dtype"] and name == "modelrun":
+            runtime.module.to(options["dtype"])
         self.calls = [runtime.bind(call) for call in arrays]
         result = self.run(self.calls[0])
         self.startup = time.perf_counter() - start
 
+        self.reset = getattr(runtime.module, "reset", lambda: None)
         for index, expected in enumerate(load_calls(folder / "reference" / "results.npz")):
-            check_result(self.run(self.calls[index]) if index else result, expected)
+            check_result(self.run(self.calls[index]) if index else result, expected, options["tolerance"])
 
     def first_result(self) -> float:
         return self.startup
@@ -36,10 +40,12 @@ class Session:
     def sample(self, seconds: float) -> list[float]:
         """Seconds for each call, from passes over the inputs that last about `seconds` in all."""
         end = time.perf_counter() + seconds
-        self.run(self.calls[0])  # Wakes the runtime's threads, and refills the caches after another's turn.
         calls, run = self.calls, self.run
+        self.reset()
+        run(calls[0])  # Wakes the runtime's threads, and refills the caches after another's turn.
         samples: list[float] = []
         while not samples or time.perf_counter() < end:
+            self.reset()
             start = time.perf_counter()
             for call in calls:
                 run(call)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 PEERS = ("onnxruntime", "openvino")
@@ -18,13 +19,19 @@ class Workload:
     inputs: Callable[[], Sequence[tuple[Any, ...]]]
     """The calls of one timed pass. The first is also the example for export."""
     dynamic_shapes: Callable[[], Any] = lambda: None
+    save_package: Callable[[Any, tuple[Any, ...], Path], None] | None = None
+    """Takes the place of modelrun.export(). A module with a reset() method is reset before each pass."""
+    dtype: str | None = None
+    """What modelrun converts the loaded module to."""
+    tolerance: float = 1e-4
+    """How far an output may be from eager PyTorch's in float32, as a share of its largest value."""
 
 
 @dataclass(frozen=True)
 class Row:
     name: str
     workload: Workload
-    measure: Literal["latency", "first result", "peak memory", "two callers"] = "latency"
+    measure: Literal["latency", "first result", "peak memory", "two callers", "decode"] = "latency"
     rivals: tuple[str, ...] = PEERS
     """The ratio is taken against the best of these."""
     also: tuple[str, ...] = ("pytorch",)

@@ -6,8 +6,10 @@ import pkgutil
 from tools.bench.workload import Row, Workload
 
 
-def all_rows() -> list[Row]:
+def all_rows(with_recipes: bool) -> list[Row]:
+    """Even naming the recipes takes seconds of imports."""
     modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    modules = [importlib.import_module("tools.bench.recipes"), *modules] if with_recipes else modules
     return [row for module in modules for row in module.ROWS]
 
 
