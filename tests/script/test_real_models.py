@@ -6,10 +6,10 @@ import modelrun
 import pytest
 import torch
 import torchvision
+from script.helpers import assert_same, check_calls, reloaded
 
 from models import samples
 from models.wheels import silero_file
-from script.helpers import assert_same, check_calls, reloaded
 
 
 @pytest.mark.pretrained
@@ -33,6 +33,7 @@ def test_silero_vad(tmp_path):
             module(chunks[0], 44100)
 
 
+@pytest.mark.filterwarnings("ignore:RCNN always returns")
 def test_faster_rcnn(tmp_path):
     detector = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
         weights=None, weights_backbone=None, num_classes=5, min_size=96, max_size=160, rpn_score_thresh=0.0
@@ -48,7 +49,7 @@ def test_faster_rcnn(tmp_path):
             if isinstance(layer, torch.nn.Conv2d):
                 layer.weight *= 3
         program = reloaded(torch.jit.script(detector.eval()))
-        expected = detector(images)
+        _, expected = program(images)
     assert all(len(each["boxes"]) > 10 for each in expected)
     modelrun.convert(program, tmp_path / "m.pkg")
     for optimize in (True, False):

@@ -87,6 +87,33 @@ class OnnxRuntime(Runtime):
         return dict(zip(self.names, arrays, strict=True))
 
 
+class SileroOnnx(OnnxRuntime):
+    """The ONNX file in Silero VAD's own package. It has no state, so its caller carries that from chunk to chunk."""
+
+    title = "Silero ONNX"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        from models.wheels import silero_file
+
+        path.write_bytes(silero_file("silero_vad.onnx"))
+
+    def load(self, path: Path, threads: int) -> Runner:
+        import numpy as np
+
+        run_session = super().load(path, threads)
+        feed = {"input": np.zeros((1, 576), "f4"), "state": np.zeros((2, 1, 128), "f4"), "sr": np.array(16000)}
+
+        def run(arrays: list[Any]) -> Any:
+            feed["input"] = np.concatenate([feed["input"][:, -64:], arrays[0]], axis=1)
+            probability, feed["state"] = run_session(feed)
+            return probability
+
+        return run
+
+    def bind(self, arrays: list[Any]) -> Any:
+        return arrays
+
+
 class OpenVino(Runtime):
     title, library, file = "OpenVINO", "openvino", "model.xml"
 
@@ -167,6 +194,7 @@ class LlamaCpp(Runtime):
 RUNTIMES: dict[str, Runtime] = {
     "modelrun": Modelrun(),
     "onnxruntime": OnnxRuntime(),
+    "silero-onnx": SileroOnnx(),
     "openvino": OpenVino(),
     "pytorch": PyTorch(),
     "aotinductor": AotInductor(),

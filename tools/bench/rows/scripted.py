@@ -1,39 +1,17 @@
 """TorchScript programs: the interpreter's own cost, and a small stateful model."""
 
-import io
+from functools import partial
 from typing import Any
 
 from tools.bench.workload import Row, Workload
 
-SCALAR_LOOP = """
-def forward(self, turns: Tensor):
-    total = 0
-    for i in range(int(turns)):
-        if i % 3 == 0:
-            total += i
-        else:
-            total -= 1
-    return torch.tensor(total)
-"""
 
-TENSOR_LOOP = """
-def forward(self, x: Tensor, turns: Tensor):
-    y = x
-    for _ in range(int(turns)):
-        y = torch.relu(y * 0.5 + x)
-    return y
-"""
-
-
-def compiled(source: str, **children: Any) -> Any:
+def scripted(name: str) -> Any:
     import torch
 
-    module = torch.nn.Module()
-    for name, child in children.items():
-        module.add_module(name, child)
-    scripted = torch.jit.script(module)
-    scripted.define(source)
-    return scripted
+    from tools.bench import scripted_models
+
+    return torch.jit.script(getattr(scripted_models, name)())
 
 
 def scalar_loop_inputs() -> list[tuple[Any, ...]]:
@@ -48,28 +26,18 @@ def tensor_loop_inputs() -> list[tuple[Any, ...]]:
     return [(torch.randn(16), torch.tensor(1000))]
 
 
-def silero() -> Any:
-    import torch
-
-    from models.wheels import silero_file
-
-    vad = torch.jit.load(io.BytesIO(silero_file("silero_vad.jit")))
-    return compiled("def forward(self, chunk: Tensor):\n    return self.vad(chunk, 16000)", vad=vad)
-
-
 def speech_chunks() -> list[tuple[Any, ...]]:
     from models.samples import speech
 
     return [(chunk,) for chunk in speech()[None].split(512, 1)[200:264]]
 
 
-def interpreter_row(name: str, source: str, inputs: Any) -> Row:
-    workload = Workload(name, lambda: compiled(source), inputs)
-    return Row(name, workload, rivals=("pytorch",), also=(), threads=1)
-
+SCALAR_LOOP = Workload("scalar-loop", partial(scripted, "ScalarLoop"), scalar_loop_inputs)
+TENSOR_LOOP = Workload("tensor-loop", partial(scripted, "TensorLoop"), tensor_loop_inputs)
+SILERO = Workload("silero-vad", partial(scripted, "Silero"), speech_chunks)
 
 ROWS = [
-    interpreter_row("scalar-loop", SCALAR_LOOP, scalar_loop_inputs),
-    interpreter_row("tensor-loop", TENSOR_LOOP, tensor_loop_inputs),
-    Row("silero-vad", Workload("silero-vad", silero, speech_chunks), rivals=("silero-onnx",), threads=1),
+    Row("scalar-loop", SCALAR_LOOP, rivals=("pytorch",), also=(), threads=1),
+    Row("tensor-loop", TENSOR_LOOP, rivals=("pytorch",), also=(), threads=1),
+    Row("silero-vad", SILERO, rivals=("silero-onnx",), threads=1),
 ]
