@@ -106,6 +106,12 @@ class Parser {
     }
     const CLI::App& chosen = app_.get_subcommands().empty() ? app_ : *app_.get_subcommands().front();
     check_leftovers(chosen);
+    // An unset shell variable must not turn `--expect "$reference"` into no check at all.
+    for (const CLI::Option* option : chosen.get_options()) {
+      if (option->nonpositional() && std::ranges::count(option->results(), "") > 0) {
+        throw UsageError(fmt::format("{}: the value is empty", option->get_name()));
+      }
+    }
     if (options_.file.empty() && options_.command != Command::Ops) {
       throw UsageError(fmt::format("no {} was given", chosen.get_option_no_throw("FILE") ? "file" : "model"));
     }

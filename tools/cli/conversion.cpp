@@ -75,7 +75,9 @@ class Converter {
     if (type.kind() == TypeKind::Optional) return convert(value, type.elements()[0]);
     if (value.is_tensor()) {
       const Tensor& tensor = value.to_tensor();
-      if (rank_as_numbers(type) == tensor.dim()) return convert(to_lists(tensor), type);
+      // A tiny file can declare any number of empty rows.
+      const bool has_empty_rows = tensor.numel() == 0 && tensor.dim() > 1;
+      if (rank_as_numbers(type) == tensor.dim() && !has_empty_rows) return convert(to_lists(tensor), type);
       return convert_tensor(tensor, false);
     }
     if (type.kind() == TypeKind::Tensor || tensor_rules_.contains(name())) {

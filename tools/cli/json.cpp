@@ -9,24 +9,59 @@
 namespace modelrun::cli {
 namespace {
 
-Value from_json(const nlohmann::ordered_json& json, size_t depth) {
-  check_depth(depth);
-  if (json.is_boolean()) return json.get<bool>();
-  if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) fail("{} is too large for an int", json.dump());
-  if (json.is_number_integer()) return json.get<int64_t>();
-  if (json.is_number()) return json.get<double>();
-  if (json.is_string()) return json.get<std::string>();
-  if (json.is_null()) return {};
-  Value container = json.is_array() ? Value::list() : Value::dict();
-  for (auto item = json.begin(); item != json.end(); ++item) {
-    if (json.is_array()) {
-      container.to_list().items.push_back(from_json(*item, depth + 1));
-    } else {
-      container.to_dict().set(item.key(), from_json(*item, depth + 1));
-    }
+/// Builds values as the parser goes. Of the library's own trees, one loses the order of keys and the other takes
+/// quadratic time over them.
+class ValueBuilder final : public nlohmann::json::json_sax_t {
+ public:
+  Value result;
+
+  bool null() override { return add({}); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override {
+    return add(value <= INT64_MAX ? Value(value) : Value(static_cast<double>(value)));
   }
-  return container;
-}
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool string(string_t& text) override { return add(text); }
+  bool binary(binary_t& /*bytes*/) override { return false; }
+  bool start_object(size_t /*size*/) override { return open(Value::dict()); }
+  bool key(string_t& text) override {
+    key_ = text;
+    return true;
+  }
+  bool end_object() override { return close(); }
+  bool start_array(size_t /*size*/) override { return open(Value::list()); }
+  bool end_array() override { return close(); }
+  bool parse_error(size_t /*position*/, const std::string& /*token*/,
+                   const nlohmann::json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  bool add(const Value& value) {
+    if (open_.empty()) {
+      result = value;
+    } else if (open_.back().is_list()) {
+      open_.back().to_list().items.push_back(value);
+    } else {
+      open_.back().to_dict().set(key_, value);
+    }
+    return true;
+  }
+  bool open(const Value& container) {
+    check_depth(open_.size());
+    add(container);
+    open_.push_back(container);
+    return true;
+  }
+  bool close() {
+    open_.pop_back();
+    return true;
+  }
+
+  std::vector<Value> open_;
+  std::string key_;
+};
 
 /// Appends as it goes: a document tree of a large tensor would take many times the memory of its text.
 class JsonWriter {
@@ -56,7 +91,7 @@ class JsonWriter {
 
  private:
   void write_string(const std::string& string) {
-    text += nlohmann::ordered_json(string).dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
+    text += nlohmann::json(string).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
   }
 
   void write_number(double number) {
@@ -108,9 +143,9 @@ class JsonWriter {
 }  // namespace
 
 std::optional<Value> parse_json(std::string_view text) {
-  const auto json = nlohmann::ordered_json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (json.is_discarded()) return std::nullopt;
-  return from_json(json, 0);
+  ValueBuilder builder;
+  if (!nlohmann::json::sax_parse(text, &builder)) return std::nullopt;
+  return builder.result;
 }
 
 std::string to_json(const Value& value) {

@@ -72,9 +72,10 @@ void pack_command(const Options& options) {
     fail("cannot pack '{}': {}", options.file, error.what());
   }
   write_package(package, options.output);
-  std::vector<std::string> missing;
-  for (const MissingOperator& op : find_missing_operators(package)) missing.push_back(op.name);
-  if (!missing.empty()) warn(fmt::format("the package will load only with --load-ops for {}", join(missing)));
+  for (const MissingOperator& op : find_missing_operators(package)) {
+    warn(fmt::format("the package will load only with --load-ops for {}{}{}", op.name, op.reason.empty() ? "" : ": ",
+                     op.reason));
+  }
 }
 
 }  // namespace modelrun::cli

@@ -86,6 +86,8 @@ std::string printable_lines(std::string_view text) {
 }
 
 std::string did_you_mean(std::string_view typed, const std::vector<std::string>& names) {
+  constexpr size_t kMaxTypedLength = 200;
+  if (typed.size() > kMaxTypedLength) return "";
   const std::string* closest = nullptr;
   size_t least = std::max<size_t>(1, typed.size() / 3) + 1;
   for (const std::string& name : names) {

@@ -3,8 +3,10 @@ import os
 import pty
 from pathlib import Path
 
+import modelrun
 import numpy as np
 import pytest
+import torch
 
 from models import digits
 
@@ -167,6 +169,7 @@ def test_commands_and_help(cli):
     assert "no model was given" in cli.error(status=2)
     assert "did you mean 'inspect'?" in cli.error("inpsect", cli.digits, status=2)
     assert "modelrun model.pkg --input x.npy" in cli("--help")
+    assert "--expect: the value is empty" in cli.error(cli.digits, "-i", cli.digit, "--expect", "", status=2)
     assert "--size" in cli("bench", "--help")
     assert cli("--version").startswith("modelrun 0.")
     assert cli("run", cli.digits, "-i", cli.digit) == cli("-i", cli.digit, cli.digits)
@@ -259,3 +262,25 @@ def test_profile(cli):
     assert "classifier" in [row["name"] for row in report["submodules"]]
     assert any(row["kernel"] and row["gflop_per_s"] for row in report["operators"])
     assert "GFLOP/s" in cli(cli.digits, "--input", cli.digit, "--profile", "trace.json")
+
+
+def test_exported_containers_are_bound_cast_split_and_generated(cli):
+    class Lookup(torch.nn.Module):
+        def forward(self, batch, scale, offsets):
+            return {"sum": batch["ids"] * scale + batch["bytes"] + offsets[0], "nothing": None}
+
+    rows = torch.export.Dim("rows")
+    example = {"ids": torch.ones(3, 2, dtype=torch.int32), "bytes": torch.ones(3, 2, dtype=torch.uint8)}
+    shapes = ({"ids": {0: rows}, "bytes": {0: rows}}, None, (None,))
+    modelrun.export(Lookup(), (example, 10, (torch.ones(2),)), "m.pkg", dynamic_shapes=shapes)
+
+    np.savez("batch.npz", bytes=np.ones((2, 2), "u1"), ids=[[1, 2], [3, 4]])
+    words = ["m.pkg", "--arg", "scale=10", "--input", "offsets.0=" + cli.save("offsets.npy", [0.5, 0.25])]
+    cli(*words, "--input", "batch=batch.npz", "--batch-size", 1, "--output", "y.npy")
+    assert np.load("y.npy").tolist() == [[11.5, 21.25], [31.5, 41.25]]
+
+    np.savez("batch.npz", bytes=np.ones((1, 2), "u1"), ids=[[1, 2**31]])
+    assert "'batch.ids' expects int32, but its int64 value 2147483648" in cli.error(*words, "-i", "batch=batch.npz")
+    np.savez("batch.npz", bytes=[[1, 1]], ids=[[1, 2]])
+    assert "expects uint8, but found int64" in cli.error(*words, "--input", "batch=batch.npz")
+    assert "int32[7, 2]" in cli("bench", "m.pkg", "--size", "rows=7", "--runs", 1)
