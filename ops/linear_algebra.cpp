@@ -399,7 +399,9 @@ void register_triangular() {
       "aten::linalg_cholesky_ex(Tensor self, *, bool upper=False, bool check_errors=False) -> (Tensor L, Tensor info)",
       cholesky_with_info);
   register_op("aten::linalg_cholesky(Tensor self, *, bool upper=False) -> Tensor", cholesky);
-  register_op("aten::cholesky(Tensor self, bool upper=False) -> Tensor", cholesky);
+  register_op(
+      "aten::cholesky(Tensor self, bool upper=False) -> Tensor",
+      +[](const Tensor& a, bool upper) { return a.numel() == 0 ? a.clone() : cholesky(a, upper); });
   register_op("aten::cholesky_solve(Tensor self, Tensor input2, bool upper=False) -> Tensor", cholesky_solve);
   register_op("aten::cholesky_inverse(Tensor self, bool upper=False) -> Tensor", cholesky_inverse);
   register_op(

@@ -44,8 +44,9 @@ Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step, const 
   const bool all_whole = is_whole(start) && is_whole(end) && is_whole(step);
   const TensorOptions options = all_whole ? given.or_dtype(DType::Int64) : given;
   const double steps = steps_between(start, end, step);
-  if (options.dtype != DType::Int64 || !all_whole) return progression(to_count(std::ceil(steps)), start, step, options);
-  // Doubles cannot count exactly beyond 2^53.
+  if (options.dtype != DType::Int64) return progression(to_count(std::ceil(steps)), start, step, options);
+  // Doubles cannot count exactly beyond 2^53. As in PyTorch, fractions are dropped before counting.
+  MODELRUN_CHECK(step.to_int() != 0, "step must be nonzero");
   int64_t span = 0;
   MODELRUN_CHECK(!__builtin_sub_overflow(end.to_int(), start.to_int(), &span) && span != INT64_MIN,
                  "invalid size, possible overflow?");

@@ -11,7 +11,16 @@ from modelrun.converter.tensors import DTYPE_CODES, SharedStorages
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .entries import copy_of, describe, has_defined_values, invalid_samples_of, reads_storage, samples_of, spread_out
+from .entries import (
+    copy_of,
+    describe,
+    has_defined_values,
+    invalid_samples_of,
+    reads_storage,
+    samples_of,
+    seed_pytorch,
+    spread_out,
+)
 from .verdicts import Tally, Verdict, difference
 
 _SEED = 7
@@ -40,9 +49,8 @@ class Shadow(TorchDispatchMode):
                     return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
             return operator(*args, **kwargs)
 
-        before = describe((args, kwargs))
         ours = tree_map_only(torch.Tensor, copy_of, (args, kwargs))
-        torch.manual_seed(_SEED)
+        seed_pytorch(_SEED)
         modelrun.manual_seed(_SEED)
         try:
             held = SharedStorages().view_all(ours)
@@ -52,17 +60,20 @@ class Shadow(TorchDispatchMode):
         try:
             expected = operator(*args, **kwargs)
         except Exception as error:
-            self._note(None if refusal else f"accepts what PyTorch refuses ({error})", operator, before)
+            self._note(None if refusal else f"accepts what PyTorch refuses ({error})", operator, (args, kwargs))
             raise
         if refusal:
-            self._tally.add(Verdict.REFUSED, f"{operator.name()}: {refusal} on {before}")
+            self._tally.add(Verdict.REFUSED, f"{operator.name()}: {refusal} on {describe((args, kwargs))}")
         else:
             values = has_defined_values(self._entry) and "empty" not in operator.name()
-            self._note(difference(actual, expected, values=values), operator, before)
+            self._note(difference(actual, expected, values=values), operator, (args, kwargs))
         return expected
 
     def _note(self, fault, operator, arguments):
-        self._tally.add(*((Verdict.WRONG, f"{operator.name()}: {fault} on {arguments}") if fault else (Verdict.RIGHT,)))
+        if fault:
+            self._tally.add(Verdict.WRONG, f"{operator.name()}: {fault} on {describe(arguments)}")
+        else:
+            self._tally.add(Verdict.RIGHT)
 
 
 def judge(entry, limit):

@@ -4,6 +4,7 @@ import dataclasses
 import random
 import re
 
+import numpy
 import torch
 from torch.testing._internal import common_methods_invocations as database
 from torch.testing._internal.common_utils import noncontiguous_like
@@ -52,6 +53,11 @@ class Sample:
         return describe(self.structure.unflatten(self.leaves))
 
 
+def seed_pytorch(seed):
+    """Far quicker than torch.manual_seed, which records a stack for each kind of device."""
+    torch.default_generator.manual_seed(seed)
+
+
 def describe(arguments):
     def brief(tensor):
         return f"{str(tensor.dtype)[6:]}{list(tensor.shape)}{'' if tensor.is_contiguous() else tensor.stride()}"
@@ -91,11 +97,17 @@ def samples_of(entry, dtype, limit):
     """A seeded choice of at most `limit` of OpInfo's samples, and up to two of them again with an empty batch."""
     if dtype not in entry.supported_dtypes("cpu"):
         return []
-    samples = [Sample.of(entry, given) for given in entry.sample_inputs("cpu", dtype)]
+    # The entry's own method would search the stack, and reseed, for every sample.
+    seed_pytorch(0)
+    random.seed(0)
+    numpy.random.seed(0)
+    samples = list(entry.sample_inputs_func(entry, "cpu", dtype, False))
     if len(samples) > limit:
         samples = random.Random(f"{entry.full_name} {dtype}").sample(samples, limit)
-    batched = [sample for sample in samples if sample.tensors and sample.tensors[0].numel() > 1]
-    return [sample for sample in (*samples, *map(_emptied, batched[:2])) if sample.runs_eagerly()]
+    samples = [Sample.of(entry, given) for given in samples]
+    if not reads_storage(entry):
+        samples += [_emptied(sample) for sample in samples if sample.tensors and sample.tensors[0].numel() > 1][:2]
+    return [sample for sample in samples if sample.runs_eagerly()]
 
 
 def invalid_samples_of(entry):

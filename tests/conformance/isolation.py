@@ -1,4 +1,4 @@
-"""Runs each entry in a process of its own, so that a crash or a hang is a verdict like any other."""
+"""Judges entries in other processes, so that a crash or a hang is a verdict like any other."""
 
 import gc
 import multiprocessing
@@ -7,35 +7,46 @@ import signal
 
 from .verdicts import Tally, Verdict
 
-_SECONDS_FOR_AN_ENTRY = 600
+_CPU_SECONDS_FOR_AN_ENTRY = 600
 
 
-def _work(sender, judge, name):
-    signal.alarm(_SECONDS_FOR_AN_ENTRY)
-    sender.send(judge(name))
+class _Worker:
+    def __init__(self, judge):
+        context = multiprocessing.get_context("fork")
+        self.connection, theirs = context.Pipe()
+        self.process = context.Process(target=self._serve, args=(theirs, judge), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def _serve(self, connection, judge):
+        self.connection.close()
+        while True:
+            name = connection.recv()
+            signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_FOR_AN_ENTRY)
+            connection.send(judge(name))
+
+    def receive(self):
+        try:
+            return self.connection.recv()
+        except EOFError:
+            self.process.join()
+            tally = Tally()
+            tally.add(Verdict.WRONG, f"the process ended with status {self.process.exitcode}")
+            return tally
 
 
 def judge_each(judge, names, processes):
     """Yields each name with its tally, as they finish."""
-    context = multiprocessing.get_context("fork")
-    # Otherwise each child's collector would touch, and so copy, all of the parent's objects.
+    # Otherwise each worker's collector would touch, and so copy, all of the parent's objects.
     gc.freeze()
-    waiting, running = list(reversed(names)), {}
-    while waiting or running:
-        while waiting and len(running) < processes:
-            receiver, sender = context.Pipe(duplex=False)
-            process = context.Process(target=_work, args=(sender, judge, waiting[-1]))
-            process.start()
-            sender.close()
-            running[receiver] = (waiting.pop(), process)
-        for receiver in multiprocessing.connection.wait(running):
-            name, process = running.pop(receiver)
-            with receiver:
-                try:
-                    tally = receiver.recv()
-                except EOFError:
-                    process.join()
-                    tally = Tally()
-                    tally.add(Verdict.WRONG, f"the process ended with status {process.exitcode}")
-            process.join()
-            yield name, tally
+    waiting, idle, busy = list(reversed(names)), [], {}
+    while waiting or busy:
+        while waiting and len(busy) < processes:
+            worker = idle.pop() if idle else _Worker(judge)
+            worker.connection.send(waiting[-1])
+            busy[worker.connection] = (waiting.pop(), worker)
+        for connection in multiprocessing.connection.wait(busy):
+            name, worker = busy.pop(connection)
+            yield name, worker.receive()
+            if worker.process.is_alive():
+                idle.append(worker)

@@ -8,7 +8,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from .entries import copy_of, has_defined_values, reads_storage, samples_of, spread_out
+from .entries import copy_of, has_defined_values, reads_storage, samples_of, seed_pytorch, spread_out
 from .verdicts import Tally, Verdict, difference
 
 DTYPES = [torch.float32, torch.int64, torch.bool]
@@ -31,16 +31,20 @@ class Calls(torch.nn.Module):
 
 def judge(entry, limit):
     tally = Tally()
-    for dtype in DTYPES:
-        samples = samples_of(entry, dtype, limit)
+    samples = [sample for dtype in DTYPES for sample in samples_of(entry, dtype, limit)]
+    verdict = _verdict_on(samples)[0] if samples else Verdict.NOT_EXPORTABLE
+    if verdict is Verdict.NOT_EXPORTABLE:
         traceable = [sample for sample in samples if _is_traceable(sample)]
-        tally.add(Verdict.NOT_EXPORTABLE, count=len(samples) - len(traceable))
-        if len(traceable) > 1 and _verdict_on(traceable)[0] is Verdict.RIGHT:
-            tally.add(Verdict.RIGHT, count=len(traceable))
-            continue
-        for sample in traceable:
-            verdict, reason = _verdict_on([sample])
-            tally.add(verdict, f"{reason} on {sample}" if verdict is Verdict.WRONG else reason)
+        tally.add(verdict, count=len(samples) - len(traceable))
+        if 0 < len(traceable) < len(samples):
+            verdict = _verdict_on(traceable)[0]
+        samples = traceable
+    if verdict is Verdict.RIGHT:
+        tally.add(verdict, count=len(samples))
+        return tally
+    for sample in samples:
+        verdict, reason = _verdict_on([sample])
+        tally.add(verdict, f"{reason} on {sample}" if verdict is Verdict.WRONG else reason)
     return tally
 
 
@@ -58,7 +62,7 @@ def _is_traceable(sample):
 
 def _seeded(function, operands):
     """The results, and the operands afterwards."""
-    torch.manual_seed(_SEED)
+    seed_pytorch(_SEED)
     modelrun.manual_seed(_SEED)
     return function(operands), operands
 

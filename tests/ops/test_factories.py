@@ -69,6 +69,7 @@ def test_constants(call):
     *[row("arange.start_step", *bounds) for bounds in [(9, -2, -3), (0, 1, 0.1), (-1.5, 3, 2)]],
     *[row("arange.start_step", 1, 8, 2, dtype=dtype) for dtype in [torch.uint8, torch.bfloat16, torch.float64]],
     row("arange.start_step", 0.5, 4.5, 1.5, dtype=torch.int32),
+    row("arange", 3.1, dtype=torch.int64),
     row("range.step", 1, 4, 0.5),
     *[row("linspace", -1.5, 7, steps) for steps in [0, 1, 2, 37]],
     *[row("linspace", -3.7, 9, 6, dtype=dtype) for dtype in [torch.int64, torch.float64, torch.complex64]],
