@@ -42,7 +42,8 @@ struct PoolAxis {
 
  private:
   constexpr int64_t taps_before(int64_t limit, int64_t start) const {
-    return limit <= start ? 0 : std::min(kernel, (limit - start + dilation - 1) / dilation);
+    if (limit <= start) return 0;
+    return limit - start > (kernel - 1) * dilation ? kernel : (limit - start + dilation - 1) / dilation;
   }
 };
 
@@ -61,6 +62,29 @@ struct PlaneLayout {
 struct PoolDivisor {
   bool counts_padding = false;
   int64_t fixed = 0;
+};
+
+/// The input positions of one output position.
+struct PoolBox {
+  const PoolAxes& axes;
+  std::array<PoolWindow, 3> windows;
+
+  constexpr int64_t position(int64_t z, int64_t y, int64_t x) const {
+    const auto along = [&](size_t axis, int64_t tap) { return windows[axis].first + tap * axes[axis].dilation; };
+    return (along(0, z) * axes[1].input + along(1, y)) * axes[2].input + along(2, x);
+  }
+  template <class Visit>
+  constexpr void for_each_position(const Visit& visit) const {
+    for (int64_t z = 0; z < windows[0].count; ++z)
+      for (int64_t y = 0; y < windows[1].count; ++y)
+        for (int64_t x = 0; x < windows[2].count; ++x) visit(position(z, y, x));
+  }
+  constexpr int64_t divisor(PoolDivisor rule) const {
+    if (rule.fixed != 0) return rule.fixed;
+    int64_t product = 1;
+    for (const PoolWindow& window : windows) product *= rule.counts_padding ? window.padded_count : window.count;
+    return product;
+  }
 };
 
 /// Kernels in which each output element depends on a box of input elements in its own channel.

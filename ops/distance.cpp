@@ -1,6 +1,7 @@
 #include <modelrun/tensor_math.h>
 
 #include <cmath>
+#include <numeric>
 
 #include "backends/cpu/parallel.h"
 #include "core/builtin.h"
@@ -14,24 +15,31 @@ namespace {
 /// The p-norms of the differences between `row` and each of `count` rows from `others`.
 template <class T>
 void distances_from(const T* row, const T* others, int64_t count, int64_t length, T p, T* output) {
-  const auto reduce = [&](auto fold, auto finish) {
+  const auto reduce = [&](auto term, auto combine, auto finish) {
     for (int64_t j = 0; j < count; ++j) {
-      T total = 0;
-      for (int64_t k = 0; k < length; ++k) total = fold(total, std::abs(row[k] - others[j * length + k]));
+      // Separate totals let the compiler use vectors.
+      constexpr int64_t kTotals = 8;
+      T totals[kTotals] = {};
+      const T* const other = others + j * length;
+      int64_t k = 0;
+      for (; k + kTotals <= length; k += kTotals)
+        for (int64_t i = 0; i < kTotals; ++i) totals[i] = combine(totals[i], term(std::abs(row[k + i] - other[k + i])));
+      T total = std::accumulate(totals, totals + kTotals, T(0), combine);
+      for (; k < length; ++k) total = combine(total, term(std::abs(row[k] - other[k])));
       output[j] = finish(total);
     }
   };
-  const auto unchanged = [](T total) { return total; };
+  const std::identity unchanged;
   if (p == 0) {
-    reduce([](T total, T gap) { return total + std::min(std::ceil(gap), T(1)); }, unchanged);
+    reduce([](T gap) { return gap > 0 ? 1 : gap; }, std::plus(), unchanged);
   } else if (p == 1) {
-    reduce([](T total, T gap) { return total + gap; }, unchanged);
+    reduce(unchanged, std::plus(), unchanged);
   } else if (p == 2) {
-    reduce([](T total, T gap) { return total + gap * gap; }, [](T total) { return std::sqrt(total); });
+    reduce([](T gap) { return gap * gap; }, std::plus(), [](T total) { return std::sqrt(total); });
   } else if (std::isinf(p)) {
-    reduce([](T total, T gap) { return std::max(total, gap); }, unchanged);
+    reduce(unchanged, [](T total, T gap) { return total < gap ? gap : total; }, unchanged);
   } else {
-    reduce([p](T total, T gap) { return total + std::pow(gap, p); }, [p](T total) { return std::pow(total, 1 / p); });
+    reduce([p](T gap) { return std::pow(gap, p); }, std::plus(), [p](T total) { return std::pow(total, 1 / p); });
   }
 }
 
@@ -65,8 +73,8 @@ Tensor direct_distances(const Tensor& left, const Tensor& right, double p) {
     const int64_t count = output.numel() / std::max<int64_t>(columns, 1);
     cpu::parallel_for(count, cpu::grain_for(columns * length), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
-        distances_from(first.data<const T>() + i * length, second.data<const T>() + i / rows * columns * length, columns,
-                       length, static_cast<T>(p), results + i * columns);
+        distances_from(first.data<const T>() + i * length, second.data<const T>() + i / rows * columns * length,
+                       columns, length, static_cast<T>(p), results + i * columns);
     });
   });
   return output.to(left.device());
@@ -76,7 +84,8 @@ Tensor cdist(const Tensor& left, const Tensor& right, double p, std::optional<in
   check_points(left, p);
   check_points(right, p);
   MODELRUN_CHECK(left.dim() >= 2 && right.dim() >= 2 && left.size(-1) == right.size(-1),
-                 "cdist needs tensors of at least 2D with the same number of columns, got {} and {}", left.sizes(), right.sizes());
+                 "cdist needs tensors of at least 2D with the same number of columns, got {} and {}", left.sizes(),
+                 right.sizes());
   MODELRUN_CHECK(left.dtype() == right.dtype() || current_context().converted_dtype,
                  "expected scalar type {} but found {}", left.dtype(), right.dtype());
   constexpr int64_t kProductIfLarge = 0, kAlwaysProduct = 1, kNeverProduct = 2, kLarge = 25;
@@ -100,7 +109,8 @@ Tensor pdist(const Tensor& input, double p) {
     cpu::parallel_for(count, cpu::grain_for(count * length), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const T* row = points.data<const T>() + i * length;
-        distances_from(row, row + length, count - 1 - i, length, static_cast<T>(p), results + i * (2 * count - i - 1) / 2);
+        distances_from(row, row + length, count - 1 - i, length, static_cast<T>(p),
+                       results + i * (2 * count - i - 1) / 2);
       }
     });
   });
@@ -116,11 +126,12 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::_euclidean_dist(Tensor x1, Tensor x2) -> Tensor", euclidean_by_product, kAnyDevice);
   register_op("aten::pdist(Tensor self, float p=2.) -> Tensor", pdist);
   register_op("aten::_pdist_forward(Tensor self, float p=2.) -> Tensor", pdist);
-  register_op("aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, bool keepdim=False) -> Tensor",
-              [](const Tensor& left, const Tensor& right, double p, double eps, bool keepdim) {
-                return op<"aten::linalg_vector_norm">(left - right + eps, p, Shape{-1}, keepdim);
-              },
-              kAnyDevice);
+  register_op(
+      "aten::pairwise_distance(Tensor x1, Tensor x2, float p=2., float eps=1e-06, bool keepdim=False) -> Tensor",
+      [](const Tensor& left, const Tensor& right, double p, double eps, bool keepdim) {
+        return op<"aten::linalg_vector_norm">(left - right + eps, p, Shape{-1}, keepdim);
+      },
+      kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/pixel_kernels.h"
 #include "core/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/sampling.h"
@@ -87,18 +88,46 @@ void sample_grid(const Tensor& images, const Tensor& grid, GridAxis<T> rule, con
       for (const AxisTap<T>& slice : taps[2].taps())
         blender.add(image + slice.position * slice_size, taps[1].taps(), taps[0].taps(), slice.weight);
       blender.finish(channels, results + point * channels);
-      if (!is_number && rank == 2) std::fill_n(results + point * channels, channels, std::numeric_limits<T>::quiet_NaN());
+      if (!is_number && rank == 2)
+        std::fill_n(results + point * channels, channels, std::numeric_limits<T>::quiet_NaN());
     }
   });
 }
 
+/// The commonest mode, with points in the vector lanes, for images whose channels are too few to fill them.
+Tensor sample_few_channels(const Tensor& images, const Tensor& grid, Border border, bool align_corners) {
+  const int64_t channels = images.size(1), height = images.size(2), width = images.size(3);
+  const GridAxis<float> across{width, Interpolation::Linear, border, align_corners, true};
+  const GridAxis<float> down{height, Interpolation::Linear, border, align_corners, true};
+  Tensor output = empty({images.size(0), channels, grid.size(1), grid.size(2)});
+  const int64_t points_per_image = grid.size(1) * grid.size(2);
+  const float* const pixels = images.data<const float>();
+  const float* const coordinates = grid.data<const float>();
+  float* const results = output.data<float>();
+  cpu::parallel_for(grid.numel() / 2, cpu::grain_for(4 * channels), [&](int64_t begin, int64_t end) {
+    std::array<float, 256> columns, rows;
+    while (begin < end) {
+      const int64_t image = begin / points_per_image, first = begin % points_per_image;
+      const int64_t count = std::min({std::ssize(rows), points_per_image - first, end - begin});
+      for (int64_t i = 0; i < count; ++i, ++begin) {
+        columns[i] = across.apply_border(across.to_pixels(coordinates[2 * begin]));
+        rows[i] = down.apply_border(down.to_pixels(coordinates[2 * begin + 1]));
+      }
+      cpu::sample_bilinear({pixels + image * channels * height * width, channels, height, width},
+                           std::span(columns).first(count), std::span(rows).first(count),
+                           results + image * channels * points_per_image + first, points_per_image);
+    }
+  });
+  return output;
+}
+
 Tensor grid_sample(const Tensor& input, const Tensor& grid, int64_t interpolation, int64_t border, bool align_corners) {
   const int64_t rank = input.dim() - 2;
-  MODELRUN_CHECK((rank == 2 || rank == 3) && grid.dim() == input.dim() && grid.size(-1) == rank &&
-                     grid.size(0) == input.size(0),
-                 "grid_sampler(): expected 4D or 5D input, and a grid with the same batch size and one coordinate for "
-                 "each spatial dimension, but got input with sizes {} and grid with sizes {}",
-                 input.sizes(), grid.sizes());
+  MODELRUN_CHECK(
+      (rank == 2 || rank == 3) && grid.dim() == input.dim() && grid.size(-1) == rank && grid.size(0) == input.size(0),
+      "grid_sampler(): expected 4D or 5D input, and a grid with the same batch size and one coordinate for "
+      "each spatial dimension, but got input with sizes {} and grid with sizes {}",
+      input.sizes(), grid.sizes());
   MODELRUN_CHECK(trailing_sizes(input, rank).product() > 0,
                  "grid_sampler(): expected input to have non-empty spatial dimensions, but input has sizes {}",
                  input.sizes());
@@ -107,6 +136,13 @@ Tensor grid_sample(const Tensor& input, const Tensor& grid, int64_t interpolatio
   MODELRUN_CHECK(rank == 2 || interpolation != static_cast<int64_t>(Interpolation::Cubic),
                  "grid_sampler(): bicubic interpolation only supports 4D input");
   const DType compute = sampling_dtype(input, grid);
+  constexpr int64_t kFewChannels = 12;
+  if (rank == 2 && compute == DType::Float32 && interpolation == static_cast<int64_t>(Interpolation::Linear) &&
+      input.size(1) <= kFewChannels && trailing_sizes(input, 2).product() <= INT32_MAX) {
+    return sample_few_channels(input.to(compute).contiguous(), grid.to(compute).contiguous(),
+                               static_cast<Border>(border), align_corners)
+        .to(input.dtype());
+  }
   Shape sizes = input.sizes().slice(0, 2);
   sizes.append(grid.sizes().slice(1, rank + 1));
   const Tensor output = empty_images(sizes, true, compute, Device());

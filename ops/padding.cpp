@@ -1,5 +1,6 @@
 #include "core/builtin.h"
 #include "core/check.h"
+#include "ops/fill_value.h"
 #include "ops/image_planes.h"
 
 namespace modelrun {
@@ -48,7 +49,7 @@ void fill_margin(const Tensor& slab, int64_t dim, int64_t first, int64_t length,
   const Tensor margin = slab.narrow(dim, at_start ? 0 : end, width);
   switch (mode) {
     case PadMode::Constant:
-      margin.fill_(value);
+      margin.fill_(fill_value(value, slab.dtype()));
       break;
     case PadMode::Replicate:
       margin.copy_(slab.narrow(dim, at_start ? first : end - 1, 1));
@@ -63,7 +64,13 @@ void fill_margin(const Tensor& slab, int64_t dim, int64_t first, int64_t length,
                      "dimension {} of size {}",
                      width, dim, length);
       const Tensor mirrored = slab.narrow(dim, at_start ? first + 1 : end - 1 - width, width);
-      margin.copy_(width == 1 ? mirrored : op<"aten::flip">(mirrored, Shape{dim}));
+      // A narrow margin is quicker to copy slice by slice than to flip.
+      constexpr int64_t kNarrow = 4;
+      if (width > kNarrow) {
+        margin.copy_(op<"aten::flip">(mirrored, Shape{dim}));
+      } else {
+        for (int64_t i = 0; i < width; ++i) margin.select(dim, i).copy_(mirrored.select(dim, width - 1 - i));
+      }
     }
   }
 }
@@ -80,7 +87,9 @@ Tensor extend(const Tensor& input, std::span<const Margins> margins, PadMode mod
   Shape finished = input.sizes();
   int64_t offset = 0;
   for (const Margins& each : margins) offset += std::max<int64_t>(each.before, 0) * output.stride(each.dim);
-  const auto finished_part = [&] { return output.as_strided(finished, output.strides(), finished.product() > 0 ? offset : 0); };
+  const auto finished_part = [&] {
+    return output.as_strided(finished, output.strides(), finished.product() > 0 ? offset : 0);
+  };
   finished_part().copy_(input);
   for (const auto& [dim, before, after] : margins) {
     if (before <= 0 && after <= 0) continue;
@@ -96,7 +105,6 @@ Tensor extend(const Tensor& input, std::span<const Margins> margins, PadMode mod
 
 Tensor pad_constant(const Tensor& input, const Shape& amounts, const Scalar& value) {
   const CachedVector<Margins> margins = parse_margins(input, amounts);
-  if (std::ranges::any_of(amounts, [](int64_t amount) { return amount > 0; })) value.check_fits(input.dtype());
   return extend(crop(input, margins), margins, PadMode::Constant, value);
 }
 
@@ -165,7 +173,9 @@ MODELRUN_BUILTIN_OPERATORS() {
       register_op(
           fmt::format("aten::{}_pad{}d(Tensor self, SymInt[{}] padding) -> Tensor",
                       mode == PadMode::Reflect ? "reflection" : "replication", rank, 2 * rank),
-          [rank, mode](const Tensor& input, const Shape& amounts) { return pad_from_edges(input, amounts, rank, mode); },
+          [rank, mode](const Tensor& input, const Shape& amounts) {
+            return pad_from_edges(input, amounts, rank, mode);
+          },
           kAnyDevice);
     }
   }

@@ -5,9 +5,11 @@
 // numbers that share a twiddle factor, so it needs no shuffles.
 #include "backends/cpu/fourier.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/tile.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/fourier.cpp"
@@ -130,7 +132,8 @@ struct Rows {
     values[k * count + row] = value.real();
     values[k * count + row + apart] = value.imag();
   }
-  void clear() { std::ranges::fill(values, 0); }
+  T* real() { return values.data(); }
+  T* imaginary() { return values.data() + apart; }
   /// Replaces element k of each row by its product with factors[k], conjugated before or after if asked.
   void multiply(std::span<const std::complex<T>> factors, bool conjugate_before, bool conjugate_after) {
     for (int64_t k = 0; k < std::ssize(factors); ++k) {
@@ -206,61 +209,89 @@ class Plan {
   CachedVector<std::complex<T>> chirp_spectrum_;
 };
 
-/// A real or complex matrix, addressed by its real numbers.
+/// Moves rows of a matrix through a transform, a few at a time, on one thread.
 template <class T>
-struct Matrix {
-  explicit Matrix(const Tensor& tensor)
-      : first(reinterpret_cast<T*>(tensor.raw_data())),
-        is_real(!is_complex(tensor.dtype())),
-        columns(tensor.size(1)),
-        row_stride(tensor.stride(0) * (is_real ? 1 : 2)),
-        column_stride(tensor.stride(1) * (is_real ? 1 : 2)) {}
+class RowTransformer {
+ public:
+  RowTransformer(const Tensor& input, const FourierTransform& transform, const Tensor& output, Rows<T> rows)
+      : input_(input),
+        output_(output),
+        length_(transform.length),
+        sign_(transform.forward ? 1 : -1),
+        scale_(static_cast<T>(transform.scale)),
+        rows_(std::move(rows)) {}
 
-  T* at(int64_t row, int64_t column) const { return first + row * row_stride + column * column_stride; }
+  void run(const Plan<T>& plan, int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += rows_.count) {
+      load(first, std::min(rows_.count, end - first));
+      plan.run(rows_);
+      store(first, std::min(rows_.count, end - first));
+    }
+  }
 
-  T* first;
-  bool is_real;
-  int64_t columns;
-  int64_t row_stride;
-  int64_t column_stride;
-};
+ private:
+  static std::byte* row_of(const Tensor& matrix, int64_t row) {
+    return matrix.raw_data() + row * matrix.stride(0) * matrix.element_size();
+  }
 
-template <class T>
-void transform_matrix(const Matrix<T> input, int64_t row_count, const FourierTransform& transform,
-                      const Matrix<T> output) {
-  const int64_t length = transform.length;
-  const Plan<T> plan(length);
-  // The inverse transform is the forward one between two conjugations.
-  const T sign = transform.forward ? 1 : -1;
-  const auto scale = static_cast<T>(transform.scale);
-  const int64_t given = std::min(input.columns, output.is_real ? length / 2 + 1 : length);
-  const auto is_own_mirror = [length](int64_t k) { return k == 0 || 2 * k == length; };
-  constexpr int64_t kRowsInAVector = 64 / sizeof(T);
-  parallel_for(row_count, grain_for(2 * length), [&](int64_t begin, int64_t end) {
-    Rows<T> rows(plan.padded_length(), std::min(kRowsInAVector, end - begin));
-    for (int64_t first = begin; first < end; first += rows.count) {
-      const int64_t count = std::min(rows.count, end - first);
-      rows.clear();
-      for (int64_t k = 0; k < given; ++k) {
-        const bool is_real = input.is_real || (output.is_real && is_own_mirror(k));
-        for (int64_t row = 0; row < count; ++row) {
-          const T* value = input.at(first + row, k);
-          rows.set(row, k, {value[0], is_real ? 0 : sign * value[1]});
-          if (output.is_real && !is_own_mirror(k)) rows.set(row, length - k, std::conj(rows.get(row, k)));
-        }
-      }
-      plan.run(rows);
-      for (int64_t k = 0; k < output.columns; ++k) {
-        const bool is_real = input.is_real && is_own_mirror(k);
-        for (int64_t row = 0; row < count; ++row) {
-          T* value = output.at(first + row, k);
-          value[0] = scale * rows.get(row, k).real();
-          if (!output.is_real) value[1] = is_real ? 0 : sign * scale * rows.get(row, k).imag();
-        }
+  /// The first and the middle element of a real signal's spectrum are real, whatever was given or rounding did.
+  void make_ends_real() {
+    std::fill_n(rows_.imaginary(), rows_.count, 0);
+    if (length_ % 2 == 0) std::fill_n(rows_.imaginary() + length_ / 2 * rows_.count, rows_.count, 0);
+  }
+
+  void load(int64_t first, int64_t count) {
+    const bool is_hermitian = !is_complex(output_.dtype());
+    const int64_t given = std::min(input_.size(1), is_hermitian ? length_ / 2 + 1 : length_);
+    const int64_t width = rows_.count;
+    const T sign = sign_;
+    T *const real = rows_.real(), *const imaginary = rows_.imaginary(), *const pairs = rows_.spare.data();
+    std::ranges::fill(rows_.values, 0);
+    move_block(row_of(input_, first), {input_.stride(0), input_.stride(1)}, is_complex(input_.dtype()) ? pairs : real,
+               {1, width}, count, given, input_.element_size());
+    if (is_complex(input_.dtype())) {
+      for (int64_t i = 0; i < given * width; ++i) {
+        real[i] = pairs[2 * i];
+        imaginary[i] = sign * pairs[2 * i + 1];
       }
     }
-  });
-}
+    if (!is_hermitian) return;
+    make_ends_real();
+    for (int64_t k = 1; k < given && 2 * k < length_; ++k) {
+      for (int64_t row = 0; row < width; ++row) {
+        real[(length_ - k) * width + row] = real[k * width + row];
+        imaginary[(length_ - k) * width + row] = -imaginary[k * width + row];
+      }
+    }
+  }
+
+  void store(int64_t first, int64_t count) {
+    const int64_t total = output_.size(1) * rows_.count;
+    const T scale = scale_, imaginary_scale = sign_ * scale_;
+    const T *const real = rows_.real(), *const imaginary = rows_.imaginary();
+    T* const results = rows_.spare.data();
+    if (is_complex(output_.dtype())) {
+      if (!is_complex(input_.dtype())) make_ends_real();
+      for (int64_t i = 0; i < total; ++i) {
+        results[2 * i] = scale * real[i];
+        // Adding zero turns -0, which would flip an angle, into 0.
+        results[2 * i + 1] = imaginary_scale * imaginary[i] + 0;
+      }
+    } else {
+      for (int64_t i = 0; i < total; ++i) results[i] = scale * real[i];
+    }
+    move_block(results, {1, rows_.count}, row_of(output_, first), {output_.stride(0), output_.stride(1)}, count,
+               output_.size(1), output_.element_size());
+  }
+
+  const Tensor& input_;
+  const Tensor& output_;
+  int64_t length_;
+  /// The inverse transform is the forward one between two conjugations.
+  T sign_;
+  T scale_;
+  Rows<T> rows_;
+};
 
 }  // namespace
 
@@ -268,7 +299,11 @@ void transform_rows(const Tensor& input, const FourierTransform& transform, cons
   if (output.numel() == 0) return;
   const bool is_single = input.dtype() == DType::Float32 || input.dtype() == DType::Complex64;
   dispatch<float, double>(is_single ? DType::Float32 : DType::Float64, [&]<class T>() {
-    transform_matrix(Matrix<T>(input), input.size(0), transform, Matrix<T>(output));
+    const Plan<T> plan(transform.length);
+    parallel_for(input.size(0), grain_for(transform.length), [&](int64_t begin, int64_t end) {
+      Rows<T> rows(plan.padded_length(), std::min<int64_t>(kVectorBytes / sizeof(T), end - begin));
+      RowTransformer<T>(input, transform, output, std::move(rows)).run(plan, begin, end);
+    });
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/parallel.h"
+#include "backends/cpu/pixel_kernels.h"
 #include "backends/cpu/separable_filter.h"
 
 namespace modelrun::cpu {
@@ -45,6 +46,7 @@ SeparableFilter<T> resize_filter(PlaneLayout layout, const ResizeAxes& axes) {
     FilterAxis<T>& table = filter.axes[i];
     table.input = axes[i].input;
     table.windows.reserve(axes[i].output);
+    table.weights.reserve(axes[i].output * ResizeTaps<T>(axes[i], 0).count());
     for (int64_t position = 0; position < axes[i].output; ++position) {
       const ResizeTaps<T> taps(axes[i], position);
       table.windows.push_back({taps.first(), taps.count(), table.weights.size()});
@@ -54,31 +56,8 @@ SeparableFilter<T> resize_filter(PlaneLayout layout, const ResizeAxes& axes) {
   return filter;
 }
 
-/// The input positions of one output position.
-struct Box {
-  const PoolAxes& axes;
-  std::array<PoolWindow, 3> windows;
-
-  int64_t position(int64_t z, int64_t y, int64_t x) const {
-    const auto along = [&](size_t axis, int64_t tap) { return windows[axis].first + tap * axes[axis].dilation; };
-    return (along(0, z) * axes[1].input + along(1, y)) * axes[2].input + along(2, x);
-  }
-  template <class Visit>
-  void for_each_position(const Visit& visit) const {
-    for (int64_t z = 0; z < windows[0].count; ++z)
-      for (int64_t y = 0; y < windows[1].count; ++y)
-        for (int64_t x = 0; x < windows[2].count; ++x) visit(position(z, y, x));
-  }
-  int64_t divisor(PoolDivisor rule) const {
-    if (rule.fixed != 0) return rule.fixed;
-    int64_t product = 1;
-    for (const PoolWindow& window : windows) product *= rule.counts_padding ? window.padded_count : window.count;
-    return product;
-  }
-};
-
 /// Calls visit(box, offset of the input plane, offset of the output position) on the call's threads.
-void for_each_box(PlaneLayout layout, const PoolAxes& axes, FunctionRef<void(const Box&, int64_t, int64_t)> visit) {
+void for_each_box(PlaneLayout layout, const PoolAxes& axes, FunctionRef<void(const PoolBox&, int64_t, int64_t)> visit) {
   const auto& [depth, height, width] = axes;
   const int64_t plane_size = depth.input * height.input * width.input * layout.channels;
   CachedVector<PoolWindow> columns(width.output);
@@ -86,7 +65,7 @@ void for_each_box(PlaneLayout layout, const PoolAxes& axes, FunctionRef<void(con
   const int64_t rows_in_plane = depth.output * height.output;
   parallel_for(layout.planes * rows_in_plane, grain_for(plane_size / rows_in_plane), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
-      Box box{axes, {depth.window(row % rows_in_plane / height.output), height.window(row % height.output)}};
+      PoolBox box{axes, {depth.window(row % rows_in_plane / height.output), height.window(row % height.output)}};
       const int64_t plane = row / rows_in_plane * plane_size;
       for (int64_t x = 0; x < width.output; ++x) {
         box.windows[2] = columns[x];
@@ -99,8 +78,12 @@ void for_each_box(PlaneLayout layout, const PoolAxes& axes, FunctionRef<void(con
 /// `lowest` is the result for a window that dilation leaves with nothing but padding.
 template <class T>
 void find_maxima(const T* input, PlaneLayout layout, const PoolAxes& axes, T lowest, T* output, int64_t* indices) {
-  for_each_box(layout, axes, [&](const Box& box, int64_t plane, int64_t target) {
+  for_each_box(layout, axes, [&](const PoolBox& box, int64_t plane, int64_t target) {
     const int64_t channels = layout.channels;
+    if constexpr (std::is_same_v<T, float>) {
+      if (channels > 1 && axes[0].input * axes[1].input * axes[2].input <= INT32_MAX)
+        return find_channel_maxima(input + plane, channels, box, output + target, indices + target);
+    }
     for (int64_t channel = 0; channel < channels; ++channel) {
       const T* first = input + plane + channel;
       T best = lowest;
@@ -119,7 +102,7 @@ void find_maxima(const T* input, PlaneLayout layout, const PoolAxes& axes, T low
 
 void average_integers(const int64_t* input, PlaneLayout layout, const PoolAxes& axes, PoolDivisor rule,
                       int64_t* output) {
-  for_each_box(layout, axes, [&](const Box& box, int64_t plane, int64_t target) {
+  for_each_box(layout, axes, [&](const PoolBox& box, int64_t plane, int64_t target) {
     const int64_t divisor = box.divisor(rule);
     for (int64_t channel = 0; channel < layout.channels; ++channel) {
       int64_t sum = 0;

@@ -38,23 +38,25 @@ struct LaneTables {
     offsets.resize(padded);
     counts.resize(padded);
     divisors.resize(padded, 1);
-    for (int64_t start = 0; start < length; start += lanes) {
-      const int64_t end = std::min(start + lanes, length);
-      Block block{std::numeric_limits<int64_t>::max(), 0, weights.size(), true};
-      for (int64_t i = start; i < end; ++i) {
-        const auto& window = width.windows[i / channels];
-        block.base = std::min(block.base, window.first * channels + i % channels);
-        block.taps = std::max(block.taps, window.count);
-      }
-      if (weighted) weights.resize(weights.size() + block.taps * lanes);
-      for (int64_t i = start; i < end; ++i) {
-        const auto& window = width.windows[i / channels];
-        offsets[i] = static_cast<Index>(window.first * channels + i % channels - block.base);
+    if (weighted) weights.reserve(padded * width.windows.front().count);
+    const auto* next_window = width.windows.data();
+    for (int64_t start = 0, next_channel = 0; start < length; start += lanes) {
+      Block block{next_window->first * channels, 0, weights.size(), true};
+      for (int64_t i = start; i < std::min(start + lanes, length); ++i) {
+        const auto& window = *next_window;
+        offsets[i] = static_cast<Index>(window.first * channels + next_channel - block.base);
         counts[i] = static_cast<Index>(window.count);
         divisors[i] = window.divisor;
-        block.is_narrow &= offsets[i] < 2 * lanes;
+        block.is_narrow &= offsets[i] >= 0 && offsets[i] < 2 * lanes;
+        if (window.count > block.taps) {
+          block.taps = window.count;
+          if (weighted) weights.resize(block.weights + block.taps * lanes);
+        }
         for (int64_t tap = 0; weighted && tap < window.count; ++tap)
           weights[block.weights + tap * lanes + i - start] = width.weights[window.weights + tap];
+        if (++next_channel < channels) continue;
+        next_channel = 0;
+        ++next_window;
       }
       blocks.push_back(block);
     }

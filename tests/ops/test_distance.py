@@ -8,7 +8,7 @@ from ops.images import noise
 def test_norms(p):
     check("aten::cdist", noise(2, 1, 4, 5), noise(3, 6, 5), p)
     check("aten::_cdist_forward", noise(30, 5).double(), noise(7, 5).double(), p, None)
-    check("aten::pdist", noise(6, 5), p)
+    check("aten::pdist", noise(6, 21), p)
     check("aten::pairwise_distance", noise(4, 5), noise(5), p, keepdim=True)
 
 

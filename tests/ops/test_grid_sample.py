@@ -11,7 +11,7 @@ LINEAR, NEAREST, CUBIC = range(3)
 @pytest.mark.parametrize("interpolation", range(3))
 def test_modes(interpolation, border, align_corners):
     modes = (interpolation, border, align_corners)
-    for x in [*both_layouts(noise(2, 19, 5, 7)), noise(2, 1, 1, 4), noise(2, 3, 6, 5).double()]:
+    for x in [*both_layouts(noise(2, 19, 5, 7)), noise(2, 1, 1, 4), noise(2, 3, 9, 4), noise(2, 3, 6, 5).double()]:
         check("aten::grid_sampler", x, noise(2, 6, 9, 2).to(x.dtype) * 1.5, *modes)
     if interpolation != CUBIC:
         check("aten::grid_sampler_3d", noise(2, 3, 4, 5, 6), noise(2, 3, 4, 5, 3) * 1.5, *modes)
@@ -26,11 +26,12 @@ def test_nearest_breaks_ties_as_pytorch_does(border, align_corners):
 
 @pytest.mark.parametrize("border", [0, 1])
 @pytest.mark.parametrize("interpolation", [LINEAR, NEAREST])
-def test_coordinates_far_outside(interpolation, border):
+@pytest.mark.parametrize("channels", [2, 20])
+def test_coordinates_far_outside(interpolation, border, channels):
     values = torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30, -1e30, 0.1])
     check(
         "aten::grid_sampler",
-        noise(1, 2, 3, 4),
+        noise(1, channels, 3, 4),
         torch.cartesian_prod(values, values).view(1, 6, 6, 2),
         interpolation,
         border,

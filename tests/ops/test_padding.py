@@ -30,6 +30,7 @@ def test_constant_values_and_extremes():
 
 def test_named_operators():
     check("aten::reflection_pad1d", noise(2, 5), [4, -3])
+    check("aten::reflection_pad2d", noise(2, 7, 9), [8, 5, 6, 0])
     check("aten::replication_pad2d", noise(2, 1, 2), [9, 0, 3, 3])
     check("aten::_pad_circular", noise(2, 2, 3), [3, 3])
     check("aten::_pad_enum", noise(2, 2, 3), [1, 2], 1)
