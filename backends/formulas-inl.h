@@ -18,6 +18,27 @@ MODELRUN_FORMULA V minimum(V a, V b) {
   return select(a > b || is_nan(b), b, a);
 }
 
+/// Whether a remainder of truncating division has the wrong sign for Python's.
+template <class V>
+MODELRUN_FORMULA auto opposes(V rest, V divisor) {
+  return (rest < V(0) && divisor > V(0)) || (rest > V(0) && divisor < V(0));
+}
+
+/// Python's `%`, which has the sign of the divisor.
+template <class V>
+MODELRUN_FORMULA V floor_remainder(V a, V b) {
+  const V rest = fmod(a, b);
+  return select(opposes(rest, b), rest + b, rest);
+}
+
+/// Python's `//` on floats. floor(a / b) is one too many when the quotient rounds up to a whole number.
+template <class V>
+MODELRUN_FORMULA V floor_divide(V a, V b) {
+  const V rest = fmod(a, b);
+  const V whole = nearbyint((a - rest) / b) - truth<V>(opposes(rest, b));
+  return select(b == V(0), a / b, select(whole == V(0), copysign(V(0), a / b), whole));
+}
+
 /// Measured from the nearer end, so that a weight of 1 gives exactly `end`.
 template <class V>
 MODELRUN_FORMULA V lerp(V start, V end, V weight) {

@@ -27,9 +27,9 @@ enum Domain : uint8_t {
   X(MultiplyAdd,   3, kEveryNumber,        multiply_add(a, b, c))                            \
   X(Divide,        2, kAnalytic,           a / b)                                            \
   X(TruncDivide,   2, kOrdered,            trunc_divide(a, b))                               \
-  X(FloorDivide,   2, kReal | kInteger,    floor_divide(a, b))                               \
-  X(Fmod,          2, kReal | kInteger,    fmod(a, b))                                       \
-  X(Remainder,     2, kReal | kInteger,    floor_remainder(a, b))                            \
+  X(FloorDivide,   2, kOrdered,            floor_divide(a, b))                               \
+  X(Fmod,          2, kOrdered,            fmod(a, b))                                       \
+  X(Remainder,     2, kOrdered,            floor_remainder(a, b))                            \
   X(Power,         2, kEveryNumber,        pow(a, b))                                        \
   X(Lerp,          3, kAnalytic,           lerp(a, b, c))                                    \
   X(Negate,        1, kEveryNumber,        -a)                                               \
@@ -65,23 +65,23 @@ enum Domain : uint8_t {
   X(Round,         1, kLanes,              nearbyint(a))                                     \
   X(Sqrt,          1, kAnalytic,           sqrt(a))                                          \
   X(Rsqrt,         1, kAnalytic,           V(1) / sqrt(a))                                   \
-  X(Hypot,         2, kReal,               hypot(a, b))                                      \
+  X(Hypot,         2, kLanes,              hypot(a, b))                                      \
   X(Exp,           1, kAnalytic,           exp(a))                                           \
   X(Expm1,         1, kAnalytic,           expm1(a))                                         \
   X(Log,           1, kAnalytic,           log(a))                                           \
   X(Log1p,         1, kAnalytic,           log1p(a))                                         \
-  X(Log2,          1, kReal | kComplex,    log2(a))                                          \
-  X(Log10,         1, kReal | kComplex,    log10(a))                                         \
+  X(Log2,          1, kAnalytic,           log2(a))                                          \
+  X(Log10,         1, kAnalytic,           log10(a))                                         \
   X(LogAddExp,     2, kLanes,              log_add_exp(a, b))                                \
   X(Sin,           1, kAnalytic,           sin(a))                                           \
   X(Cos,           1, kAnalytic,           cos(a))                                           \
-  X(Tan,           1, kReal | kComplex,    tan(a))                                           \
-  X(Asin,          1, kReal | kComplex,    asin(a))                                          \
-  X(Acos,          1, kReal | kComplex,    acos(a))                                          \
-  X(Atan,          1, kReal | kComplex,    atan(a))                                          \
-  X(Atan2,         2, kReal,               atan2(a, b))                                      \
-  X(Sinh,          1, kReal | kComplex,    sinh(a))                                          \
-  X(Cosh,          1, kReal | kComplex,    cosh(a))                                          \
+  X(Tan,           1, kAnalytic,           tan(a))                                           \
+  X(Asin,          1, kAnalytic,           asin(a))                                          \
+  X(Acos,          1, kAnalytic,           acos(a))                                          \
+  X(Atan,          1, kAnalytic,           atan(a))                                          \
+  X(Atan2,         2, kLanes,              atan2(a, b))                                      \
+  X(Sinh,          1, kAnalytic,           sinh(a))                                          \
+  X(Cosh,          1, kAnalytic,           cosh(a))                                          \
   X(Tanh,          1, kAnalytic,           tanh(a))                                          \
   X(Asinh,         1, kReal | kComplex,    asinh(a))                                         \
   X(Acosh,         1, kReal | kComplex,    acosh(a))                                         \

@@ -46,13 +46,6 @@ MODELRUN_FORMULA bool is_infinite(V x) {
 MODELRUN_FORMULA int64_t trunc_divide(int64_t a, int64_t b) { return b == 0 || b == -1 ? a * b : a / b; }
 MODELRUN_FORMULA int64_t fmod(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
 
-/// Python's `%`, which has the sign of the divisor.
-template <class V>
-MODELRUN_FORMULA V floor_remainder(V a, V b) {
-  const V rest = fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
 MODELRUN_FORMULA int64_t floor_divide(int64_t a, int64_t b) {
   const int64_t rest = fmod(a, b);
   return trunc_divide(a, b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
@@ -81,15 +74,6 @@ MODELRUN_FORMULA int64_t gcd(int64_t a, int64_t b) {
 template <std::floating_point V>
 MODELRUN_FORMULA V trunc_divide(V a, V b) {
   return trunc(a / b);
-}
-
-/// Python's `//`. floor(a / b) is one too many when the quotient rounds up to a whole number.
-template <std::floating_point V>
-MODELRUN_FORMULA V floor_divide(V a, V b) {
-  if (b == 0) return a / b;
-  const V rest = fmod(a, b);
-  const V whole = nearbyint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0) ? 1 : 0);
-  return whole == 0 ? copysign(V(0), a / b) : whole;
 }
 
 template <std::floating_point V>

@@ -156,7 +156,6 @@ void register_complex() {
   register_op("aten::conj_physical(Tensor self) -> Tensor", conjugated, {.may_alias = true, .any_device = true});
   const Kernel unchanged = [](const Tensor& x) { return x; };
   register_op("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", unchanged, {.any_device = true});
-  register_op("aten::resolve_neg(Tensor(a) self) -> Tensor(a)", unchanged, {.any_device = true});
 }
 
 }  // namespace

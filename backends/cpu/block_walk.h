@@ -38,8 +38,7 @@ class BlockWalk {
 
   /// The same for every block, and zeros for a number.
   BlockStrides strides(size_t operand) const { return {strides_[operand][1], strides_[operand][0]}; }
-  /// Whether all elements lie in one row.
-  bool is_flat() const { return sizes_[1] == 1; }
+  int64_t row_length() const { return sizes_[0]; }
 
   /// Cuts blocks of up to `capacity` elements, and gives each thread a cursor and how many blocks to take from it.
   void run(int64_t capacity, FunctionRef<void(Cursor&, int64_t)> body);

@@ -187,9 +187,10 @@ class BlockEvaluator {
   std::array<Loaded, kMaxProgramInputs> loaded_;
 };
 
-/// Whether a single step can read and write every tensor where it lies.
+/// Whether a single step can read and write every tensor where it lies, in rows long enough to go one at a time.
 bool needs_no_buffer(const BlockWalk& walk, DType compute, std::span<const Operand> inputs, const Tensor& out) {
-  if (!walk.is_flat() || out.dtype() != compute || walk.strides(inputs.size()).column != 1) return false;
+  constexpr int64_t kLongRow = 512;
+  if (walk.row_length() < kLongRow || out.dtype() != compute || walk.strides(inputs.size()).column != 1) return false;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const int64_t stride = walk.strides(i).column;
     if (stride > 1 || (stride == 1 && inputs[i].tensor->dtype() != compute)) return false;
@@ -204,7 +205,7 @@ class CpuElementwise final : public ElementwiseKernels {
     if (out.numel() == 0 || evaluate_directly(steps, compute, inputs, out)) return;
     BlockWalk walk(inputs, out);
     const bool unbuffered = steps.size() == 1 && needs_no_buffer(walk, compute, inputs, out);
-    const int64_t capacity = unbuffered ? kUnbufferedElements : kTileBytes / element_size(compute);
+    const int64_t capacity = unbuffered ? std::min(walk.row_length(), kUnbufferedElements) : kTileBytes / element_size(compute);
     walk.run(capacity, [&](BlockWalk::Cursor& cursor, int64_t blocks) {
       BlockEvaluator evaluator(steps, compute, inputs, out.dtype(), walk);
       for (int64_t i = 0; i < blocks; ++i) evaluator.evaluate(cursor.next());

@@ -76,14 +76,12 @@ HWY_INLINE Lanes nearbyint(Lanes x) { return hn::Round(x.raw); }
 HWY_INLINE Lanes sqrt(Lanes x) { return hn::Sqrt(x.raw); }
 HWY_INLINE Lanes trunc_divide(Lanes a, Lanes b) { return trunc(a / b); }
 
-/// The constant coefficient comes first.
+/// The constant coefficient comes first. Taking them in pairs halves the chain of dependent instructions.
+HWY_INLINE Lanes polynomial(Lanes /*x*/, float constant) { return constant; }
+HWY_INLINE Lanes polynomial(Lanes x, float constant, float linear) { return multiply_add(x, linear, constant); }
 template <class... Rest>
-HWY_INLINE Lanes polynomial(Lanes x, float first, Rest... rest) {
-  if constexpr (sizeof...(Rest) == 0) {
-    return first;
-  } else {
-    return multiply_add(polynomial(x, rest...), x, first);
-  }
+HWY_INLINE Lanes polynomial(Lanes x, float constant, float linear, float quadratic, Rest... rest) {
+  return multiply_add(polynomial(x, quadratic, rest...), x * x, polynomial(x, constant, linear));
 }
 
 /// x * 2^n, for a whole n between -250 and 250.
@@ -112,10 +110,12 @@ HWY_INLINE Lanes exp(Lanes x) {
 
 HWY_INLINE Lanes expm1(Lanes x) { return select(abs(x) < 1.0F, hn::Expm1(Lanes::Tag(), x.raw), exp(x) - 1.0F); }
 
-HWY_INLINE Lanes log(Lanes x) {
-  const Lanes special = select(x == 0.0F, -INFINITY, select(x < 0.0F, NAN, x));
-  return select(x > 0.0F && x < INFINITY, hn::Log(Lanes::Tag(), x.raw), special);
+/// Completes a logarithm that is right only for positive, finite arguments.
+HWY_INLINE Lanes with_special_logarithms(Lanes x, Lanes logarithm) {
+  return select(x > 0.0F && x < INFINITY, logarithm, select(x == 0.0F, -INFINITY, select(x < 0.0F, NAN, x)));
 }
+
+HWY_INLINE Lanes log(Lanes x) { return with_special_logarithms(x, hn::Log(Lanes::Tag(), x.raw)); }
 
 /// The quotient undoes the rounding of 1 + x.
 HWY_INLINE Lanes log1p(Lanes x) {
@@ -178,19 +178,62 @@ HWY_INLINE Lanes cos(Lanes x) {
   return lane_by_lane([](float angle, float /*unused*/) { return std::cos(angle); }, x, x);
 }
 
-/// exp(exponent * log(base)), in double so that an exact power comes out exact.
+HWY_INLINE Lanes tan(Lanes x) { return sin(x) / cos(x); }
+HWY_INLINE Lanes asin(Lanes x) { return select(abs(x) <= 1.0F, hn::Asin(Lanes::Tag(), x.raw), NAN); }
+HWY_INLINE Lanes acos(Lanes x) { return select(abs(x) <= 1.0F, hn::Acos(Lanes::Tag(), x.raw), NAN); }
+HWY_INLINE Lanes atan(Lanes x) { return hn::Atan(Lanes::Tag(), x.raw); }
+HWY_INLINE Lanes hypot(Lanes a, Lanes b) { return hn::Hypot(Lanes::Tag(), a.raw, b.raw); }
+
+HWY_INLINE Lanes atan2(Lanes y, Lanes x) {
+  // The sign of a zero or an infinity chooses the quadrant.
+  const Lanes ratio = y / x;
+  const Lanes turn = select(x < 0.0F, copysign(3.14159274F, y), copysign(0.0F, y));
+  if (HWY_LIKELY(all_of(abs(ratio) < INFINITY && abs(x) < INFINITY))) return atan(ratio) + turn;
+  return lane_by_lane([](float a, float b) { return std::atan2(a, b); }, y, x);
+}
+
+/// Halving before the second factor keeps results just below the largest float finite.
+HWY_INLINE Lanes cosh(Lanes x) {
+  const Lanes root = exp(abs(x) * 0.5F);
+  return multiply_add(0.5F * root, root, 0.5F / (root * root));
+}
+
+HWY_INLINE Lanes sinh(Lanes x) {
+  const Lanes grown = expm1(abs(x));
+  return copysign(select(abs(x) > 10.0F, cosh(x), 0.5F * (grown + grown / (grown + 1.0F))), x);
+}
+
+// These work in double, so that an exact power, logarithm or remainder comes out exact.
+
+inline constexpr hn::Repartition<double, Lanes::Tag> kDoubles;
+using Doubles = hn::Vec<decltype(kDoubles)>;
+
+template <Doubles (*Wide)(Doubles, Doubles)>
+HWY_INLINE Lanes in_double(Lanes a, Lanes b) {
+  const hn::Half<Lanes::Tag> half;
+  const Doubles lower = Wide(hn::PromoteLowerTo(kDoubles, a.raw), hn::PromoteLowerTo(kDoubles, b.raw));
+  const Doubles upper = Wide(hn::PromoteUpperTo(kDoubles, a.raw), hn::PromoteUpperTo(kDoubles, b.raw));
+  return hn::Combine(Lanes::Tag(), hn::DemoteTo(half, upper), hn::DemoteTo(half, lower));
+}
+
+HWY_INLINE Doubles wide_power(Doubles base, Doubles exponent) {
+  return hn::CallExp(kDoubles, hn::Mul(exponent, hn::CallLog(kDoubles, base)));
+}
+HWY_INLINE Doubles wide_log2(Doubles x, Doubles /*unused*/) { return hn::CallLog2(kDoubles, x); }
+HWY_INLINE Doubles wide_log10(Doubles x, Doubles /*unused*/) { return hn::CallLog10(kDoubles, x); }
+HWY_INLINE Doubles wide_remainder(Doubles a, Doubles b) { return hn::NegMulAdd(hn::Trunc(hn::Div(a, b)), b, a); }
+
 HWY_INLINE Lanes pow(Lanes base, Lanes exponent) {
-  if (all_of(base > 0x1p-30F && base < 0x1p30F && abs(exponent) < 32.0F)) {
-    const hn::Repartition<double, Lanes::Tag> wide;
-    const hn::Half<Lanes::Tag> narrow;
-    const auto lower =
-        hn::Mul(hn::PromoteLowerTo(wide, exponent.raw), hn::CallLog(wide, hn::PromoteLowerTo(wide, base.raw)));
-    const auto upper =
-        hn::Mul(hn::PromoteUpperTo(wide, exponent.raw), hn::CallLog(wide, hn::PromoteUpperTo(wide, base.raw)));
-    return hn::Combine(Lanes::Tag(), hn::DemoteTo(narrow, hn::CallExp(wide, upper)),
-                       hn::DemoteTo(narrow, hn::CallExp(wide, lower)));
-  }
+  if (all_of(base > 0x1p-30F && base < 0x1p30F && abs(exponent) < 32.0F)) return in_double<wide_power>(base, exponent);
   return lane_by_lane([](float x, float y) { return std::pow(x, y); }, base, exponent);
+}
+
+HWY_INLINE Lanes log2(Lanes x) { return with_special_logarithms(x, in_double<wide_log2>(x, x)); }
+HWY_INLINE Lanes log10(Lanes x) { return with_special_logarithms(x, in_double<wide_log10>(x, x)); }
+
+HWY_INLINE Lanes fmod(Lanes a, Lanes b) {
+  if (all_of(abs(a) < abs(b) * 0x1p24F && abs(b) < INFINITY)) return copysign(in_double<wide_remainder>(a, b), a);
+  return lane_by_lane([](float x, float y) { return std::fmod(x, y); }, a, b);
 }
 
 #define MODELRUN_FORMULA HWY_INLINE

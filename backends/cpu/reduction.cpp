@@ -6,6 +6,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/staged_output.h"
+#include "backends/cpu/tile.h"
 #include "backends/elementwise.h"
 #include "core/check.h"
 
@@ -160,11 +161,32 @@ void reduce_pieces(const Problem& problem, int64_t pieces) {
   });
 }
 
+/// Rows this short would leave most lanes idle.
+constexpr int64_t kShortRow = 8;
+
+/// Turns groups of short rows on their side, and reduces down the columns.
+void reduce_short_rows(const Problem& problem) {
+  const StripKernel kernel = HWY_DYNAMIC_DISPATCH(strip_kernel)(problem.reduction, problem.compute);
+  const int64_t size = element_size(problem.compute);
+  const int64_t width = kStripBytes / size;
+  const int64_t length = problem.axis.length;
+  parallel_for(problem.axis.outer, grain_for(length), [&](int64_t begin, int64_t end) {
+    alignas(kVectorBytes) std::byte turned[kShortRow * kStripBytes];
+    for (int64_t row = begin; row < end; row += width) {
+      const int64_t rows = std::min(width, end - row);
+      move_block(problem.input + row * length * size, {1, length}, turned, {width, 1}, length, rows, size);
+      kernel({turned, length, width, rows, problem.center != nullptr ? problem.center + row * size : nullptr,
+              problem.out + row * size});
+    }
+  });
+}
+
 /// A long axis with few results is shared out in a fixed number of pieces, so that the thread count cannot change
 /// the rounding.
 void reduce_real(const Problem& problem) {
   constexpr int64_t kPieces = 16;
   const auto [outer, length, inner] = problem.axis;
+  if (inner == 1 && length <= kShortRow && outer >= kPieces) return reduce_short_rows(problem);
   const bool few_results = outer * inner * element_size(problem.compute) <= kStripBytes && outer < kPieces;
   if (!few_results || length < kPieces || grain_for(length * inner / 4) > 1) return reduce_pieces(problem, 1);
 
@@ -198,14 +220,23 @@ template <class T>
 void scan_matrices(Reduction reduction, const T* x, Axis axis, T* out, int64_t count) {
   using Wide = std::conditional_t<std::is_same_v<T, float>, double, T>;
   const bool multiplies = reduction == Reduction::Product;
+  const auto advance = [&](Wide& total) {
+    total = multiplies ? total * *x++ : total + *x++;
+    *out++ = static_cast<T>(total);
+  };
+  if (axis.inner == 1) {
+    // The total stays in a register.
+    for (int64_t row = 0; row < count; ++row) {
+      Wide total = multiplies ? 1 : 0;
+      for (int64_t index = 0; index < axis.length; ++index) advance(total);
+    }
+    return;
+  }
   CachedVector<Wide> running(axis.inner);
   for (int64_t matrix = 0; matrix < count; ++matrix) {
     std::ranges::fill(running, Wide(multiplies ? 1 : 0));
     for (int64_t index = 0; index < axis.length; ++index) {
-      for (Wide& total : running) {
-        total = multiplies ? total * *x++ : total + *x++;
-        *out++ = static_cast<T>(total);
-      }
+      for (Wide& total : running) advance(total);
     }
   }
 }

@@ -6,26 +6,31 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from ops.harness import call, check, check_error, torch_operator
 from ops.samples import COMPLEX, DTYPES, FLOATS, INTEGERS, SPECIAL, channels_last, sample
 
-UNARY = """abs absolute neg negative sign sgn square floor ceil trunc fix round frac sqrt rsqrt reciprocal exp exp2 expm1
-log log2 log10 log1p sin cos tan asin acos atan arcsin sinh cosh tanh asinh acosh atanh sinc deg2rad rad2deg sigmoid
+UNARY = """
+abs absolute neg negative sign sgn square floor ceil trunc fix round frac sqrt rsqrt reciprocal exp exp2 expm1 log
+log2 log10 log1p sin cos tan asin acos atan arcsin sinh cosh tanh asinh acosh atanh sinc deg2rad rad2deg sigmoid
 special_expit erf erfc erfinv lgamma digamma i0 logit angle conj_physical bitwise_not logical_not isnan isinf isfinite
 isposinf isneginf isreal signbit positive relu relu6 hardtanh leaky_relu elu selu celu gelu silu mish hardsigmoid
-hardswish softplus hardshrink softshrink log_sigmoid rrelu frexp.Tensor""".split()
+hardswish softplus hardshrink softshrink log_sigmoid rrelu frexp.Tensor
+"""
 
-BINARY = """add.Tensor sub.Tensor rsub.Tensor mul.Tensor div.Tensor true_divide.Tensor floor_divide remainder.Tensor
-fmod.Tensor pow.Tensor_Tensor float_power.Tensor_Tensor atan2 hypot copysign.Tensor heaviside logaddexp logaddexp2
-xlogy.Tensor gcd lcm maximum minimum max.other min.other fmax fmin eq.Tensor ne.Tensor lt.Tensor le.Tensor gt.Tensor
-ge.Tensor logical_and logical_or logical_xor bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor __and__.Tensor
+BINARY = """
+add.Tensor sub.Tensor rsub.Tensor mul.Tensor div.Tensor true_divide.Tensor floor_divide remainder.Tensor fmod.Tensor
+pow.Tensor_Tensor float_power.Tensor_Tensor atan2 hypot copysign.Tensor heaviside logaddexp logaddexp2 xlogy.Tensor
+gcd lcm maximum minimum max.other min.other fmax fmin eq.Tensor ne.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor
+logical_and logical_or logical_xor bitwise_and.Tensor bitwise_or.Tensor bitwise_xor.Tensor __and__.Tensor
 __or__.Tensor __xor__.Tensor bitwise_left_shift.Tensor bitwise_right_shift.Tensor __lshift__.Tensor __rshift__.Tensor
-clamp_min.Tensor clamp_max.Tensor isclose""".split()
+clamp_min.Tensor clamp_max.Tensor isclose
+"""
 
-WITH_NUMBER = """add.Scalar add.Tensor sub.Scalar rsub.Scalar mul.Scalar mul.Tensor div.Scalar floor_divide.Scalar
-remainder.Scalar fmod.Scalar pow.Tensor_Scalar copysign.Scalar eq.Scalar ne.Scalar lt.Scalar ge.Scalar
-bitwise_and.Scalar __or__.Scalar __lshift__.Scalar clamp_min clamp_max""".split()
+WITH_NUMBER = """
+add.Scalar add.Tensor sub.Scalar rsub.Scalar mul.Scalar mul.Tensor div.Scalar floor_divide.Scalar remainder.Scalar
+fmod.Scalar pow.Tensor_Scalar copysign.Scalar eq.Scalar ne.Scalar lt.Scalar ge.Scalar bitwise_and.Scalar __or__.Scalar
+__lshift__.Scalar clamp_min clamp_max
+"""
 
 
 def check_either(name, *args, **kwargs):
@@ -51,7 +56,7 @@ def nonzero(tensor):
     return tensor.masked_fill(tensor == 0, 3)
 
 
-@pytest.mark.parametrize("name", UNARY)
+@pytest.mark.parametrize("name", UNARY.split())
 def test_unary(name):
     for dtype in DTYPES:
         x = sample(3, 7, dtype=dtype)
@@ -67,7 +72,7 @@ def test_unary(name):
         check_either(f"aten::{name}_", sample(3, 7, dtype=torch.int32))
 
 
-@pytest.mark.parametrize("name", UNARY)
+@pytest.mark.parametrize("name", UNARY.split())
 def test_unary_special_values(name):
     check_if_defined(f"aten::{name}", torch.tensor(SPECIAL, dtype=torch.float64), noncontiguous=False)
     # oneDNN, which PyTorch uses for long rows of GELU, turns infinity into NaN. Single elements are its own.
@@ -82,7 +87,13 @@ def test_unary_special_values(name):
         ("expm1", -3, 3, 0),
         ("log", 1e-3, 1e4, 0),
         ("log1p", -0.99, 3, 0),
+        ("log2", 1e-3, 1e4, 0),
         ("tanh", -10, 10, 0),
+        ("sinh", -89.4, 89.4, 0),
+        ("cosh", -89.4, 89.4, 0),
+        ("tan", -1.5, 1.5, 0),
+        ("atan", -50, 50, 0),
+        ("asin", -1, 1, 0),
         ("erf", -5, 5, 0),
         ("sigmoid", -80, 30, 0),
         ("silu", -80, 30, 0),
@@ -98,7 +109,7 @@ def test_float32_is_accurate_to_a_few_units(name, low, high, absolute):
     torch.testing.assert_close(call(f"aten::{name}", x).double(), exact, rtol=5e-7, atol=absolute)
 
 
-@pytest.mark.parametrize("name", BINARY)
+@pytest.mark.parametrize("name", BINARY.split())
 def test_binary(name):
     for dtype in DTYPES:
         if dtype.is_complex and name.startswith("logaddexp"):
@@ -107,12 +118,15 @@ def test_binary(name):
         check_if_defined(f"aten::{name}", sample(3, 7, dtype=dtype), b, noncontiguous=dtype == torch.float32)
     special = torch.tensor(SPECIAL[:-1])
     check_if_defined(f"aten::{name}", special[:, None], special)
+    check_if_defined(f"aten::{name}", sample(20, 32), sample(20, 32, seed=1))
     check_if_defined(f"aten::{name}", torch.empty(0, 1), torch.ones(3))
 
 
-@pytest.mark.parametrize("name", WITH_NUMBER)
+@pytest.mark.parametrize("name", WITH_NUMBER.split())
 def test_numbers_as_operands(name):
-    for dtype, number in itertools.product([*FLOATS, torch.int64, torch.int8, torch.uint8, torch.bool], [2, 0.3, -3, True]):
+    for dtype, number in itertools.product(
+        [*FLOATS, torch.int64, torch.int8, torch.uint8, torch.bool], [2, 0.3, -3, True]
+    ):
         check_if_defined(f"aten::{name}", sample(9, dtype=dtype), number, noncontiguous=False)
 
 
@@ -247,7 +261,15 @@ def test_integers_never_pass_through_a_float():
     assert not check("aten::eq.Scalar", torch.tensor([2**53 + 1]), 2**53).item()
 
 
+def test_float_remainders_are_exact():
+    a, b = sample(4000) * 1e3, sample(4000, seed=1)
+    for name in "fmod.Tensor", "remainder.Tensor", "floor_divide":
+        check(f"aten::{name}", a, b, rtol=0)
+
+
 def test_whole_powers_of_floats_are_exact():
+    assert torch.equal(call("aten::log2", 2 ** torch.arange(-126.0, 128)), torch.arange(-126.0, 128))
+    assert torch.equal(call("aten::log10", 10 ** torch.arange(11.0)), torch.arange(11.0))
     assert torch.equal(call("aten::exp2", torch.arange(-16.0, 16)), 2 ** torch.arange(-16.0, 16))
     assert torch.equal(call("aten::pow.Tensor_Scalar", torch.arange(1.0, 33), 4), torch.arange(1, 33).pow(4).float())
 

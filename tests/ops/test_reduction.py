@@ -3,7 +3,6 @@ import math
 
 import pytest
 import torch
-
 from ops.harness import call, check, check_error
 from ops.samples import COMPLEX, DTYPES, FLOATS, INTEGERS, channels_last, sample
 
@@ -11,7 +10,9 @@ SUBSETS = [list(dims) for count in (1, 2, 3) for dims in itertools.combinations(
 WITH_NAN = torch.tensor([[1, math.nan, 3, math.nan], [-math.inf] * 4, [2, 5, 5, 2], [math.inf, 0, 0, 1]])
 
 
-@pytest.mark.parametrize("name", ["sum.dim_IntList", "mean.dim", "amax", "amin", "var.correction", "logsumexp", "nansum"])
+@pytest.mark.parametrize(
+    "name", ["sum.dim_IntList", "mean.dim", "amax", "amin", "var.correction", "logsumexp", "nansum"]
+)
 def test_every_set_of_dimensions(name):
     x = sample(2, 19, 3, 5, dtype=torch.float64)
     for dims, tensor in itertools.product(SUBSETS, [x, channels_last(x)]):
@@ -61,6 +62,7 @@ def test_ties_and_nan(name):
         ("sum.dim_IntList", (torch.empty(2, 0, 3), [1]), {}),
         ("sum.dim_IntList", (sample(2, 3), []), {"keepdim": True}),
         ("sum.dim_IntList", (sample(1, 3).expand(4, 3), [0]), {}),
+        ("var.dim", (sample(700, 3), [1]), {}),
         ("mean", (torch.empty(0),), {}),
         ("mean", (sample(9, dtype=torch.int64),), {"dtype": torch.float64}),
         ("mean", (torch.full((100_000,), 2.0, dtype=torch.float16),), {}),
