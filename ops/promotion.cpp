@@ -15,6 +15,7 @@ void widen(std::optional<DType>& so_far, DType dtype) {
 std::optional<DType> combine(std::optional<DType> stronger, std::optional<DType> weaker) {
   if (!stronger) return weaker;
   if (!weaker || kind_rank(*weaker) <= kind_rank(*stronger)) return stronger;
+  MODELRUN_CHECK(stronger != DType::Float16, "the result would be complex32, which is not supported");
   return is_floating(*stronger) ? complex_dtype(*stronger) : weaker;
 }
 

@@ -29,7 +29,14 @@ struct Float16Codec {
   static constexpr auto kStored = kHalfWords;
   static constexpr hn::Rebind<hwy::float16_t, decltype(kFloats)> kHalves{};
   static Floats decode(hn::Vec<decltype(kHalfWords)> bits) {
-    return hn::PromoteTo(kFloats, hn::BitCast(kHalves, bits));
+    const Floats finite = hn::PromoteTo(kFloats, hn::BitCast(kHalves, bits));
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    return finite;
+#else
+    // Highway's emulation reads infinity and NaN as numbers from 65536 up. Filling the exponent restores them.
+    const Floats special = hn::Or(finite, hn::Set(kFloats, INFINITY));
+    return hn::IfThenElse(hn::Ge(hn::Abs(finite), hn::Set(kFloats, 65536)), special, finite);
+#endif
   }
   static auto encode(Floats x) { return hn::BitCast(kHalfWords, hn::DemoteTo(kHalves, x)); }
 };
