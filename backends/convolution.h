@@ -26,6 +26,14 @@ class PreparedConvolution : public RefCounted {
   virtual void run(const Tensor& input, const Epilogue& epilogue, const Tensor& output) const = 0;
 };
 
+/// One of several convolutions of which each reads the result of the one before.
+struct ConvolutionStage {
+  const PreparedConvolution* convolution;
+  /// Only the last may have a residual.
+  Epilogue epilogue;
+  Shape output_sizes;
+};
+
 /// Convolutions over one to three dimensions, of float32, float16 or bfloat16, whose end padding exceeds minus the
 /// stride. Weights have PyTorch's sizes and any strides.
 class ConvolutionKernels {
@@ -39,6 +47,12 @@ class ConvolutionKernels {
   /// For a weight that will not change. `scale`, if defined, is a contiguous float32 factor for each output channel.
   virtual Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale,
                                            const ConvolutionGeometry& geometry) const = 0;
+
+  /// Gives the last stage's result without storing the others', or does nothing and returns false.
+  virtual bool run_chain(const Tensor& /*input*/, std::span<const ConvolutionStage> /*stages*/,
+                         const Tensor& /*output*/) const {
+    return false;
+  }
 };
 
 }  // namespace modelrun

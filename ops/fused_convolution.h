@@ -2,9 +2,32 @@
 
 #include <modelrun/operator.h>
 
+#include <functional>
+#include <mutex>
+
 #include "backends/convolution.h"
 
 namespace modelrun {
+
+/// A constant weight that the backend prepares when it is needed. Fresh memory costs more than packing does, so the
+/// first use of a large one packs into a temporary, and a model that runs once never holds a second copy of itself.
+class ConvolutionWeight final : public RefCounted {
+ public:
+  /// `on_read` is called each time that the weight has been read through.
+  ConvolutionWeight(Tensor weight, Tensor scale, ConvolutionGeometry geometry, std::function<void()> on_read);
+
+  /// Thread-safe.
+  Ref<PreparedConvolution> prepared() const;
+
+ private:
+  Tensor weight_;
+  Tensor scale_;
+  ConvolutionGeometry geometry_;
+  std::function<void()> on_read_;
+  mutable std::mutex mutex_;
+  mutable bool keeps_next_;
+  mutable Ref<PreparedConvolution> kept_;
+};
 
 /// A convolution with constant weights, and the operators around it that it absorbed. Immutable once it is the second
 /// argument of modelrun::convolve(input, fused, residual).
@@ -25,11 +48,13 @@ struct FusedConvolution final : RefCounted {
   /// With any explicit padding added.
   ConvolutionGeometry geometry;
   /// Has the scale of a batch norm in it, and `epilogue.bias` the shift.
-  Ref<PreparedConvolution> prepared;
+  Ref<ConvolutionWeight> scaled_weight;
   /// With no residual.
   Epilogue epilogue;
   Layout layout = Layout::ChannelsLast;
   std::vector<Step> steps;
+  /// The convolution that the input goes through first, if the two may run together. It has no residual.
+  Ref<FusedConvolution> previous;
 };
 
 }  // namespace modelrun

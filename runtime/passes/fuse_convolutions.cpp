@@ -1,9 +1,7 @@
 // Turns [zero padding,] convolution [, batch norm...] [, residual] [, activation] [, residual] into one operator.
 #include <algorithm>
 
-#include "backends/backend.h"
 #include "core/check.h"
-#include "core/context.h"
 #include "ops/convolution.h"
 #include "ops/fused_convolution.h"
 #include "runtime/linker.h"
@@ -83,12 +81,22 @@ ir::Variable* residual_of(const ir::Node& node, const ir::Variable* value) {
   return node.inputs[node.inputs[0] == value ? 1 : 0];
 }
 
+bool is_depthwise(const FusedConvolution& fused) {
+  const ConvolutionGeometry& geometry = fused.geometry;
+  return geometry.groups > 1 && geometry.groups == fused.weight.size(0) && fused.weight.size(1) == 1;
+}
+
+bool is_pointwise(const FusedConvolution& fused) {
+  return fused.geometry.groups == 1 && fused.weight.numel() == fused.weight.size(0) * fused.weight.size(1);
+}
+
 /// One convolution and the nodes that have joined it so far.
 struct Match {
   Ref<FusedConvolution> fused = make_ref<FusedConvolution>();
   std::vector<const ir::Node*> nodes;
   ir::Variable* residual = nullptr;
   const ir::Node* addition = nullptr;
+  std::shared_ptr<const ir::Location> location;
 
   ir::Variable* input() const { return nodes.front()->inputs[0]; }
   ir::Variable* result() const { return nodes.back()->outputs[0]; }
@@ -118,6 +126,7 @@ class Fuser {
 
   void run() {
     for_each_node(context_.graph.body(), [&](const ir::Node* node) { fuse(*node); });
+    for (const auto& [result, match] : matches_) replace(match);
     rewriter_.commit();
   }
 
@@ -147,10 +156,14 @@ class Fuser {
     fused.epilogue.residual_last = absorb_residual(match);
 
     fused.epilogue.bias = affine.shift();
-    fused.prepared = prepare(fused, affine.scale());
+    fused.scaled_weight = shared_weight(fused, affine.scale());
     if (returned_.contains(match.result())) fused.layout = Layout::Contiguous;
     if (observers_.is_observed(match.result())) fused.layout = Layout::AsPyTorch;
-    replace(match, node);
+    for (const ir::Node* absorbed : match.nodes) rewriter_.remove(absorbed);
+    match.location = node.location;
+    join_previous(match);
+    const size_t result = match.result()->id;
+    matches_.emplace(result, std::move(match));
   }
 
   void absorb_padding(Match& match, const ir::Node& convolution) const {
@@ -196,7 +209,7 @@ class Fuser {
   }
 
   /// Packs a weight once, however many nodes and methods use it in the same way.
-  Ref<PreparedConvolution> prepare(const FusedConvolution& fused, const Tensor& scale) {
+  Ref<ConvolutionWeight> shared_weight(const FusedConvolution& fused, const Tensor& scale) {
     const Tensor& weight = fused.weight;
     const ConvolutionGeometry& geometry = fused.geometry;
     std::string key =
@@ -206,24 +219,43 @@ class Fuser {
     if (scale.defined()) key.append(reinterpret_cast<const char*>(scale.to(Device()).raw_data()), scale.nbytes());
     Value& entry = (context_.shared != nullptr ? *context_.shared : unshared_)[key];
     if (entry.is_none()) {
-      check_interrupt();
-      const ConvolutionKernels& kernels = backend_for(weight.device()).convolution();
-      // Holding the weight keeps its address from coming to mean another.
-      entry = Value::tuple({Value::opaque(kernels.prepare(weight, scale, geometry)), weight});
-      context_.release_pages(weight);
+      const auto release = [file = context_.file, weight] {
+        if (file != nullptr) file->release_pages(*weight.storage());
+      };
+      entry = Value::opaque(make_ref<ConvolutionWeight>(weight, scale, geometry, release));
     }
-    return Ref<PreparedConvolution>::share(entry.items()[0].to_opaque<PreparedConvolution>());
+    return Ref<ConvolutionWeight>::share(entry.to_opaque<ConvolutionWeight>());
   }
 
-  void replace(const Match& match, const ir::Node& convolution) {
+  /// Lets a depthwise convolution run together with the dense one before it and the pointwise one after it.
+  void join_previous(Match& match) {
+    const auto found = matches_.find(match.input()->id);
+    if (found == matches_.end()) return;
+    const Match& previous = found->second;
+    const FusedConvolution& first = *previous.fused;
+    const FusedConvolution& second = *match.fused;
+    const bool suits = is_depthwise(second) ? first.geometry.groups == 1 && !first.previous
+                                            : is_depthwise(first) && is_pointwise(second);
+    if (!suits || first.weight.dim() != second.weight.dim() || first.weight.dtype() != second.weight.dtype() ||
+        previous.residual != nullptr || second.layout == Layout::AsPyTorch ||
+        uses_.only_user(match.input()) != match.nodes.front() ||
+        aliases_.is_written_between(previous.input(), previous.nodes.back(), match.nodes.back())) {
+      return;
+    }
+    match.fused->previous = previous.fused;
+    match.nodes.insert(match.nodes.begin(), previous.nodes.begin(), previous.nodes.end());
+    match.location = previous.location;
+    matches_.erase(found);
+  }
+
+  void replace(const Match& match) {
     std::vector<ir::Variable*> inputs{match.input(), rewriter_.constant(Value::opaque(match.fused))};
     if (match.residual != nullptr) inputs.push_back(match.residual);
     ir::Node* call = rewriter_.call_before(match.nodes.back(), "modelrun::convolve", std::move(inputs));
-    call->location = convolution.location;
+    call->location = match.location;
     std::string steps;
     for (const ir::Node* node : match.nodes) {
       steps += (steps.empty() ? "" : " ") + node->kind.substr(node->kind.rfind(':') + 1);
-      rewriter_.remove(node);
     }
     call->set_attribute("steps", steps);
     rewriter_.replace(match.result(), call->outputs[0]);
@@ -236,6 +268,8 @@ class Fuser {
   const std::unordered_set<const ir::Variable*> returned_;
   Rewriter rewriter_;
   std::map<std::string, Value> unshared_;
+  /// By the id of the result.
+  std::map<size_t, Match> matches_;
 };
 
 }  // namespace

@@ -112,6 +112,44 @@ def test_random_layers(kind):
     assert len(fused_steps(loaded)) == len(blocks)
 
 
+def test_random_separable_blocks():
+    chance = random.Random(0)
+    blocks, images = [], []
+    for _ in range(24):
+        wide = chance.choice([16, 20, 200])
+        kernel, stride, dilation = chance.choice([3, 3, 4, 5]), chance.choice([1, 1, 2, 4]), chance.choice([1, 1, 2])
+        first = nn.Conv2d(3, wide, chance.choice([1, 3]), chance.choice([1, 2]), chance.choice([0, 1, 4]))
+        middle = nn.Conv2d(wide, wide, kernel, stride, chance.choice([0, 1, 6]), dilation, groups=wide)
+        layers = [first, nn.ReLU6(), middle, nn.SiLU(), nn.Conv2d(wide, 24, 1, padding=chance.choice([0, 0, 0, 1]))]
+        layers = chance.choice([layers, layers, layers[:4], layers[2:]])
+        blocks.append(nn.Sequential(*layers))
+        images.append(torch.randn(chance.randint(1, 3), layers[0].in_channels, chance.randint(20, 70), 45))
+    module = module_of(
+        lambda self, images, shortcuts: [b(x) + y for b, x, y in zip(self.blocks, images, shortcuts, strict=True)],
+        blocks=nn.ModuleList(blocks),
+    )
+    with torch.no_grad():
+        shortcuts = [torch.randn_like(block(image)) for block, image in zip(blocks, images, strict=True)]
+        expected = module(images, shortcuts)
+    path = traced(module, images, shortcuts)
+    for threads in (1, 2, 3):
+        loaded = modelrun.load(path, threads=threads)
+        assert_same(loaded(images, shortcuts), expected, **CLOSE)
+    assert len(fused_steps(loaded)) == len(blocks)
+
+
+def test_a_large_weight_gives_the_same_bits_before_and_after_it_is_kept():
+    module, image = nn.Sequential(nn.Conv2d(128, 128, 3), norm(128)), torch.randn(1, 128, 6, 6)
+    loaded = modelrun.load(traced(module, image))
+    results, packed = [], []
+    for _ in range(3):
+        results.append(to_torch(loaded(image)))
+        packed.append(modelrun.counters()["weights_packed"])
+    assert torch.equal(results[0], results[1])
+    assert torch.equal(results[0], results[2])
+    assert packed[2] == packed[1]
+
+
 ACTIVATIONS = [
     nn.ReLU(inplace=True),
     nn.ReLU6(inplace=True),

@@ -1,10 +1,14 @@
-#include "backends/cpu/convolution/float_convolution.h"
+#include "backends/cpu/convolution/depthwise.h"
+#include "backends/cpu/convolution/direct.h"
+#include "backends/cpu/convolution/separable.h"
 #include "backends/cpu/cpu_backend.h"
 #include "core/context.h"
 
 namespace modelrun::cpu {
 namespace {
 
+using convolution::DepthwiseConvolution;
+using convolution::DirectConvolution;
 using convolution::Filter;
 
 class CpuConvolutionKernels final : public ConvolutionKernels {
@@ -18,12 +22,16 @@ class CpuConvolutionKernels final : public ConvolutionKernels {
                                    const ConvolutionGeometry& geometry) const override {
     count_event(&Counters::weights_packed);
     const Filter filter(weight, scale, geometry);
-    if (auto depthwise = make_depthwise_convolution(filter)) return depthwise;
+    if (DepthwiseConvolution::takes(filter)) return make_ref<DepthwiseConvolution>(filter);
     if (auto winograd = make_winograd_convolution(filter)) return winograd;
     // The direct kernel gives each group whole vectors, most of which narrow groups would leave empty.
     constexpr int64_t kWideGroup = 16;
-    const bool has_narrow_groups = geometry.groups > 1 && filter.group_outputs() < kWideGroup;
-    return has_narrow_groups ? make_onednn_convolution(filter) : make_direct_convolution(filter);
+    if (geometry.groups > 1 && filter.group_outputs() < kWideGroup) return make_onednn_convolution(filter);
+    return make_ref<DirectConvolution>(filter);
+  }
+
+  bool run_chain(const Tensor& input, std::span<const ConvolutionStage> stages, const Tensor& output) const override {
+    return convolution::run_separable(input, stages, output);
   }
 };
 

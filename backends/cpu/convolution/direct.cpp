@@ -77,6 +77,31 @@ Phase transposed_phase(const DirectProblem& problem, const Extent& first) {
   return phase;
 }
 
+/// Walks over a phase's pixels in row-major order.
+struct Cursor {
+  int64_t image;
+  Extent pixel;
+
+  /// Goes no further than the start of the next row.
+  void advance(int64_t count, const Extent& size) {
+    pixel[2] += count;
+    if (pixel[2] < size[2]) return;
+    pixel[2] = 0;
+    if (++pixel[1] < size[1]) return;
+    pixel[1] = 0;
+    if (++pixel[0] < size[0]) return;
+    pixel[0] = 0;
+    ++image;
+  }
+};
+
+/// Tiles that follow each other in the interior of one row, so that only the first needs pointers.
+struct Run {
+  int64_t rows;
+  int64_t repeats;
+  int64_t row_offsets[kTileRows];
+};
+
 /// Computes one thread's share of a phase, a block of pixels at a time.
 class Worker {
  public:
@@ -106,14 +131,18 @@ class Worker {
   int64_t block_rows() const {
     constexpr int64_t kCachedWeights = 96 * 1024;
     constexpr int64_t kMostPointers = 64 * 1024;
-    const bool weights_stay_cached = std::ssize(panels_) * panels_[0].width * taps_ * phase_.depth <= kCachedWeights;
-    return std::min<int64_t>(weights_stay_cached ? 48 : 216, kMostPointers / (taps_ + 1) + kTileRows);
+    constexpr int64_t kMostRows = 36 * kTileRows;
+    const int64_t columns = std::ssize(panels_) * panels_[0].width;
+    const int64_t depth = taps_ * phase_.depth;
+    const int64_t tiles_in_first_level = 8192 / (columns + depth) / kTileRows;
+    const int64_t rows =
+        columns * depth <= kCachedWeights ? std::max<int64_t>(tiles_in_first_level, 8) * kTileRows : kMostRows;
+    return std::min(rows, kMostPointers / (taps_ + 1) + kTileRows);
   }
 
   void reserve(int64_t tiles) {
     inputs_.resize(tiles * taps_ * kTileRows);
-    row_offsets_.resize(tiles * kTileRows);
-    tile_rows_.reserve(tiles);
+    runs_.reserve(tiles);
     const Images& input = problem_.input;
     for (const Extent& position : phase_.tap_positions) {
       tap_offsets_.push_back(flat_index(position, input.size) * input.channels);
@@ -124,49 +153,64 @@ class Worker {
     }
   }
 
-  /// Fills the tables for the pixels from `first` up to `last`.
+  /// Fills the tables for the pixels from `first` up to `last`, in tiles whose heights differ by at most one.
   void locate(int64_t first, int64_t last) {
     const Extent& size = phase_.size;
-    int64_t image = first / volume(size);
-    Extent pixel{first / (size[1] * size[2]) % size[0], first / size[2] % size[1], first % size[2]};
-    const int64_t tiles = divide_up(last - first, kTileRows);
-    const int64_t least_rows = (last - first) / tiles;
-    const int64_t taller_tiles = (last - first) % tiles;
-    tile_rows_.clear();
-    for (int64_t tile = 0; tile < tiles; ++tile) {
-      tile_rows_.push_back(least_rows + (tile < taller_tiles ? 1 : 0));
-      for (int64_t row = 0; row < tile_rows_.back(); ++row) {
-        locate_pixel(image, pixel, inputs_.data() + tile * taps_ * kTileRows + row,
-                     row_offsets_[tile * kTileRows + row]);
-        if (++pixel[2] < size[2]) continue;
-        pixel[2] = 0;
-        if (++pixel[1] < size[1]) continue;
-        pixel[1] = 0;
-        if (++pixel[0] < size[0]) continue;
-        pixel[0] = 0;
-        ++image;
+    Cursor cursor{first / volume(size),
+                  {first / (size[1] * size[2]) % size[0], first / size[2] % size[1], first % size[2]}};
+    tiles_ = divide_up(last - first, kTileRows);
+    const int64_t taller_tiles = (last - first) % tiles_;
+    runs_.clear();
+    locate_tiles(cursor, taller_tiles, (last - first) / tiles_ + 1);
+    locate_tiles(cursor, tiles_ - taller_tiles, (last - first) / tiles_);
+  }
+
+  void locate_tiles(Cursor& cursor, int64_t tiles, int64_t rows) {
+    while (tiles > 0) {
+      const float** inputs = inputs_.data() + std::ssize(runs_) * taps_ * kTileRows;
+      Run& run = runs_.emplace_back();
+      run.rows = rows;
+      run.repeats = std::clamp<int64_t>(interior_pixels_from(cursor.pixel) / rows, 1, tiles);
+      for (int64_t row = 0; row < rows; ++row) {
+        run.row_offsets[row] = locate_pixel(cursor, inputs + row);
+        cursor.advance(row + 1 < rows ? 1 : 1 + (run.repeats - 1) * rows, phase_.size);
       }
+      tiles -= run.repeats;
     }
   }
 
-  void locate_pixel(int64_t image, const Extent& pixel, const float** inputs, int64_t& output_offset) {
+  /// Whether no tap of the pixel falls in the padding.
+  bool is_interior(const Extent& pixel) const {
+    const auto fits = [&](size_t axis) {
+      const int64_t source = pixel[axis] * phase_.input_step[axis];
+      return source + lowest_[axis] >= 0 && source + highest_[axis] < problem_.input.size[axis];
+    };
+    return fits(2) && fits(1) && fits(0);
+  }
+
+  int64_t interior_pixels_from(const Extent& pixel) const {
+    if (!is_interior(pixel)) return 0;
+    return std::min((problem_.input.size[2] - 1 - highest_[2]) / phase_.input_step[2] + 1, phase_.size[2]) - pixel[2];
+  }
+
+  /// Points each tap at its input, and returns where the output lies.
+  int64_t locate_pixel(const Cursor& cursor, const float** inputs) {
     const Images& input = problem_.input;
     const Images& output = problem_.output;
     Extent source;
     Extent target;
-    bool is_interior = true;
 #pragma GCC unroll 3
     for (size_t axis = 0; axis < 3; ++axis) {
-      source[axis] = pixel[axis] * phase_.input_step[axis];
-      target[axis] = pixel[axis] * phase_.output_step[axis] + phase_.first_output[axis];
-      is_interior &= source[axis] + lowest_[axis] >= 0 && source[axis] + highest_[axis] < input.size[axis];
+      source[axis] = cursor.pixel[axis] * phase_.input_step[axis];
+      target[axis] = cursor.pixel[axis] * phase_.output_step[axis] + phase_.first_output[axis];
     }
-    output_offset = (image * volume(output.size) + flat_index(target, output.size)) * output.channels;
-    const int64_t origin = (image * volume(input.size) + flat_index(source, input.size)) * input.channels;
+    const int64_t origin = (cursor.image * volume(input.size) + flat_index(source, input.size)) * input.channels;
+    const bool has_all_taps = is_interior(cursor.pixel);
     for (int64_t tap = 0; tap < taps_; ++tap) {
-      const bool is_present = is_interior || is_inside(source, phase_.tap_positions[tap]);
+      const bool is_present = has_all_taps || is_inside(source, phase_.tap_positions[tap]);
       inputs[tap * kTileRows] = is_present ? input.data + (origin + tap_offsets_[tap]) : zeros();
     }
+    return (cursor.image * volume(output.size) + flat_index(target, output.size)) * output.channels;
   }
 
   bool is_inside(const Extent& source, const Extent& tap) const {
@@ -216,24 +260,24 @@ class Worker {
     tile.clamps = is_last && finish.clamps();
     tile.low = finish.low;
     tile.high = finish.high;
-    const int64_t tiles = std::ssize(tile_rows_);
     const int64_t rows_used = tile.taps == 0 ? 0 : tile.weight_rows[tile.taps - 1] + tile.depth;
     tile.prefetch = reinterpret_cast<uintptr_t>(tile.weights + rows_used * panel.width);
-    tile.prefetch_step = std::min(divide_up(panel.width * int64_t{sizeof(float)}, tiles), kCacheLine);
+    tile.prefetch_step = std::min(divide_up(panel.width * int64_t{sizeof(float)}, tiles_), kCacheLine);
 
-    const int64_t output_stride = problem_.output.channels;
-    tile.row_offsets = row_offsets_.data();
-    for (const int64_t rows : tile_rows_) {
-      panel.tiles[rows - 1](tile);
-      if (is_last && finish.activation) {
-        const bool is_even = tile.row_offsets[rows - 1] - tile.row_offsets[0] == (rows - 1) * output_stride;
-        for (int64_t row = 0; row < (is_even ? 1 : rows); ++row) {
-          activate(finish.activation, tile.output + tile.row_offsets[row], is_even ? rows : 1, tile.columns,
-                   output_stride);
-        }
-      }
+    const int64_t output_step = phase_.output_step[2] * problem_.output.channels;
+    for (const Run& run : runs_) {
+      tile.row_offsets = run.row_offsets;
+      tile.repeats = run.repeats;
+      tile.input_advance = run.rows * phase_.input_step[2] * problem_.input.channels;
+      tile.output_advance = run.rows * output_step;
+      panel.tiles[run.rows - 1](tile);
       tile.inputs += taps_ * kTileRows;
-      tile.row_offsets += kTileRows;
+      if (!is_last || !finish.activation) continue;
+      const bool is_even = run.row_offsets[run.rows - 1] - run.row_offsets[0] == (run.rows - 1) * output_step;
+      for (int64_t row = 0; row < (is_even ? 1 : run.rows); ++row) {
+        activate(finish.activation, tile.output + run.row_offsets[row], is_even ? run.rows * run.repeats : 1,
+                 tile.columns, output_step);
+      }
     }
   }
 
@@ -247,15 +291,21 @@ class Worker {
   Extent highest_{};
   CachedVector<float> zeros_;
 
-  // The located block, by tile.
-  CachedVector<int64_t> tile_rows_;
+  // The located block.
+  int64_t tiles_ = 0;
+  CachedVector<Run> runs_;
+  /// [run][tap][kTileRows].
   CachedVector<const float*> inputs_;
-  CachedVector<int64_t> row_offsets_;
 };
 
 }  // namespace
 
-void convolve_directly(const DirectProblem& problem, int threads) {
+void convolve_directly(DirectProblem problem, int threads) {
+  if (is_pointwise(problem.window) && problem.input.size == problem.output.size) {
+    // As one long row, it needs the fewest pointers.
+    problem.input.size = problem.output.size = {1, 1, problem.output.pixels()};
+    problem.input.batch = problem.output.batch = 1;
+  }
   const Phase phase = forward_phase(problem);
   parallel_region(threads, [&](int thread, int team) { Worker(problem, phase).run(thread, team); });
 }

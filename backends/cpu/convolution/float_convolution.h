@@ -38,6 +38,10 @@ struct Window {
   Extent padding;
 };
 
+inline bool is_pointwise(const Window& window) {
+  return volume(window.kernel) == 1 && volume(window.stride) == 1 && window.padding == Extent{};
+}
+
 /// activation(sum + bias + residual), for kernels. The pointers may be null, and the residual may be the output.
 struct Finish {
   const float* bias = nullptr;
@@ -88,13 +92,9 @@ void finish_in_place(const Finish& finish, const Images& output);
 /// How many threads to use for so many multiplications.
 int threads_for(int64_t multiplications);
 
-/// Takes every case.
-Ref<FloatConvolution> make_direct_convolution(const Filter& filter);
-/// Takes every case too, leaving those that oneDNN has no fast kernel for to the direct convolution.
+/// Takes every case, leaving those that oneDNN has no fast kernel for to the direct convolution.
 Ref<FloatConvolution> make_onednn_convolution(const Filter& filter);
 /// Null unless the filter is 3x3 with a stride of 1, and has enough channels.
 Ref<FloatConvolution> make_winograd_convolution(const Filter& filter);
-/// Null unless each channel is a group, and there are enough of them to fill a vector.
-Ref<FloatConvolution> make_depthwise_convolution(const Filter& filter);
 
 }  // namespace modelrun::cpu::convolution

@@ -1,4 +1,4 @@
-#include "backends/cpu/convolution/float_convolution.h"
+#include "backends/cpu/convolution/direct.h"
 #include "backends/cpu/onednn.h"
 #include "core/context.h"
 #include "core/layout.h"
@@ -43,7 +43,7 @@ class OneDnnConvolution final : public FloatConvolution {
     onednn::ProblemKey key = problem_key(input.sizes(), has_bias);
     const Primitive primitive = onednn::prepare(key, [&] { return describe(input.sizes(), sizes, has_bias); });
     if (!primitive) {
-      make_direct_convolution(filter_)->compute(input, finish, output);
+      DirectConvolution(filter_).compute(input, finish, output);
       return;
     }
 

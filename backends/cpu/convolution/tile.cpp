@@ -16,7 +16,7 @@ namespace {
 constexpr int kWidestPanel = kLanes >= 16 ? 4 : 2;
 
 template <int kRows, int kVectors>
-void multiply_tile(Tile& tile) {
+HWY_INLINE void multiply_once(Tile& tile, int64_t repeat) {
   const auto columns_from = [&tile](int vector) {
     return vector + 1 < kVectors ? kLanes : tile.columns - (kVectors - 1) * kLanes;
   };
@@ -33,7 +33,7 @@ void multiply_tile(Tile& tile) {
     // Counting up to zero from the ends of the runs saves a comparison.
     const float* ends[kRows];
     MODELRUN_UNROLLED for (int row = 0; row < kRows; ++row) {
-      ends[row] = tile.inputs[tap * kTileRows + row] + tile.input_offset + depth;
+      ends[row] = tile.inputs[tap * kTileRows + row] + tile.input_offset + repeat * tile.input_advance + depth;
     }
     const float* weights = tile.weights + tile.weight_rows[tap] * kVectors * kLanes;
     for (int64_t k = -depth; k != 0; ++k, weights += kVectors * kLanes, prefetch += prefetch_step) {
@@ -52,7 +52,7 @@ void multiply_tile(Tile& tile) {
 
   if (tile.addend != nullptr) {
     MODELRUN_UNROLLED for (int row = 0; row < kRows; ++row) {
-      const float* addend = tile.addend + tile.row_offsets[row];
+      const float* addend = tile.addend + repeat * tile.output_advance + tile.row_offsets[row];
       MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v) {
         sums[row][v] = hn::Add(sums[row][v], load_up_to(addend + v * kLanes, columns_from(v)));
       }
@@ -65,13 +65,18 @@ void multiply_tile(Tile& tile) {
       MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v) sums[row][v] = clamp_vector(sums[row][v], low, high);
     }
   }
-  float* const output = tile.output;
+  float* const output = tile.output + repeat * tile.output_advance;
   const int64_t* const row_offsets = tile.row_offsets;
   MODELRUN_UNROLLED for (int row = 0; row < kRows; ++row) {
     float* target = output + row_offsets[row];
     MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v)
         store_up_to(sums[row][v], target + v * kLanes, columns_from(v));
   }
+}
+
+template <int kRows, int kVectors>
+void multiply_tile(Tile& tile) {
+  for (int64_t repeat = 0; repeat < tile.repeats; ++repeat) multiply_once<kRows, kVectors>(tile, repeat);
 }
 
 template <int... kIndex>

@@ -31,6 +31,11 @@ struct Tile {
   float low = 0;
   float high = 0;
 
+  /// How many such tiles to compute. Each has its inputs and outputs this much further on than the one before.
+  int64_t repeats = 1;
+  int64_t input_advance = 0;
+  int64_t output_advance = 0;
+
   /// Memory that will be needed soon. The tile fetches it as it goes, advancing by `prefetch_step` bytes for each
   /// row of weights, and leaves `prefetch` where it stopped.
   uintptr_t prefetch = 0;

@@ -38,31 +38,48 @@ class PatchAxis {
   int64_t count_;
 };
 
+/// How one thread's scratch memory is divided, in floats.
+struct Layout {
+  explicit Layout(int64_t channels) {
+    const winograd::Kernels& kernels = winograd::kernels();
+    // A block's transformed inputs should stay in the second-level cache.
+    block_patches = channels <= 256 ? 16 : 8;
+    group = divide_up(channels, kernels.lanes) * kernels.lanes * 3 * kernels.most_patches;
+    // The extra line keeps the triples from all falling in one set of the cache.
+    triple = block_patches / kernels.most_patches * group + 16;
+    vector = block_patches * kPoints * kernels.lanes;
+    total = kTriples * triple + kChunkChannels / kernels.lanes * vector + channels * 3 * kernels.lanes;
+  }
+
+  int64_t block_patches;
+  int64_t group;
+  int64_t triple;
+  int64_t vector;
+  int64_t total;
+};
+
 /// Computes one thread's share, a block of patches at a time. A block has a few groups, each for one kernel call.
 class Worker {
  public:
-  Worker(const Problem& problem, int64_t block_patches)
+  Worker(const Problem& problem, float* scratch)
       : problem_(problem),
         channels_(problem.input.channels),
-        group_floats_(divide_up(channels_, lanes_) * lanes_ * 3 * kernels_.most_patches),
-        // The extra line keeps the triples from all falling in one set of the cache.
-        triple_floats_(divide_up(block_patches, kernels_.most_patches) * group_floats_ + 16),
-        vector_floats_(block_patches * kPoints * lanes_),
-        inputs_(empty({kTriples * triple_floats_})),
-        sums_(empty({kChunkChannels / lanes_ * vector_floats_})),
-        mixed_(empty({channels_ * 3 * lanes_})),
+        layout_(channels_),
+        inputs_(scratch),
+        sums_(inputs_ + kTriples * layout_.triple),
+        mixed_(sums_ + kChunkChannels / lanes_ * layout_.vector),
         zeros_(channels_) {}
 
   void run(int64_t first_patch, int64_t last_patch, int64_t first_channel, int64_t last_channel) {
     transform_inputs(first_patch, last_patch - first_patch);
     for (int64_t chunk = first_channel; chunk < last_channel; chunk += kChunkChannels) {
       const int64_t count = std::min(kChunkChannels, last_channel - chunk);
-      auto* sums = sums_.data<float>();
+      float* sums = sums_;
       for (int64_t vector = 0; vector * lanes_ < count; ++vector) {
-        multiply(problem_.weights + (chunk + vector * lanes_) * channels_ * kTaps, sums + vector * vector_floats_);
+        multiply(problem_.weights + (chunk + vector * lanes_) * channels_ * kTaps, sums + vector * layout_.vector);
       }
       for (const Patch& patch : patches_) {
-        kernels_.transform_output(problem_, patch, chunk, count, sums, vector_floats_);
+        kernels_.transform_output(problem_, patch, chunk, count, sums, layout_.vector);
         sums += kPoints * lanes_;
       }
     }
@@ -82,7 +99,7 @@ class Worker {
         const int64_t row = index / across.count();
         patches_.push_back({row / down.count(), down.start(row % down.count()), across.start(index % across.count())});
         kernels_.transform_input(problem_, patches_.back(), zeros_.data(),
-                                 inputs_.data<float>() + group * group_floats_ + slot * lanes_, triple_floats_);
+                                 inputs_ + group * layout_.group + slot * lanes_, layout_.triple);
       }
     }
   }
@@ -92,10 +109,9 @@ class Worker {
     const int64_t row_floats = 3 * lanes_;
     winograd::Product product{
         .channels = channels_,
-        .mixed = mixed_.data<float>(),
+        .mixed = mixed_,
         .prefetch = reinterpret_cast<uintptr_t>(filter + channels_ * kTaps * lanes_),
         .prefetch_step = divide_up(kTaps * lanes_ * int64_t{sizeof(float)}, kTriples * std::ssize(group_sizes_))};
-    const auto* inputs = inputs_.data<const float>();
     for (int64_t row = 0; row < kPatchSide; ++row) {
       // The rows of points at 0 and infinity are the filter's first and last. The first call mixes any other.
       const bool is_reversed = row >= 3;
@@ -107,11 +123,11 @@ class Worker {
       for (int64_t triple = 2 * row; triple < 2 * row + 2; ++triple) {
         product.near = triple % 2 * 2 * lanes_;
         product.far = 2 * lanes_ - product.near;
-        product.inputs = inputs + triple * triple_floats_;
+        product.inputs = inputs_ + triple * layout_.triple;
         product.sums = sums + triple * 3 * lanes_;
         for (const int64_t patches : group_sizes_) {
           (mixes ? kernels_.mix_and_multiply : kernels_.multiply)[patches - 1](product);
-          product.inputs += group_floats_;
+          product.inputs += layout_.group;
           product.sums += patches * kPoints * lanes_;
           if (!std::exchange(mixes, false)) continue;
           product.taps = product.mixed;
@@ -125,14 +141,12 @@ class Worker {
   const winograd::Kernels& kernels_ = winograd::kernels();
   int64_t lanes_ = kernels_.lanes;
   int64_t channels_;
-  int64_t group_floats_;
-  int64_t triple_floats_;
-  int64_t vector_floats_;
+  Layout layout_;
   /// [triple][group] of Product::inputs.
-  Tensor inputs_;
+  float* inputs_;
   /// [vector of a chunk] of Product::sums.
-  Tensor sums_;
-  Tensor mixed_;
+  float* sums_;
+  float* mixed_;
   CachedVector<float> zeros_;
   CachedVector<Patch> patches_;
   CachedVector<int64_t> group_sizes_;
@@ -163,19 +177,21 @@ class WinogradConvolution final : public FloatConvolution {
     const int64_t patches = output.batch * PatchAxis(problem, 1).count() * PatchAxis(problem, 2).count();
     const int64_t multiplications = output.pixels() * output.channels * problem.input.channels * kTaps;
     note_kernel("winograd", 2.0 * static_cast<double>(multiplications));
-    parallel_region(threads_for(multiplications / 2), [&](int thread, int threads) {
-      compute_share(problem, share_of(patches, weights.size(0), 0.5, 2, thread, threads));
+    const int threads = threads_for(multiplications / 2);
+    const Tensor scratch = empty({threads, Layout(problem.input.channels).total});
+    auto* buffers = scratch.data<float>();
+    parallel_region(threads, [&](int thread, int team) {
+      compute_share(problem, share_of(patches, weights.size(0), 0.5, 2, thread, team),
+                    buffers + thread * scratch.size(1));
     });
   }
 
  private:
-  static void compute_share(const Problem& problem, const Share& share) {
+  static void compute_share(const Problem& problem, const Share& share, float* scratch) {
     const int64_t patches = share.last_row - share.first_row;
-    if (patches == 0) return;
-    // The transformed inputs should stay in the second-level cache.
-    const int64_t blocks = divide_up(patches, problem.input.channels <= 256 ? 16 : 8);
+    const int64_t blocks = divide_up(patches, Layout(problem.input.channels).block_patches);
     const int64_t lanes = winograd::kernels().lanes;
-    Worker worker(problem, divide_up(patches, blocks));
+    Worker worker(problem, scratch);
     for (int64_t block = 0; block < blocks; ++block) {
       worker.run(share.first_row + split_point(patches, blocks, block),
                  share.first_row + split_point(patches, blocks, block + 1), share.first_panel * lanes,

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "backends/cpu/convolution/float_convolution.h"
+#include "backends/cpu/convolution/strip.h"
+
+namespace modelrun::cpu::convolution {
+
+/// A convolution in which each channel has a filter of its own.
+class DepthwiseConvolution final : public FloatConvolution {
+ public:
+  /// Some of the output, as ranges. Rows are counted through all planes and images.
+  struct Part {
+    int64_t first_row;
+    int64_t last_row;
+    int64_t first_column;
+    int64_t last_column;
+    int64_t first_channel;
+    int64_t last_channel;
+  };
+
+  /// Whether each channel is a group, and there are enough of them to fill a vector.
+  static bool takes(const Filter& filter);
+
+  explicit DepthwiseConvolution(const Filter& filter);
+
+  void compute(const Tensor& input, const Finish& finish, const Images& output) const override;
+
+  const Window& window() const { return window_; }
+  /// Runs on this thread. `output.data` and the residual point at the part's first row. Of the input's rows,
+  /// row r lies in place r % `held_rows`, which lets a caller keep only the latest few.
+  void compute_part(const Images& input, int64_t held_rows, const Finish& finish, const Images& output,
+                    const Part& part) const;
+
+ private:
+  struct Run {
+    const float* row;
+    int64_t first_column;
+  };
+
+  /// Lists the runs of one output row whose input row is not padding, and returns how many there are.
+  int64_t find_runs(const Images& input, int64_t held_rows, const Extent& size, int64_t row, Run* runs,
+                    const float** weights) const;
+
+  Window window_;
+  StripKernel kernel_;
+  /// [tap][channel]. So few that they stay float32.
+  Tensor weights_;
+  /// What a tap in the padding reads.
+  Tensor zeros_;
+};
+
+}  // namespace modelrun::cpu::convolution

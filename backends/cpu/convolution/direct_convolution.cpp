@@ -1,0 +1,47 @@
+#include "backends/cpu/convolution/direct.h"
+#include "backends/cpu/convolution/staging.h"
+#include "core/context.h"
+
+namespace modelrun::cpu::convolution {
+
+DirectConvolution::DirectConvolution(const Filter& filter)
+    : filter_(filter), window_(filter.window()), transposed_(filter.geometry.transposed) {
+  constexpr int64_t kFewChannels = 8;
+  const int64_t end_padding = std::max<int64_t>(filter.geometry.end_padding.back(), 0);
+  const int64_t padding = window_.padding[2] + end_padding;
+  // With few channels each tap is too short a loop. Once the padding is in memory, a row of taps is one.
+  if (filter_.group_inputs <= kFewChannels && filter.geometry.groups == 1 && !transposed_ && window_.dilation[2] == 1 &&
+      padding <= 2 * window_.kernel[2]) {
+    stored_padding_ = {std::exchange(window_.padding[2], 0), end_padding};
+  }
+}
+
+void DirectConvolution::compute(const Tensor& input, const Finish& finish, const Images& output) const {
+  const Tensor source = staged(input);
+  const Tensor weights = float_weights();
+  const DirectProblem whole = problem(weights, Images::of(source), finish, output);
+  const int64_t multiplications = (transposed_ ? whole.input : output).pixels() * multiplications_per_window();
+  note_kernel(transposed_ ? "direct transposed" : "direct", 2.0 * static_cast<double>(multiplications));
+  if (transposed_) {
+    convolve_transposed(whole, threads_for(multiplications));
+  } else {
+    convolve_directly(whole, threads_for(multiplications));
+  }
+}
+
+int64_t DirectConvolution::multiplications_per_window() const {
+  const Panel& last = filter_.panels.back();
+  return (last.first_output + last.outputs) * filter_.group_inputs * volume(window_.kernel);
+}
+
+Tensor DirectConvolution::staged(const Tensor& input) const {
+  if (!stored_padding_) return channels_last_floats(input);
+  return with_padded_rows(input.to(DType::Float32), stored_padding_->first, stored_padding_->second);
+}
+
+DirectProblem DirectConvolution::problem(const Tensor& weights, const Images& input, const Finish& finish,
+                                         const Images& output) const {
+  return {filter_, weights.data<const float>(), window_, input, finish, output};
+}
+
+}  // namespace modelrun::cpu::convolution

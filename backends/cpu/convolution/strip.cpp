@@ -1,0 +1,86 @@
+#include "backends/cpu/convolution/strip.h"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/convolution/strip.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/convolution/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace modelrun::cpu::convolution::HWY_NAMESPACE {
+namespace {
+
+/// The offsets move the strip along its rows.
+template <int kTaps, int kStep>
+HWY_INLINE void convolve_vector(const Strip& strip, int64_t channel, int64_t input_offset, int64_t output_offset) {
+  constexpr int kInputs = (kStripPixels - 1) * kStep + kTaps;
+  const Vector bias = strip.bias != nullptr ? hn::LoadU(kFloats, strip.bias + channel) : hn::Zero(kFloats);
+  Vector sums[kStripPixels];
+  MODELRUN_UNROLLED for (Vector& sum : sums) sum = bias;
+  for (int64_t run = 0; run < strip.runs; ++run) {
+    Vector weights[kTaps];
+    MODELRUN_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
+      weights[tap] = hn::LoadU(kFloats, strip.weights[run] + tap * strip.channels + channel);
+    }
+    MODELRUN_UNROLLED for (int column = 0; column < kInputs; ++column) {
+      Vector input = hn::LoadU(kFloats, strip.inputs[run * kInputs + column] + (input_offset + channel));
+      keep_in_register(input);
+      MODELRUN_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
+        const int pixel = (column - tap) / kStep;
+        if (column >= tap && (column - tap) % kStep == 0 && pixel < kStripPixels) {
+          sums[pixel] = hn::MulAdd(input, weights[tap], sums[pixel]);
+        }
+      }
+    }
+  }
+  const Vector low = hn::Set(kFloats, strip.low);
+  const Vector high = hn::Set(kFloats, strip.high);
+  int64_t offset = output_offset + channel;
+  MODELRUN_UNROLLED for (int pixel = 0; pixel < kStripPixels; ++pixel, offset += strip.channels) {
+    if (pixel >= strip.pixels) break;
+    if (strip.residual != nullptr) sums[pixel] = hn::Add(sums[pixel], hn::LoadU(kFloats, strip.residual + offset));
+    hn::StoreU(clamp_vector(sums[pixel], low, high), kFloats, strip.output + offset);
+  }
+}
+
+template <int kTaps, int kStep>
+void convolve_strip(const Strip& original) {
+  const Strip strip = original;
+  for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
+    for (int64_t next = strip.first_channel; next < strip.last_channel; next += kLanes) {
+      // The last vector overlaps the one before it, rather than reach past the channels.
+      convolve_vector<kTaps, kStep>(strip, std::min(next, strip.last_channel - kLanes), repeat * strip.input_advance,
+                                    repeat * kStripPixels * strip.channels);
+    }
+  }
+}
+
+template <int kTaps, int kStep>
+constexpr StripKernel kStripKernel{&convolve_strip<kTaps, kStep>, kTaps, kStep};
+
+}  // namespace
+
+StripKernel choose_strip_kernel(int64_t width, int64_t stride, int64_t dilation) {
+  for (const StripKernel& kernel :
+       {kStripKernel<3, 1>, kStripKernel<3, 2>, kStripKernel<5, 1>, kStripKernel<5, 2>, kStripKernel<7, 1>}) {
+    if (dilation == 1 && width % kernel.taps == 0 && stride == kernel.step) return kernel;
+  }
+  return kStripKernel<1, 1>;
+}
+
+}  // namespace modelrun::cpu::convolution::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace modelrun::cpu::convolution {
+
+HWY_EXPORT(choose_strip_kernel);
+
+StripKernel strip_kernel(int64_t width, int64_t stride, int64_t dilation) {
+  return HWY_DYNAMIC_DISPATCH(choose_strip_kernel)(width, stride, dilation);
+}
+
+}  // namespace modelrun::cpu::convolution
+#endif

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+
+namespace modelrun::cpu::convolution {
+
+inline constexpr int64_t kStripPixels = 8;
+
+/// The innermost loop of a depthwise convolution: neighbouring outputs of one row, with channels across each vector.
+/// The taps come in runs that share the inputs that they load.
+struct Strip {
+  int64_t pixels;
+  int64_t channels;
+  /// At least a vector apart.
+  int64_t first_channel;
+  int64_t last_channel;
+  int64_t runs;
+  /// For each run, its first [tap][channel], and the pixels that it slides over.
+  const float* const* weights;
+  const float* const* inputs;
+  /// How many whole strips follow each other, and how far apart their inputs lie.
+  int64_t repeats;
+  int64_t input_advance;
+  const float* bias;
+  const float* residual;
+  float low;
+  float high;
+  float* output;
+};
+
+struct StripKernel {
+  void (*function)(const Strip&);
+  /// Taps in a run.
+  int64_t taps;
+  /// How far apart in a run's inputs neighbouring outputs start.
+  int64_t step;
+
+  constexpr int64_t inputs() const { return (kStripPixels - 1) * step + taps; }
+};
+
+/// For a window of this width, stride and dilation along the rows.
+StripKernel strip_kernel(int64_t width, int64_t stride, int64_t dilation);
+
+}  // namespace modelrun::cpu::convolution
