@@ -3,7 +3,8 @@
 
 PYTHON3 ?= python3
 PROVISION := $(PYTHON3) scripts/provision.py
-RUN := env PATH="$(CURDIR)/.conda/bin:$$PATH" PYTHONNOUSERSITE=1
+RUN = env PATH="$(CURDIR)/.conda/bin:$$PATH" PYTHONNOUSERSITE=1
+PIP_INSTALL = $(RUN) python -m pip install --quiet --root-user-action=ignore --requirement
 SOURCES = git ls-files -z --cached --others --exclude-standard
 
 # Builds with the release preset and installs into .conda/. The argument says whether to build the C++ tests too.
@@ -29,6 +30,7 @@ demo:
 
 build-tests:
 	$(PROVISION) build convert test
+	$(PIP_INSTALL) tests/requirements.txt
 	$(call compile,ON)
 
 test: build-tests
@@ -46,7 +48,7 @@ conformance: build-tests
 bench:
 	$(PROVISION) build convert test
 	$(call compile,OFF)
-	$(RUN) python -m pip install --quiet --requirement tools/bench/requirements.txt
+	$(PIP_INSTALL) tools/bench/requirements.txt
 	$(RUN) python -m tools.bench $(ARGS)
 
 lint: build-tests

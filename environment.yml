@@ -41,5 +41,7 @@ dependencies:
   # group: lint
   - clang-format=22.1.0
   - clang-tools=22.1.0
+  # Holds the compiler headers, such as <stddef.h>, that clang-tidy needs.
+  - clang-22=22.1.0
   - ruff=0.16.9
   - mypy=1.20.0

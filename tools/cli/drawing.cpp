@@ -40,7 +40,7 @@ class DotWriter {
     sources_[parameters.front()->id].text = "self";
     write_block(graph.body(), parameters.subspan(1));
     connect(graph.body().results, add_box({"return"}, "ellipse"));
-    text_ += "}\n";
+    text_ += edges_ + "}\n";
   }
 
   const std::string& text() const { return text_; }
@@ -59,7 +59,7 @@ class DotWriter {
 
   void connect(const std::vector<ir::Variable*>& variables, size_t target) {
     for (const ir::Variable* variable : variables) {
-      if (const auto& box = sources_[variable->id].box) text_ += fmt::format("n{} -> n{};\n", *box, target);
+      if (const auto& box = sources_[variable->id].box) edges_ += fmt::format("n{} -> n{};\n", *box, target);
     }
   }
 
@@ -119,6 +119,8 @@ class DotWriter {
   std::vector<Source> sources_;
   size_t box_count_ = 0;
   std::string text_;
+  /// Kept for the end, because an edge inside a cluster would pull both its boxes in.
+  std::string edges_;
 };
 
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
