@@ -20,7 +20,7 @@ class Namer {
     visit(graph.body(), 0);
     for (const Variable* variable : order_) {
       const bool is_named = is_value_name(variable->name);
-      if (is_named && !hidden_.contains(variable)) continue;
+      if ((is_named && !hidden_.contains(variable)) || invented_.contains(variable)) continue;
       const std::string stem = is_named ? variable->name + "." : "";
       size_t& suffix = next_suffix_[stem];
       std::string name;

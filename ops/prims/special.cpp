@@ -6,6 +6,7 @@
 #include "core/check.h"
 #include "core/layout.h"
 #include "ops/prims/registration.h"
+#include "ops/promotion.h"
 
 namespace modelrun::prims {
 namespace {
@@ -29,7 +30,8 @@ Tensor without_grad(const Tensor& target, const Args&... arguments) {
 }
 
 void constant_chunk(Call call) {
-  const Value chunks = invoke<"aten::chunk">(call[0], site_attribute(call, "chunks").value, site_attribute(call, "dim").value);
+  const Value chunks =
+      invoke<"aten::chunk">(call[0], site_attribute(call, "chunks").value, site_attribute(call, "dim").value);
   MODELRUN_CHECK(chunks.items().size() == call.result_count(), "Expected chunk to return {} outputs, but got {}",
                  call.result_count(), chunks.items().size());
   for (size_t i = 0; i < call.result_count(); ++i) call.result(i) = chunks.items()[i];
@@ -68,17 +70,44 @@ void register_initialisers() {
   register_op("aten::_no_grad_zero_(Tensor(a!) tensor) -> Tensor(a!)", &without_grad<"aten::zero_">, kPlain);
   // PyTorch's schema leaves out the marks, although the weight is written.
   register_op(
-      "aten::_no_grad_embedding_renorm_(Tensor(a!) weight, Tensor input, float max_norm, float norm_type) -> Tensor(a!)",
+      "aten::_no_grad_embedding_renorm_(Tensor(a!) weight, Tensor input, float max_norm, float norm_type) -> "
+      "Tensor(a!)",
       &without_grad<"aten::embedding_renorm_", Tensor, double, double>, kPlain);
 }
 
+DType result_type(const Value& a, const Value& b) {
+  ResultType result;
+  result.add(a);
+  result.add(b);
+  return result.dtype();
+}
+
+void register_dtypes() {
+  register_op("aten::promote_types(ScalarType type1, ScalarType type2) -> ScalarType", &promote_types);
+  register_op("aten::can_cast(ScalarType from_, ScalarType to) -> bool", &can_cast);
+  for (const std::string_view form :
+       {"Tensor(Tensor tensor, Tensor other)", "Scalar(Tensor tensor, Scalar other)",
+        "Scalar_Tensor(Scalar scalar, Tensor tensor)", "Scalar_Scalar(Scalar scalar1, Scalar scalar2)"}) {
+    register_op(fmt::format("aten::result_type.{} -> ScalarType", form), &result_type, kPlain);
+  }
+  register_op("aten::get_autocast_dtype(str device_type) -> ScalarType",
+              [](std::string_view device) { return device == "cpu" ? DType::BFloat16 : DType::Float16; });
+}
+
 void register_devices() {
+  register_op(
+      "aten::get_device(Tensor self) -> int",
+      [](const Tensor& self) { return self.device().is_cpu() ? -1 : self.device().index(); }, kPlain);
+  register_op(
+      "aten::pin_memory(Tensor(a) self, Device? device=None) -> Tensor(a)",
+      [](const Tensor& self, const Value& /*device*/) { return self.clone(); }, kPlain);
   register_op("aten::device(str a) -> Device", [](std::string_view name) { return Device(name); });
   register_op("aten::device.with_index(str type, int index) -> Device",
               [](std::string_view type, int64_t index) { return Device(fmt::format("{}:{}", type, index)); });
   register_op("aten::eq.device(Device a, Device b) -> bool", [](Device a, Device b) { return a == b; });
   register_op("aten::ne.device(Device a, Device b) -> bool", [](Device a, Device b) { return a != b; });
-  register_op("prim::type(Device self) -> str", [](Device self) { return std::string(self.is_cpu() ? "cpu" : "cuda"); });
+  register_op("prim::type(Device self) -> str",
+              [](Device self) { return std::string(self.is_cpu() ? "cpu" : "cuda"); });
   register_op("prim::index(Device self) -> int?",
               [](Device self) { return self.is_cpu() ? Value() : Value(self.index()); });
 }
@@ -88,6 +117,7 @@ void register_devices() {
 MODELRUN_BUILTIN_OPERATORS() {
   register_modes();
   register_initialisers();
+  register_dtypes();
   register_devices();
   register_op("aten::_infer_size(int[] a, int[] b) -> int[]", &broadcast_sizes);
   register_op("aten::broadcast_shapes(int[] a, int[] b) -> int[]", &broadcast_sizes);

@@ -3,8 +3,8 @@
 #include "core/builtin.h"
 #include "core/check.h"
 #include "core/context.h"
-#include "ops/prims/registration.h"
 #include "ops/prims/python_semantics.h"
+#include "ops/prims/registration.h"
 #include "ops/tensor_options.h"
 
 namespace modelrun::prims {
@@ -33,7 +33,8 @@ const Tensor& implicit_scalar(const Tensor& tensor) {
 }
 
 int64_t implicit_int(const Tensor& tensor) {
-  MODELRUN_CHECK(is_integral(tensor.dtype()), "Cannot input a tensor of type {} as an integral argument", tensor.dtype());
+  MODELRUN_CHECK(is_integral(tensor.dtype()), "Cannot input a tensor of type {} as an integral argument",
+                 tensor.dtype());
   return as_int(implicit_scalar(tensor));
 }
 
@@ -117,8 +118,10 @@ class NestedNumbers {
 /// Serves tensor(data, dtype, device, requires_grad), and as_tensor(), which lacks the last argument.
 void make_tensor(Call call) {
   const Site* site = call.site();
-  const NestedNumbers numbers(call[0], site != nullptr && !site->argument_types.empty() ? site->argument_types[0] : Type());
-  const std::optional<DType> dtype = call[1].is_none() ? std::nullopt : std::optional(widen_literal(call[1].to_dtype()));
+  const NestedNumbers numbers(call[0],
+                              site != nullptr && !site->argument_types.empty() ? site->argument_types[0] : Type());
+  const std::optional<DType> dtype =
+      call[1].is_none() ? std::nullopt : std::optional(widen_literal(call[1].to_dtype()));
   Tensor result = numbers.to_tensor(dtype).to(call[2].is_none() ? current_context().device : call[2].to_device());
   if (call.argument_count() > 3 && call[3].to_bool()) result.set_requires_grad();
   call.result() = std::move(result);
@@ -140,7 +143,8 @@ Value nested_list(const Tensor& tensor) {
 /// The program annotates the result, and passes on how deep its list is and what it holds.
 Value to_list(const Tensor& tensor, int64_t dim, int64_t element) {
   constexpr std::string_view kElementNames[] = {"int", "float", "bool", "complex"};
-  MODELRUN_CHECK(dim == tensor.dim(), "Output annotation list dimension and runtime tensor dimension must match for tolist()");
+  MODELRUN_CHECK(dim == tensor.dim(),
+                 "Output annotation list dimension and runtime tensor dimension must match for tolist()");
   const DType dtype = tensor.dtype();
   const int64_t actual = is_integral(dtype) ? 0 : is_floating(dtype) ? 1 : dtype == DType::Bool ? 2 : 3;
   MODELRUN_CHECK(element == actual,
@@ -167,15 +171,18 @@ void register_casts() {
   register_op("aten::Complex.Scalar(Scalar a) -> complex", &as_complex);
   register_op(
       "aten::Complex.parts(t1 real, t2 imag) -> complex",
-      [](const Value& real, const Value& imaginary) { return std::complex(as_float(real), as_float(imaginary)); }, kPlain);
+      [](const Value& real, const Value& imaginary) { return std::complex(as_float(real), as_float(imaginary)); },
+      kPlain);
 
   register_op("aten::item(Tensor self) -> Scalar", [](const Tensor& self) { return self.item(); }, kPlain);
   register_op("aten::IntImplicit(Tensor a) -> int", &implicit_int, kPlain);
   register_op(
       "aten::FloatImplicit(Tensor a) -> float", [](const Tensor& a) { return as_float(implicit_scalar(a)); }, kPlain);
   register_op(
-      "aten::ComplexImplicit(Tensor a) -> complex", [](const Tensor& a) { return as_complex(implicit_scalar(a)); }, kPlain);
-  register_op("aten::ScalarImplicit(Tensor a) -> Scalar", [](const Tensor& a) { return implicit_scalar(a).item(); }, kPlain);
+      "aten::ComplexImplicit(Tensor a) -> complex", [](const Tensor& a) { return as_complex(implicit_scalar(a)); },
+      kPlain);
+  register_op(
+      "aten::ScalarImplicit(Tensor a) -> Scalar", [](const Tensor& a) { return implicit_scalar(a).item(); }, kPlain);
   // Traced code does its size arithmetic on these, so they stay on the CPU whatever the module's device.
   const auto number_to_tensor = [](const Scalar& number) { return full({}, number, number.dtype()); };
   register_op("prim::NumToTensor.Scalar(Scalar a) -> Tensor", number_to_tensor);
@@ -224,6 +231,7 @@ void register_properties() {
   register_op("prim::requires_grad(Tensor a) -> bool", [](const Tensor& a) { return a.requires_grad(); }, kObservable);
   register_op("prim::grad(Tensor a) -> Tensor(*)", [](const Tensor& a) { return a.grad(); }, kOpaque);
   register_op("prim::data(Tensor(a) a) -> Tensor(a)", [](const Tensor& a) { return a.detach(); }, kPlain);
+  register_op("aten::data(Tensor self) -> Tensor", [](const Tensor& self) { return self.detach(); }, kSharesValues);
   register_op("prim::abs(Tensor x) -> Tensor", [](const Tensor& x) { return op<"aten::abs">(x); }, kPlain);
 
   register_op("aten::len.Tensor(Tensor t) -> int", &length, kPlain);

@@ -9,13 +9,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from modelrun.converter.builder import PackageBuilder
-
 from ops.harness import call
-from script.helpers import assert_same, from_text
+from scripting import assert_same, from_text
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 INT64 = range(-(2**63), 2**63)
-ints = st.one_of(st.integers(-9, 9), st.integers(INT64[0], INT64[-1]), st.sampled_from([INT64[0], INT64[-1], 2**53 + 1]))
+ints = st.one_of(
+    st.integers(-9, 9), st.integers(INT64[0], INT64[-1]), st.sampled_from([INT64[0], INT64[-1], 2**53 + 1])
+)
 numbers = st.one_of(ints, st.floats(), st.sampled_from([0.1, 2.0**53, 2.0**63]))
 texts = st.text("abAB1 ,\t\n\r-ßλΣ模😀", max_size=7)
 parts = st.text("ab ,模", max_size=2)
@@ -38,7 +39,9 @@ def agree(name, function, *arguments):
 @quick
 @given(numbers, numbers)
 def test_arithmetic_and_comparisons(a, b):
-    functions = {name: getattr(operator, name) for name in ["add", "sub", "mul", "floordiv", "eq", "ne", "lt", "le", "gt", "ge"]}
+    functions = {
+        name: getattr(operator, name) for name in ["add", "sub", "mul", "floordiv", "eq", "ne", "lt", "le", "gt", "ge"]
+    }
     for name, function in (functions | {"remainder": operator.mod}).items():
         agree(f"aten::{name}", function, a, b)
         if type(a) is type(b):
@@ -49,6 +52,7 @@ def test_arithmetic_and_comparisons(a, b):
     agree("prim::abs.Scalar", abs, a)
     agree("aten::Int.Scalar", int, a)
     agree("aten::str", str, a)
+    agree("aten::isnan.float", math.isnan, float(a))
     for name in ["floor", "ceil", "trunc", "exp", "log", "sqrt", "sin", "cos", "tan", "asin", "atanh", "log1p"]:
         agree(f"aten::{name}.Scalar", getattr(math, name), a)
 
@@ -172,7 +176,9 @@ def test_embedding_renorm_writes_its_weight(tmp_path):
 
 def test_function_values(tmp_path):
     functions = {
-        "add(Scalar a, Scalar b) -> Scalar": "graph(%a : Scalar, %b : Scalar): %c : Scalar = aten::add(%a, %b) return (%c)",
+        "add(Scalar a, Scalar b) -> Scalar": """graph(%a : Scalar, %b : Scalar):
+          %c : Scalar = aten::add(%a, %b)
+          return (%c)""",
         "times(Tensor a, Tensor b) -> Tensor": "graph(%a, %b): %c = aten::mul(%a, %b) return (%c)",
         "forward(int[] items, Tensor x) -> Any": """graph(%self : test.Module, %items : int[], %x):
           %add : Function = prim::Constant[name="add"]()

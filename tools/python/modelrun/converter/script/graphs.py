@@ -17,6 +17,9 @@ Graph = Any
 Node = Any
 Value = Any
 
+#: The attribute of a node that stands for a construct which cannot be converted, and describes it.
+REFUSAL = "refusal"
+
 _compiler: Any = torch._C
 _SCRIPTED_PLACE = re.compile(r'  File "(.*)", line (\d+)')
 _TRACED_PLACE = re.compile(r"^(.+)\((\d+)\): ", re.MULTILINE)
@@ -66,13 +69,16 @@ def method_graph(owner: JitType, name: str, arguments: Sequence[JitType], result
     return graph
 
 
-def simplify(original: Graph, is_module: Callable[[JitType], bool], training: Callable[[JitType], bool | None]) -> Graph:
+def simplify(
+    original: Graph, is_module: Callable[[JitType], bool], training: Callable[[JitType], bool | None]
+) -> Graph:
     """`training` tells a module class's mode, if it is settled. The branches of the other mode are dropped."""
     graph = original.copy()
     _inline(graph, is_module)
     while _expand_with_statements(graph) or _expand_forks(graph):
         _inline(graph, is_module)
     _fold_attributes(graph, training)
+    _mark_autocast(graph)
     _compiler._jit_pass_constant_propagation_immutable_types(graph)
     _compiler._jit_pass_dce(graph)
     return graph
@@ -149,6 +155,19 @@ def _expand_forks(graph: Graph) -> bool:
         graph.setInsertPoint(graph.return_node())
         _replace(node, _insert(graph, node, "prim::unchecked_cast", [result], node.output().type()))
     return bool(forks)
+
+
+def _mark_autocast(graph: Graph) -> None:
+    """Autocast for a GPU changes nothing on the CPU, whose results a package gives on every device."""
+    for creation in graph.findAllNodes("prim::CreateObject"):
+        if ".autocast_mode." not in creation.output().type().annotation_str:
+            continue
+        writes = (use.user for use in creation.output().uses() if use.user.kind() == "prim::SetAttr")
+        settings = {write.s("name"): write.inputsAt(1).toIValue() for write in writes}
+        if settings.get("_enabled") is not False and settings.get("device") != "cuda":
+            # Nothing reads the object, so it will be removed. A print stays for as long as its branch does.
+            marker = graph.create("prim::Print", [], 0).insertAfter(creation).s_(REFUSAL, "autocast for the CPU")
+            marker.copyMetadata(creation)
 
 
 def _fold_attributes(graph: Graph, training: Callable[[JitType], bool | None]) -> None:

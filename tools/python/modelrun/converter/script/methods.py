@@ -10,7 +10,7 @@ from modelrun import _native
 from modelrun.converter.builder import source_path
 from modelrun.converter.script import graphs, operators
 from modelrun.converter.script.graphs import Graph, Node
-from modelrun.converter.script.modules import ModuleTree, is_training
+from modelrun.converter.script.modules import ModuleTree, is_training, method_names
 from modelrun.converter.script.syntax import JitType, TypeNames, is_native_class
 
 
@@ -49,9 +49,10 @@ class MethodChooser:
         self._refuse_constructs([*hooks, *chosen.values()])
         self._refuse_training_layers(chosen)
         for owner, each in self._tree.classes.items():
-            for name in each.example._method_names():
+            for name in method_names(each.example):
                 extra = self._reachable([MethodName(owner, name)], known=chosen)
-                if all(operators.is_supported(node) for method in extra.values() for node in method.nodes):
+                nodes = (node for method in extra.values() for node in method.nodes)
+                if all(operators.is_supported(node) and not operators.unconvertible_construct(node) for node in nodes):
                     chosen |= extra
         return chosen
 
@@ -63,13 +64,12 @@ class MethodChooser:
         root = self._tree.root
         helpers = {
             node.s("name")
-            for name in root._method_names()
+            for name in method_names(root)
             for node in graphs.walk(root._get_method(name).graph)
             if node.kind() == "prim::CallMethod" and node.inputsAt(0).type() == root._type()
         }
         owner = self._types.class_name(root._type())
-        skipped = (helpers - {"forward"}) | {"__getstate__", "__setstate__"}
-        return [MethodName(owner, name) for name in root._method_names() if name not in skipped]
+        return [MethodName(owner, name) for name in method_names(root) if name not in helpers - {"forward"}]
 
     def _reachable(
         self, starts: Iterable[MethodName], known: dict[MethodName, Method] | None = None
@@ -129,7 +129,9 @@ class MethodChooser:
             if (construct := operators.unconvertible_construct(node))
         }
         if found:
-            raise _native.Error("\n".join([f"The model has {len(found)} construct(s) that cannot be converted:", *found]))
+            raise _native.Error(
+                "\n".join([f"The model has {len(found)} construct(s) that cannot be converted:", *found])
+            )
 
     def _refuse_training_layers(self, methods: dict[MethodName, Method]) -> None:
         for (owner, _), method in methods.items():

@@ -37,6 +37,11 @@ class ModuleClass:
         return result | {name: (declared[name][0], "plain") for name in sorted(declared) if name not in result}
 
 
+def method_names(instance: Any) -> list[str]:
+    """Without those that only saving and loading call."""
+    return [name for name in instance._method_names() if name not in ("__getstate__", "__setstate__")]
+
+
 def is_training(instance: Any) -> bool:
     """A frozen module has no mode, and was frozen in eval mode."""
     return bool(instance.hasattr("training") and instance.getattr("training"))
@@ -51,7 +56,7 @@ class ModuleTree:
         self._changes_mode = any(
             node.kind() == "prim::SetAttr" and node.s("name") == "training"
             for each in self.classes.values()
-            for method in each.example._method_names()
+            for method in method_names(each.example)
             for node in walk(each.example._get_method(method).graph)
         )
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from modelrun import _native
-from modelrun.converter.script.graphs import Node
+from modelrun.converter.script.graphs import REFUSAL, Node
 
 #: Nodes that the runtime or the emitter handles without an operator of that name.
 _BUILT_IN = {
@@ -59,7 +59,7 @@ def unconvertible_construct(node: Node) -> str | None:
         return f"a call to the Python function '{node.pyname()}'"
     if kind == "prim::CallFunction" or node.hasAttribute("Subgraph"):
         return f"the construct {kind}"
-    return None
+    return node.s(REFUSAL) if node.hasAttribute(REFUSAL) else None
 
 
 def is_supported(node: Node) -> bool:

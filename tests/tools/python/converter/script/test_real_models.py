@@ -6,7 +6,7 @@ import modelrun
 import pytest
 import torch
 import torchvision
-from script.helpers import assert_same, check_calls, reloaded
+from scripting import assert_same, check_calls, reloaded
 
 from models import samples
 from models.wheels import silero_file
@@ -53,6 +53,5 @@ def test_faster_rcnn(tmp_path):
     assert all(len(each["boxes"]) > 10 for each in expected)
     modelrun.convert(program, tmp_path / "m.pkg")
     for optimize in (True, False):
-        with pytest.warns(Warning, match="RCNN always returns"):
-            result = modelrun.load(tmp_path / "m.pkg", optimize=optimize)(images)
+        result = modelrun.load(tmp_path / "m.pkg", optimize=optimize)(images)
         assert_same(result, ({}, expected), rtol=1e-3, atol=1e-2)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import modelrun
 import pytest
 import torch
-from script.helpers import assert_same, both_ways, check_calls, reloaded
+from scripting import assert_same, both_ways, check_calls, reloaded
 from torch import Tensor, nn
 
 X = torch.linspace(-1, 1, 8).reshape(2, 4)
@@ -178,6 +178,20 @@ def test_a_missing_operator_is_named_with_its_line(tmp_path):
 
     with pytest.raises(modelrun.Error, match=rf"aten::to_sparse.*test_modules.py:{sparse.__code__.co_firstlineno + 1}"):
         both_ways(torch.jit.script(sparse), tmp_path)
+
+
+def test_autocast_converts_only_where_it_does_nothing(tmp_path):
+    def harmless(x: Tensor):
+        with torch.autocast("cpu", enabled=False):
+            return x @ x.t()
+
+    def narrowing(x: Tensor):
+        with torch.autocast("cpu"):
+            return x @ x.t()
+
+    check_calls(torch.jit.script(harmless), tmp_path, [("forward", X)], reference=harmless)
+    with pytest.raises(modelrun.Error, match=r"autocast.*test_modules.py"):
+        both_ways(torch.jit.script(narrowing), tmp_path)
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)], ids=["dropout", "batch norm"])
