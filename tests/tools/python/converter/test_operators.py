@@ -87,6 +87,29 @@ def test_an_empty_batch():
     assert_like_eager(model, *[(torch.randn(batch, 2, 5, 5),) for batch in (4, 0, 3, 4)], dynamic=[{0: Dim("batch")}])
 
 
+def test_as_strided_sees_eagers_layout_or_is_refused():
+    def forward(self, x):
+        return F.conv2d(x, torch.ones(2, 2, 1, 1).cumsum(0)).as_strided((2, 2), (4, 1), 1), x.as_strided((2,), (3,), 1)
+
+    assert_like_eager(forward, (torch.randn(1, 2, 2, 2),))
+    with pytest.raises(modelrun.Error, match=r"as_strided.*contiguous copy"):
+        exported(forward, torch.randn(2, 2, 2, 2)[1:])
+
+
+@pytest.mark.parametrize(
+    "layer", [nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True), nn.GRU(3, 4)], ids=["LSTM", "GRU"]
+)
+def test_recurrent_layers_take_any_length(layer):
+    calls = [(torch.randn(*sizes, 3),) for sizes in ((2, 5), (1, 9), (6, 1))]
+    assert_like_eager(layer.eval(), *calls, dynamic=[{0: Dim("first"), 1: Dim("second")}])
+
+
+def test_padded_positions_of_a_transformer_do_not_fail_the_check():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+    inputs = {"src": torch.randn(1, 3, 4), "src_key_padding_mask": torch.tensor([[False, False, True]])}
+    assert_same(modelrun.load(exported(encoder, kwargs=inputs))(**inputs), encoder(**inputs))
+
+
 def test_numbers_where_a_schema_wants_tensors():
     def forward(self, x, n):
         aten = torch.ops.aten

@@ -17,6 +17,7 @@ from modelrun.converter.graph_text import GraphText, Location, Variable, quote
 from modelrun.converter.inputs import Inputs
 from modelrun.converter.module_tree import ModuleTree, stored_tensors
 from modelrun.converter.operators import memory_of
+from modelrun.converter.reference import example_leaves
 from modelrun.converter.walker import GraphWalker, location_of
 
 
@@ -84,6 +85,11 @@ def _add_method(
     walker = GraphWalker(graph, package, in_eval_mode, locate)
     walker.symbol_names = inputs.symbol_names
     walker.operators.outside_tensors = set(operands.values())
+    walker.operators.unusual_layouts = {
+        leaf.value.name
+        for leaf, example in zip(inputs.leaves, example_leaves(program) or [], strict=False)
+        if isinstance(example, torch.Tensor) and (example.storage_offset() or not example.is_contiguous())
+    }
     results = _finish_writes(walker, program, operands, walker.inline(program.graph_module, list(operands.values())))
     graph.name_hint = "result"
     result = nesting.construct(graph, program.call_spec.out_spec, iter(results))

@@ -58,6 +58,8 @@ class OperatorEmitter:
         self.written: set[str] = set()
         # The method's arguments and the module's tensors.
         self.outside_tensors: set[Variable] = set()
+        # The names of the arguments whose examples were strided, or began inside their storage.
+        self.unusual_layouts: set[str] = set()
         self._package = package
         self._inline = inline
         self._being_replaced: list[OpOverload] = []
@@ -110,6 +112,10 @@ class OperatorEmitter:
         self, op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any], bound: dict[str, Any], example: Any
     ) -> Any:
         name = full_name(op)
+        if name in _READS_STRIDES and not self.unusual_layouts.isdisjoint(memory_of(bound["self"])):
+            raise Error(
+                "It depends on where the example lay in memory, which a call does not pass on: export a contiguous copy"
+            )
         if name in _READS_STRIDES and bound["self"].example.is_contiguous():
             # The program was written for eager's strides, and a backend may have chosen others.
             bound["self"] = self.call(aten.contiguous.default, [bound["self"]], {}, bound["self"].example)

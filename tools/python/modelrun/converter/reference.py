@@ -97,4 +97,10 @@ class ProgramRunner(torch.fx.Interpreter):
 
 def run_module(module: torch.nn.Module, program: ExportedProgram, leaves: Sequence[Any]) -> Any:
     args, kwargs = program.call_spec.in_spec.unflatten(leaves)
-    return copy_tensors(nesting.simplify_result(module(*args, **kwargs)))
+    # Export never takes the fast path of PyTorch's transformer layers, which gives zeros at padded positions.
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        return copy_tensors(nesting.simplify_result(module(*args, **kwargs)))
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)

@@ -1,7 +1,10 @@
 """Calls torch.export in the way that suits a package."""
 
-from collections.abc import Mapping
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -20,19 +23,27 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
 
 
 def _as_tensors(value: Any) -> Any:
-    # Each is copied, because export takes a tensor that is passed twice for one argument.
-    return reference.copy_tensors(tree_map_only(np.ndarray, lambda array: torch.from_numpy(array.copy()), value))
+    def convert(leaf: Any) -> torch.Tensor:
+        return leaf.detach() if isinstance(leaf, torch.Tensor) else torch.from_numpy(leaf.astype(leaf.dtype.name))
+
+    return tree_map_only((np.ndarray, torch.Tensor), convert, value)
 
 
 def trace(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> ExportedProgram:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"Expected a torch.nn.Module, not {type(module).__name__}")
-    args, keywords = as_arguments(args), _as_tensors(dict(kwargs or {}))
+    examples = as_arguments(args), _as_tensors(dict(kwargs or {}))
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args if isinstance(args, tuple) else (args,), kwargs)
 
     def export() -> ExportedProgram:
-        with reference.state_restored((), module.modules()):
+        with reference.state_restored((), module.modules()), _recurrent_layers_kept_whole():
             module.register_forward_hook(lambda _module, _args, result: nesting.simplify_result(result))
-            return torch.export.export(module, args, keywords, dynamic_shapes=dynamic_shapes, strict=False)
+            # Copies share no memory, as export would otherwise assume of every call.
+            copies = reference.copy_tensors(examples)
+            program = torch.export.export(module, *copies, dynamic_shapes=dynamic_shapes, strict=False)
+        program.example_inputs = examples
+        return program
 
     try:
         try:
@@ -45,3 +56,27 @@ def trace(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, 
             return export()
     except Exception as error:
         raise Error(f"torch.export cannot trace the module: {error}") from error
+
+
+@contextlib.contextmanager
+def _recurrent_layers_kept_whole() -> Iterator[None]:
+    """Export records such a layer as one operator, but unrolls it to learn its shapes, which fixes the length."""
+    aten = torch.ops.aten
+    layers = (aten.lstm.input, aten.gru.input, aten.rnn_tanh.input, aten.rnn_relu.input)
+    with contextlib.ExitStack() as stack, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r"The tensor attributes? .*\._flat_weights")
+        for op in layers:
+            op._dispatch_cache.clear()
+            stack.callback(op._dispatch_cache.clear)
+            stack.enter_context(
+                mock.patch.dict(op.py_kernels, {torch._C.DispatchKey.CompositeImplicitAutograd: _recurrent_shapes})
+            )
+        yield
+
+
+def _recurrent_shapes(sequence: torch.Tensor, state: Any, *settings: Any) -> Sequence[torch.Tensor]:
+    *_, bidirectional, batch_first = settings
+    states = state if isinstance(state, list | tuple) else [state]
+    steps_first = sequence.transpose(0, 1) if batch_first else sequence
+    output = sequence.new_empty(*steps_first.shape[:2], states[0].shape[2] * (2 if bidirectional else 1))
+    return output.transpose(0, 1) if batch_first else output, *(each.new_empty(each.shape) for each in states)
