@@ -1,5 +1,6 @@
 // Pointwise arithmetic on two or three operands.
 
+#include <cmath>
 #include <numbers>
 
 #include "core/builtin.h"
@@ -82,7 +83,7 @@ Term power(Arguments& in) {
   if (exponent == -2) return 1 / (base * base);
   if (exponent == 0.5) return apply(Math::Sqrt, base);
   if (exponent == -0.5) return apply(Math::Rsqrt, base);
-  return apply(Math::Power, base, in.fitting(1));
+  return apply(Math::Power, base, in.is_whole() ? in.constant(in.value(1).to_scalar()) : in[1]);
 }
 
 Term x_log_y(Arguments& in) {
@@ -102,6 +103,29 @@ Term least_common_multiple(Arguments& in) {
 template <Math Bitwise, Math Logical>
 Term bitwise(Arguments& in) {
   return apply(in.dtype() == DType::Bool ? Logical : Bitwise, in[0], in[1]);
+}
+
+/// Neighbouring floats of one sign have neighbouring bits.
+Tensor next_after(const Tensor& from, const Tensor& towards) {
+  Tensor out = op<"aten::add.Tensor">(from, towards);  // For its dtype, sizes and strides.
+  MODELRUN_CHECK(is_floating(out.dtype()), "nextafter is not implemented for {}", out.dtype());
+  out.copy_(from);
+  const Tensor goals = empty_like(out).copy_(towards);
+  dispatch_floating(out.dtype(), [&]<class T>() {
+    using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+    const T* goal = goals.data<const T>();
+    for (T& x : std::span(out.data<T>(), out.numel())) {
+      const T target = *goal++;
+      if (x == target || std::isnan(+target)) {
+        x = target;
+      } else if (!std::isnan(+x)) {
+        const T start = x == 0 ? T(target < 0 ? -0.0F : 0.0F) : x;
+        const bool grows = x == 0 || (x < target) == (x > 0);
+        x = std::bit_cast<T>(static_cast<Bits>(std::bit_cast<Bits>(start) + (grows ? 1 : -1)));
+      }
+    }
+  });
+  return out;
 }
 
 void register_sums_and_products() {
@@ -161,6 +185,9 @@ void register_powers_and_logarithms() {
   const PointwiseRule xlogy{x_log_y, 0b11, Promotion::Floating, ResultKind::Promoted, kFloats};
   register_pointwise({"xlogy"}, {kWithTensor, ".Scalar_Other(Tensor self, Scalar other)"}, xlogy);
   register_pointwise({"xlogy"}, {".Scalar_Self(Scalar self, Tensor other)"}, xlogy, Forms::Functional);
+  register_pointwise({"special_xlogy"},
+                     {kBinary, ".other_scalar(Tensor self, Scalar other)", ".self_scalar(Scalar self, Tensor other)"},
+                     xlogy, Forms::Functional);
   register_pointwise({"logaddexp"}, {kBinary},
                      {.formula = applies<Math::LogAddExp>, .operands = 0b11, .accepts = kFloats}, Forms::Functional);
   register_pointwise({"logaddexp2"}, {kBinary}, {.formula = log_add_exp2, .operands = 0b11, .accepts = kFloats},
@@ -206,6 +233,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_bit_operators();
 
   register_pointwise({"atan2", "arctan2"}, {kBinary}, {applies<Math::Atan2>, 0b11, Promotion::Floating});
+  register_op("aten::nextafter(Tensor self, Tensor other) -> Tensor", next_after);
   register_pointwise({"hypot"}, {kBinary}, {.formula = applies<Math::Hypot>, .operands = 0b11, .accepts = kFloats});
   register_pointwise({"copysign"}, {kWithTensor, kWithScalar}, {applies<Math::CopySign>, 0b11, Promotion::Floating});
   register_pointwise({"heaviside"}, {"(Tensor self, Tensor values)"},

@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/device_memory.h"
 #include "core/layout.h"
+#include "ops/fill_value.h"
 #include "ops/overlap.h"
 
 namespace modelrun {
@@ -29,9 +30,9 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
 }
 
 const Tensor& Tensor::fill_(const Scalar& value) const {
-  value.check_fits(dtype());
+  const Scalar fitting = fill_value(value, dtype());
   storage()->begin_write();
-  backend_for(device()).elementwise().fill(value, *this);
+  backend_for(device()).elementwise().fill(fitting, *this);
   return *this;
 }
 

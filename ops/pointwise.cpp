@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/context.h"
 #include "core/layout.h"
+#include "ops/fill_value.h"
 #include "ops/promotion.h"
 
 namespace modelrun {
@@ -53,7 +54,8 @@ DType promoted_dtype(const PointwiseRule& rule, Call call) {
       break;
     case Promotion::Complex:
       check_one_dtype(rule, call, common);
-      MODELRUN_CHECK(is_floating(common) && !is_half(common), "expected float32 or float64 tensors, but found {}", common);
+      MODELRUN_CHECK(is_floating(common) && !is_half(common), "expected float32 or float64 tensors, but found {}",
+                     common);
       return complex_dtype(common);
   }
   return common;
@@ -125,7 +127,8 @@ std::string in_place_schema(std::string_view name, std::string overload) {
 }
 
 void register_form(const std::string& schema, const PointwiseRule& rule, bool in_place) {
-  const Operator& op = register_op(schema, [rule, in_place](Call call) { run(rule, in_place, call); }, {.any_device = true});
+  const Operator& op =
+      register_op(schema, [rule, in_place](Call call) { run(rule, in_place, call); }, {.any_device = true});
   MODELRUN_CHECK(op.schema().arguments.size() <= PointwiseArguments::kMaxCount, "{} has too many arguments", schema);
   rules().emplace(&op, rule);
 }
@@ -139,8 +142,7 @@ Term PointwiseArguments::operator[](size_t index) {
 }
 
 Term PointwiseArguments::fitting(size_t index) {
-  if (!is_tensor(index)) value(index).to_scalar().check_fits(dtype_);
-  return (*this)[index];
+  return is_tensor(index) ? (*this)[index] : expression_(rounded(fill_value(value(index).to_scalar(), dtype_), dtype_));
 }
 
 Term PointwiseArguments::unrounded(size_t index) {

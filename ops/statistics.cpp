@@ -105,7 +105,9 @@ Tensor norm(const Tensor& x, const OptionalScalar& order, const Dims& dims, bool
 }
 
 /// The matrix norms that need no singular values.
-Tensor matrix_norm(const Tensor& x, double order, const Shape& dims, bool keepdim, OptionalDType dtype) {
+Tensor matrix_norm(const Tensor& x, const Scalar& given_order, const Shape& dims, bool keepdim, OptionalDType dtype) {
+  const double order = given_order.to_double();
+  MODELRUN_CHECK(dims.size() == 2, "linalg.norm: a matrix norm needs 2 dimensions");
   MODELRUN_CHECK(std::abs(order) == 1 || std::isinf(order), "linalg.norm: the matrix norm of order {} is not supported",
                  order);
   const ReductionPlan plan(vector_norm(x, 1, Shape{dims[std::isinf(order) ? 1 : 0]}, true, dtype),
@@ -118,8 +120,15 @@ Tensor linalg_norm(const Tensor& x, const OptionalScalar& order, const Dims& dim
   const int64_t rank = dims ? static_cast<int64_t>(dims->size()) : x.dim();
   MODELRUN_CHECK(rank == 1 || rank == 2 || (!dims && !order), "linalg.norm: expected 1 or 2 dimensions, but got {}",
                  rank);
-  if (order && rank == 2) return matrix_norm(x, order->to_double(), dims.value_or(Shape{0, 1}), keepdim, dtype);
+  if (order && rank == 2) return matrix_norm(x, *order, dims.value_or(Shape{0, 1}), keepdim, dtype);
   return norm(x, order, dims, keepdim, dtype);
+}
+
+Tensor named_matrix_norm(const Tensor& x, const std::string& name, const Dims& dims, bool keepdim,
+                         OptionalDType dtype) {
+  MODELRUN_CHECK(name == "fro", "linalg.norm: the matrix norm '{}' is not supported", name);
+  MODELRUN_CHECK((dims ? dims->size() : x.sizes().size()) == 2, "linalg.norm: a matrix norm needs 2 dimensions");
+  return norm(x, {}, dims, keepdim, dtype);
 }
 
 Tensor norm_except_dim(const Tensor& x, int64_t order, int64_t dim) {
@@ -184,6 +193,17 @@ void register_norms() {
       "aten::linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None, bool keepdim=False, *, ScalarType? "
       "dtype=None) -> Tensor",
       linalg_norm, kAnyDevice);
+  constexpr std::string_view kRest = "bool keepdim=False, *, ScalarType? dtype=None) -> Tensor";
+  register_op(fmt::format("aten::linalg_norm.ord_str(Tensor self, str ord, int[1]? dim=None, {}", kRest),
+              named_matrix_norm, kAnyDevice);
+  register_op(fmt::format("aten::linalg_matrix_norm(Tensor self, Scalar ord, int[] dim=[-2, -1], {}", kRest),
+              matrix_norm, kAnyDevice);
+  register_op(
+      fmt::format("aten::linalg_matrix_norm.str_ord(Tensor self, str ord=\"fro\", int[] dim=[-2, -1], {}", kRest),
+      [](const Tensor& x, const std::string& name, const Shape& dims, bool keepdim, OptionalDType dtype) {
+        return named_matrix_norm(x, name, dims, keepdim, dtype);
+      },
+      kAnyDevice);
   register_op(
       "aten::norm.Scalar(Tensor self, Scalar p=2) -> Tensor",
       [](const Tensor& x, const Scalar& order) { return norm(x, order, {}, false, {}); }, kAnyDevice);
@@ -220,6 +240,12 @@ void register_norms() {
       },
       kAnyDevice);
   register_op("aten::renorm(Tensor self, Scalar p, int dim, Scalar maxnorm) -> Tensor", renorm, kAnyDevice);
+  register_op(
+      "aten::renorm_(Tensor(a!) self, Scalar p, int dim, Scalar maxnorm) -> Tensor(a!)",
+      [](const Tensor& x, const Scalar& order, int64_t dim, const Scalar& limit) {
+        return Tensor(x.copy_(renorm(x, order, dim, limit)));
+      },
+      kAnyDevice);
   register_op("aten::cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", cosine_similarity,
               kAnyDevice);
 }
@@ -232,6 +258,8 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_spread("var_mean", {.takes_root = false, .gives_mean = true});
   register_spread("std_mean", {.takes_root = true, .gives_mean = true});
   register_norms();
+  register_op("aten::special_logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", log_sum_exp,
+              kAnyDevice);
   register_op("aten::logsumexp(Tensor self, int[1] dim, bool keepdim=False) -> Tensor", log_sum_exp, kAnyDevice);
 }
 

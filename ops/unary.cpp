@@ -50,6 +50,14 @@ Term logit(Arguments& in) {
   return apply(Math::Log, p / (1 - p));
 }
 
+Term normal_distribution(Arguments& in) { return (apply(Math::Erf, in[0] / std::numbers::sqrt2) + 1) * 0.5; }
+
+Term entropy(Arguments& in) {
+  const Term p = in[0];
+  const Term inside = apply(Math::Select, p, apply(Math::Negate, p) * apply(Math::Log, p), Scalar(0));
+  return apply(Math::Select, apply(Math::Less, p, Scalar(0)), Scalar(-INFINITY), inside);
+}
+
 Term polar(Arguments& in) {
   return apply(Math::MakeComplex, in[0] * apply(Math::Cos, in[1]), in[0] * apply(Math::Sin, in[1]));
 }
@@ -107,8 +115,13 @@ void register_transcendental() {
   register_floating({"lgamma"}, applies<Math::LogGamma>, "special_gammaln");
   register_floating({"digamma"}, applies<Math::Digamma>, "special_digamma");
   register_floating({"i0"}, applies<Math::BesselI0>, "special_i0");
-  register_pointwise({"logit"}, {"(Tensor self, float? eps=None)"},
-                     {.formula = logit, .promotion = Promotion::Floating, .accepts = kFloats});
+
+  const PointwiseRule log_odds{.formula = logit, .promotion = Promotion::Floating, .accepts = kFloats};
+  register_pointwise({"logit"}, {"(Tensor self, float? eps=None)"}, log_odds);
+  register_pointwise({"special_logit"}, {"(Tensor self, float? eps=None)"}, log_odds, Forms::Functional);
+  register_floating({}, applies<Math::Digamma>, "special_psi");
+  register_floating({}, normal_distribution, "special_ndtr");
+  register_floating({}, entropy, "special_entr");
 }
 
 void register_signs_and_rounding() {
@@ -154,8 +167,8 @@ void register_complex() {
   register_op("aten::conj(Tensor(a) self) -> Tensor(a)", conjugated, {.any_device = true});
   register_op("aten::_conj(Tensor(a) self) -> Tensor(a)", conjugated, {.any_device = true});
   register_op("aten::conj_physical(Tensor self) -> Tensor", conjugated, {.may_alias = true, .any_device = true});
-  const Kernel unchanged = [](const Tensor& x) { return x; };
-  register_op("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", unchanged, {.any_device = true});
+  register_op("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", [](const Tensor& x) { return x; },
+              {.any_device = true});
 }
 
 }  // namespace

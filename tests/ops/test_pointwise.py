@@ -10,6 +10,7 @@ from ops.harness import call, check, check_error, torch_operator
 from ops.samples import COMPLEX, DTYPES, FLOATS, INTEGERS, SPECIAL, channels_last, sample
 
 UNARY = """
+special_logit special_psi special_ndtr special_entr
 abs absolute neg negative sign sgn square floor ceil trunc fix round frac sqrt rsqrt reciprocal exp exp2 expm1 log
 log2 log10 log1p sin cos tan asin acos atan arcsin sinh cosh tanh asinh acosh atanh sinc deg2rad rad2deg sigmoid
 special_expit erf erfc erfinv lgamma digamma i0 logit angle conj_physical bitwise_not logical_not isnan isinf isfinite
@@ -60,9 +61,11 @@ def nonzero(tensor):
 def test_unary(name):
     for dtype in DTYPES:
         x = sample(3, 7, dtype=dtype)
-        if name == "logit" and dtype in (torch.float16, torch.bfloat16):
-            # PyTorch rounds the quotient to the half type, and the runtime rounds only the result.
-            torch.testing.assert_close(call("aten::logit", x), x.float().logit().to(dtype), equal_nan=True)
+        if name in ("logit", "special_logit", "special_ndtr") and dtype in (torch.float16, torch.bfloat16):
+            # PyTorch rounds each step to the half type, and the runtime rounds only the result.
+            torch.testing.assert_close(
+                call(f"aten::{name}", x), torch_operator(f"aten::{name}")(x.float()).to(dtype), equal_nan=True
+            )
         else:
             check_either(f"aten::{name}", x, noncontiguous=dtype == torch.float32)
     check_if_defined(f"aten::{name}", torch.empty(0, 3))
@@ -202,6 +205,12 @@ def test_promotion():
 )
 def test_operator(name, args, kwargs):
     check(f"aten::{name}", *args, **kwargs)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_nextafter(dtype):
+    values = torch.tensor(SPECIAL).to(dtype)
+    check("aten::nextafter", values[:, None], values, rtol=0)
 
 
 def test_conj_gives_the_conjugate():
