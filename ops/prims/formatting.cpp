@@ -9,8 +9,8 @@
 
 #include "core/builtin.h"
 #include "core/check.h"
-#include "ops/prims/registration.h"
 #include "ops/prims/python_semantics.h"
+#include "ops/prims/registration.h"
 
 namespace modelrun::prims {
 namespace {
@@ -51,7 +51,8 @@ void format(Call call) {
   size_t next = 1;
   while (!pattern.empty()) {
     if (pattern.starts_with("{}")) {
-      MODELRUN_CHECK(next < call.argument_count(), "IndexError: too few arguments for format string: {}", call[0].repr());
+      MODELRUN_CHECK(next < call.argument_count(), "IndexError: too few arguments for format string: {}",
+                     call[0].repr());
       text += field_text(call[next++]);
       pattern.remove_prefix(2);
     } else {
@@ -64,7 +65,12 @@ void format(Call call) {
 
 std::string percent_field(const std::string& specification, const Value& argument) {
   const char conversion = specification.back();
-  if (conversion == 's') return fmt::sprintf(specification, to_text(argument));
+  if (conversion == 's') {
+    // Signs and zeros mean nothing for text: Python ignores them, and fmt would throw.
+    const size_t width = specification.find_first_not_of("%-+ 0");
+    const bool is_left_aligned = specification.find('-') != std::string::npos;
+    return fmt::sprintf((is_left_aligned ? "%-" : "%") + specification.substr(width), to_text(argument));
+  }
   if (conversion == 'c') return to_text(argument.is_string() ? argument : invoke<"aten::chr">(argument));
   const Scalar number = argument.is_tensor() ? argument.to_tensor().item() : argument.to_scalar();
   if (conversion == 'd' || conversion == 'i') return fmt::sprintf(specification, number.to_int());

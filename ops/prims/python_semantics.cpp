@@ -4,6 +4,7 @@
 
 #include "core/builtin.h"
 #include "core/check.h"
+#include "core/context.h"
 #include "core/lexer.h"
 
 namespace modelrun::prims {
@@ -11,9 +12,13 @@ namespace {
 
 constexpr double kTwoToThe63 = 0x1p63;
 
-bool are_like_sequences(const Value& a, const Value& b) { return a.kind() == b.kind() && (a.is_list() || a.is_tuple()); }
+bool are_like_sequences(const Value& a, const Value& b) {
+  return a.kind() == b.kind() && (a.is_list() || a.is_tuple());
+}
 
+/// Lists may hold themselves, or share their items so widely that comparing them never ends.
 void check_depth(int depth) {
+  check_interrupt();
   MODELRUN_CHECK(depth < kMaxNesting, "RecursionError: maximum recursion depth exceeded in comparison");
 }
 

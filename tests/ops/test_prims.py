@@ -114,7 +114,7 @@ def test_numbers_from_text(text):
 
 
 def test_percent_formats():
-    pattern, arguments = "%5d|%-4s|%.2f|%e|%c|%%|%03d", (3, "ab", 1.005, 12345.678, 955, 7)
+    pattern, arguments = "%5d|%-4s|%.2f|%e|%c|%%|%03d|%+04s|% .3d", (3, "ab", 1.005, 12345.678, 955, 7, 1, -(2**40))
     assert call("aten::percentFormat", pattern, *arguments) == pattern % arguments
     with pytest.raises(modelrun.Error, match="not enough arguments"):
         call("aten::percentFormat", "%d %d", 1)

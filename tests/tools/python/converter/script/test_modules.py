@@ -70,6 +70,19 @@ def test_state_and_defaults(from_file, tmp_path):
     check_calls(reloaded(module) if from_file else module, tmp_path, calls, reference=Stateful())
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_an_enum_is_passed_by_name_or_as_it_came_back(live, tmp_path):
+    class Chooser(nn.Module):
+        def forward(self, level: Level = Level.HIGH):
+            return level, level.value
+
+    program = torch.jit.script(Chooser())
+    for module in both_ways(program if live else reloaded(program), tmp_path):
+        assert [module()[1], module("LOW")[1], module(module("LOW")[0])[1]] == [4.0, 0.5, 0.5]
+        with pytest.raises(modelrun.Error, match="KeyError: 'MEDIUM'"):
+            module("MEDIUM")
+
+
 def test_clones_have_their_own_state(tmp_path):
     for module in both_ways(torch.jit.script(Stateful().eval()), tmp_path):
         module(X)

@@ -1,17 +1,17 @@
 """Writes a simplified TorchScript graph as the text of a package's function."""
 
-import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from modelrun import _native
 from modelrun.converter.builder import PackageBuilder, source_path
+from modelrun.converter.graph_text import quote
 from modelrun.converter.script import graphs, operators
 from modelrun.converter.script.graphs import Graph, Node, Value
+from modelrun.converter.script.signatures import Parameter
 from modelrun.converter.script.syntax import JitType, TypeNames, literal
-from modelrun.converter.graph_text import quote
 from modelrun.converter.script.values import ValueConverter
 
 _ATTRIBUTES = {"prim::ConstantChunk": ("chunks", "dim"), "prim::TupleSlice": ("beg", "end")}
@@ -36,21 +36,29 @@ class Emitter:
         self._temporaries = itertools.count()
         self._comment = ""
 
-    def function(self, graph: Graph, defaults: Mapping[int, Any]) -> str:
-        """The parameters in `defaults`, by position, become optional, and take that value when they are None."""
-        parameters = []
-        for position, value in enumerate(graph.inputs()):
-            if position not in defaults:
-                parameters.append(self._declare([value]))
-                continue
-            type_text = self._types.text(value.type())
-            given = self._temporary()
-            parameters.append(f"{given} : {type_text}?")
-            is_absent = self._emit("bool", "aten::__is__", given, self._emit("NoneType", "prim::Constant"))
-            default = self._emit(type_text, self._constant(functools.partial(defaults.get, position), value.type()))
-            self._lines.append(f"{self._declare([value])} = prim::IfThenElse({is_absent}, {default}, {given})")
+    def function(self, graph: Graph, parameters: Sequence[Parameter]) -> str:
+        declared = ", ".join(map(self._parameter, graph.inputs(), parameters))
         self._block(graph)
-        return "\n".join([f"graph({', '.join(parameters)}):", *self._lines, f"return ({self._uses(graph.outputs())})"])
+        return "\n".join([f"graph({declared}):", *self._lines, f"return ({self._uses(graph.outputs())})"])
+
+    def _parameter(self, value: Value, parameter: Parameter) -> str:
+        """Returns its declaration, after emitting whatever turns the argument into what the program expects."""
+        type_text = self._types.text(value.type())
+        if parameter.type_text == type_text:
+            return self._declare([value])
+        given = self._temporary()
+        if value.type().kind() == "EnumType":
+            members = self._values.members_by_name(value.type())
+            table = self._emit(f"Dict(str, {type_text})", self._constant(lambda: members, value.type()))
+            is_name = self._emit("bool", "prim::isinstance[types=[str]]", given)
+            self._lines += [f"{self._declare([value])} = prim::If({is_name})", "block0():"]
+            member = self._emit(type_text, "aten::__getitem__.Dict", table, given)
+            self._lines += [f"-> ({member})", "block1():", f"-> ({given})"]
+        else:
+            is_absent = self._emit("bool", "aten::__is__", given, self._emit("NoneType", "prim::Constant"))
+            default = self._emit(type_text, self._constant(lambda: parameter.computed_default, value.type()))
+            self._lines.append(f"{self._declare([value])} = prim::IfThenElse({is_absent}, {default}, {given})")
+        return f"{given} : {parameter.type_text}"
 
     def _temporary(self) -> str:
         # TorchScript's own names never end in a dot and a letter.

@@ -180,7 +180,7 @@ def _fold_attributes(graph: Graph, training: Callable[[JitType], bool | None]) -
 
 
 def _drop_nested_tensors(graph: Graph) -> None:
-    """TransformerEncoder's shortcut for padded batches is out of reach once it is turned off, but PyTorch cannot tell."""
+    """TransformerEncoder's shortcut for padded batches is out of reach once turned off, but PyTorch cannot tell."""
     for node in walk(graph):
         if node.kind() == "aten::_nested_tensor_from_mask_left_aligned":
             _replace(node, _insert_bool(graph, node, False))

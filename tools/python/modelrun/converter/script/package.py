@@ -12,8 +12,8 @@ from modelrun.converter.script.emitter import Emitter
 from modelrun.converter.script.hooks import PLAIN_FORWARD, hooked_forward
 from modelrun.converter.script.methods import Method, MethodChooser, MethodName
 from modelrun.converter.script.modules import ModuleTree
-from modelrun.converter.script.syntax import TypeNames, literal
-from modelrun.converter.graph_text import quote
+from modelrun.converter.script.signatures import parameters_of, schema_text
+from modelrun.converter.script.syntax import TypeNames
 from modelrun.converter.script.values import ValueConverter, stand_in_classes
 
 
@@ -62,33 +62,13 @@ class _Assembler:
         return {name: list(names) for name, names in fields.items()}
 
     def _add_method(self, owner: str, name: str, method: Method) -> None:
-        arguments, computed_defaults = self._arguments(method, is_entry=owner == self._root_class)
+        parameters = parameters_of(method, self._types, is_entry=owner == self._root_class)
         [result] = (self._types.text(value.type()) for value in method.graph.outputs())
-        text = Emitter(self.builder, self._types, self._values, self._renamed).function(method.graph, computed_defaults)
-        self.builder.add_function(f"{owner}.{name}", f"{name}({arguments}) -> ({result})", text)
+        text = Emitter(self.builder, self._types, self._values, self._renamed).function(method.graph, parameters)
+        self.builder.add_function(f"{owner}.{name}", schema_text(name, parameters, result), text)
 
     def _add_hooked_forward(self, forward: Method, before: dict[str, Method], after: dict[str, Method]) -> None:
         hooks = ({name: hook.graph for name, hook in group.items()} for group in (before, after))
         text, result = hooked_forward(self._types, forward.graph, *hooks)
-        arguments, _ = self._arguments(forward, is_entry=False)
-        self.builder.add_function(f"{self._root_class}.forward", f"forward({arguments}) -> ({result})", text)
-
-    def _arguments(self, method: Method, is_entry: bool) -> tuple[str, dict[int, Any]]:
-        """A schema's arguments, and by position the defaults that it cannot spell, such as tensors.
-
-        A method that users call fills those in itself. Programs always pass every argument.
-        """
-        texts = []
-        computed_defaults = {}
-        for position, value in enumerate(method.graph.inputs()):
-            type_text = self._types.text(value.type())
-            declared = method.schema.arguments[position] if method.schema else None
-            name = "self" if position == 0 else declared.name if declared else f"argument{position}"
-            default = literal(declared.default_value) if declared and declared.has_default_value() else ""
-            if declared and default is None and is_entry and not type_text.endswith("?"):
-                computed_defaults[position] = declared.default_value
-                type_text, default = type_text + "?", "None"
-            if declared and declared.kwarg_only and "*" not in texts:
-                texts.append("*")
-            texts.append(f"{type_text} {quote(name)}" + (f"={default}" if default else ""))
-        return ", ".join(texts), computed_defaults
+        schema = schema_text("forward", parameters_of(forward, self._types, is_entry=False), result)
+        self.builder.add_function(f"{self._root_class}.forward", schema, text)

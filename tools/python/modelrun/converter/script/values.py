@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import functools
 import io
+import itertools
 import zipfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -111,6 +112,10 @@ class ValueConverter:
             return self._builder.named_tuple(self._types.text(jit_type), items) if is_named else tuple(items)
         return value
 
+    def members_by_name(self, enum_type: JitType) -> dict[str, _native.Object]:
+        class_name = enum_type.annotation_str
+        return {name: self._member(_EnumMember(class_name, name)) for name in self._enum_values(class_name)}
+
     def declare_remaining_classes(self) -> None:
         """Those that programs mention, but of which the package holds no object."""
         for jit_type in self._types.classes():
@@ -153,7 +158,8 @@ class ValueConverter:
     def _member(self, member: _EnumMember) -> _native.Object:
         if member not in self._members:
             self._declare(member.class_name, "enum", ["name", "value"])
-            self._members[member] = self._filled(member.class_name, {"name": member.name, "value": self._value(member)})
+            value = self._enum_values(member.class_name)[member.name]
+            self._members[member] = self._filled(member.class_name, {"name": member.name, "value": value})
         return self._members[member]
 
     def _filled(self, class_name: str, attributes: Mapping[str, Any]) -> _native.Object:
@@ -162,14 +168,15 @@ class ValueConverter:
             self._builder.set_attribute(result, key, value)
         return result
 
-    def _value(self, member: _EnumMember) -> Any:
-        if _is_compiled_here(self._tree.root._type()) and (python_class := _python_class(member.class_name)):
-            return python_class[member.name].value
-        module, _, name = member.class_name.rpartition(".")
-        source = self._saved_sources[module.replace(".", "/") + ".py"]
-        body = source.partition(f"class {name}(Enum):\n")[2]
-        line = next(line for line in body.splitlines() if line.startswith(f"  {member.name} = "))
-        return ast.literal_eval(line.partition(" = ")[2])
+    def _enum_values(self, class_name: str) -> dict[str, Any]:
+        if _is_compiled_here(self._tree.root._type()) and (python_class := _python_class(class_name)):
+            return {name: member.value for name, member in python_class.__members__.items()}
+        module, _, name = class_name.rpartition(".")
+        lines = (
+            self._saved_sources[module.replace(".", "/") + ".py"].partition(f"class {name}(Enum):\n")[2].splitlines()
+        )
+        members = (line.partition(" = ") for line in itertools.takewhile(lambda line: line.startswith("  "), lines))
+        return {name.strip(): ast.literal_eval(value) for name, _, value in members}
 
     @functools.cached_property
     def _saved_classes(self) -> Any:
