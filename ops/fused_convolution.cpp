@@ -118,19 +118,21 @@ void fused_convolve(Call call) {
 }  // namespace
 
 ConvolutionWeight::ConvolutionWeight(Tensor weight, Tensor scale, ConvolutionGeometry geometry,
-                                     std::function<void()> on_read)
+                                     std::function<void()> on_kept)
     : weight_(std::move(weight)),
       scale_(std::move(scale)),
       geometry_(std::move(geometry)),
-      on_read_(std::move(on_read)),
+      on_kept_(std::move(on_kept)),
       keeps_next_(weight_.nbytes() < kLargeWeightBytes || weight_.device() != Device()) {}
 
 Ref<PreparedConvolution> ConvolutionWeight::prepared() const {
   const std::scoped_lock lock(mutex_);
   if (kept_) return kept_;
   Ref<PreparedConvolution> fresh = backend_for(weight_.device()).convolution().prepare(weight_, scale_, geometry_);
-  on_read_();
-  if (std::exchange(keeps_next_, true)) kept_ = fresh;
+  if (std::exchange(keeps_next_, true)) {
+    kept_ = fresh;
+    on_kept_();
+  }
   return fresh;
 }
 

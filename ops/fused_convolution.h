@@ -13,8 +13,8 @@ namespace modelrun {
 /// first use of a large one packs into a temporary, and a model that runs once never holds a second copy of itself.
 class ConvolutionWeight final : public RefCounted {
  public:
-  /// `on_read` is called each time that the weight has been read through.
-  ConvolutionWeight(Tensor weight, Tensor scale, ConvolutionGeometry geometry, std::function<void()> on_read);
+  /// `on_kept` is called once the weight itself is no longer needed.
+  ConvolutionWeight(Tensor weight, Tensor scale, ConvolutionGeometry geometry, std::function<void()> on_kept);
 
   /// Thread-safe.
   Ref<PreparedConvolution> prepared() const;
@@ -23,7 +23,7 @@ class ConvolutionWeight final : public RefCounted {
   Tensor weight_;
   Tensor scale_;
   ConvolutionGeometry geometry_;
-  std::function<void()> on_read_;
+  std::function<void()> on_kept_;
   mutable std::mutex mutex_;
   mutable bool keeps_next_;
   mutable Ref<PreparedConvolution> kept_;
