@@ -27,7 +27,7 @@ double as_float(const Value& value) { return real_number_in(value, "float").to_d
 
 std::complex<double> as_complex(const Value& value) { return number_in(value).to_complex(); }
 
-const Tensor& implicit_scalar(const Tensor& tensor) {
+Tensor implicit_scalar(const Tensor& tensor) {
   MODELRUN_CHECK(tensor.dim() == 0, "Cannot input a tensor of dimension other than 0 as a scalar argument");
   return tensor;
 }
