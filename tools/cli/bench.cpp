@@ -75,6 +75,7 @@ void generate_missing(const Session& session, const Options& options, ArgumentCo
     if (rule->kind == InputRule::Kind::Integer && !sizes.empty()) value = sizes.front();
     if (rule->kind == InputRule::Kind::Tensor) value = generate_tensor(sizes, expected_dtype(session.module(), *rule));
     std::vector<std::string> path;
+    path.reserve(rule->path.size());
     for (const Value& key : rule->path) path.push_back(name_of(key));
     collector.set(rule->argument, path, value);
   }
@@ -82,6 +83,7 @@ void generate_missing(const Session& session, const Options& options, ArgumentCo
 
 Value describe_inputs(const Function& method, const Arguments& arguments) {
   std::vector<std::pair<Value, Value>> inputs;
+  inputs.reserve(arguments.positional.size() + arguments.named.size());
   for (const Value& value : arguments.positional) {
     inputs.emplace_back(method.schema.arguments[inputs.size() + 1].name, value.repr());
   }

@@ -21,6 +21,7 @@ Value describe_size(const Function& method, const SizeRule& rule) {
 Value describe_rule(const Function& method, const InputRule& rule) {
   ValueList sizes;
   std::vector<std::string> words;
+  words.reserve(rule.sizes.size());
   for (const SizeRule& size : rule.sizes) words.push_back(name_of(sizes.emplace_back(describe_size(method, size))));
   Value description = Value::dict({{"name", item_name(method, rule.argument, rule.path)}});
   Dict& fields = description.to_dict();

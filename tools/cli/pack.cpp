@@ -25,6 +25,7 @@ void ensure_one_result(ir::Graph& graph) {
   ir::Node* node =
       body.results.empty() ? graph.make_constant(Value()) : graph.make_node("prim::TupleConstruct", body.results);
   std::vector<Type> types;
+  types.reserve(body.results.size());
   for (const ir::Variable* result : body.results) types.push_back(result->type);
   if (!types.empty()) graph.add_output(node, Type::tuple(std::move(types)));
   body.nodes.push_back(node);
