@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "backends/cpu/balanced_work.h"
 #include "backends/cpu/gemm_tile.h"
 #include "backends/cpu/parallel.h"
 #include "backends/matmul.h"
@@ -22,18 +23,6 @@ constexpr int64_t kMostRowsToWidenInRegisters = 2 * kTileRows;
 /// Reading an element of B costs about as much as multiplying it by this many rows.
 constexpr int64_t kRowsPerRead = 16;
 constexpr int64_t kProductsWorthAThread = int64_t{1} << 18;
-
-struct Range {
-  int64_t begin;
-  int64_t end;
-
-  int64_t size() const { return end - begin; }
-  /// One of `count` pieces whose sizes differ by at most 1.
-  Range piece(int64_t index, int64_t count) const {
-    if (count == 1) return *this;
-    return {begin + size() * index / count, begin + size() * (index + 1) / count};
-  }
-};
 
 /// Computes rectangles of one product on one thread.
 class BlockMultiplier {
@@ -62,9 +51,13 @@ class BlockMultiplier {
     for (int64_t row_block = 0; row_block < row_blocks; ++row_block) {
       for (int64_t block = 0; block < depth_blocks_; ++block) {
         for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-          const bool wraps = panel + 1 == panels.end;
-          const std::byte* next =
-              wraps ? packed_block(panels.begin, (block + 1) % depth_blocks_) : packed_block(panel + 1, block);
+          const std::byte* next = packed_block(panel + 1, block);
+          if (panel + 1 == panels.end) {
+            // After its last block, a thread most likely goes on to the panel that follows, or else to more rows.
+            const bool goes_on = row_blocks == 1 && panels.end * kernels_.panel_width < b_.columns;
+            next = block + 1 < depth_blocks_ ? packed_block(panels.begin, block + 1)
+                                             : packed_block(goes_on ? panels.end : panels.begin, 0);
+          }
           multiply_block(rows.piece(row_block, row_blocks), panel, 1, block, next);
         }
       }
@@ -137,7 +130,6 @@ class BlockMultiplier {
               .c_stride = product_.c_stride,
               .depth = b.depth,
               .columns = columns,
-
               .bias = product_.bias && is_first ? product_.bias + column : nullptr,
               .addend_stride = is_first ? product_.residual_stride : product_.c_stride,
               .bounds = clamps_ && is_last ? bounds_ : nullptr,
@@ -236,6 +228,29 @@ void multiply_jobs(std::span<const GemmJob> jobs, Range rows, Range panels) {
   }
 }
 
+/// Each thread owns a rectangle, which it takes in parts along whichever side is cheaper to cut.
+void multiply_on_threads(std::span<const GemmJob> jobs, Range rows, Range panels, int threads) {
+  constexpr int64_t kBandRows = 8 * kTileRows;
+  const int64_t row_pieces = choose_row_pieces(rows.size(), panels.size(), threads);
+  const int64_t panel_pieces = threads / row_pieces;
+  const auto own_rows = [&](int owner) { return rows.piece(owner / panel_pieces, row_pieces); };
+  const auto own_panels = [&](int owner) { return panels.piece(owner % panel_pieces, panel_pieces); };
+  const auto owners = static_cast<int>(row_pieces * panel_pieces);
+  const int64_t bands = divide_up(own_rows(0).size(), kBandRows);
+  if (own_rows(0).size() <= kBlockRows && bands <= own_panels(0).size()) {
+    run_balanced(owners, panels.size(), own_panels,
+                 [&](int owner, Range part) { multiply_jobs(jobs, own_rows(owner), part); });
+    return;
+  }
+  run_balanced(
+      owners, kBlockRows / kBandRows, [bands](int /*owner*/) { return Range{0, bands}; },
+      [&](int owner, Range part) {
+        const Range own = own_rows(owner);
+        multiply_jobs(jobs, {own.piece(part.begin, bands).begin, own.piece(part.end - 1, bands).end},
+                      own_panels(owner));
+      });
+}
+
 }  // namespace
 
 float* thread_scratch(int64_t floats) {
@@ -279,16 +294,13 @@ void gemm(std::span<const GemmJob> jobs) {
     panels.end += panel_count(job);
     work += static_cast<double>(rows.end + kRowsPerRead) * static_cast<double>(job.b.columns * job.b.depth);
   }
-  if (work < 2 * kProductsWorthAThread) return multiply_jobs(jobs, rows, panels);
-
-  const int wanted = static_cast<int>(std::min<double>(thread_count(), work / kProductsWorthAThread));
-  parallel_region(wanted, [&](int thread, int threads) {
-    const int64_t row_pieces = choose_row_pieces(rows.size(), panels.size(), threads);
-    const int64_t panel_pieces = threads / row_pieces;
-    if (thread >= row_pieces * panel_pieces) return;
-    multiply_jobs(jobs, rows.piece(thread / panel_pieces, row_pieces),
-                  panels.piece(thread % panel_pieces, panel_pieces));
-  });
+  const auto threads = static_cast<int>(
+      work < 2 * kProductsWorthAThread ? 1 : std::min<double>(thread_count(), work / kProductsWorthAThread));
+  if (threads == 1) {
+    multiply_jobs(jobs, rows, panels);
+  } else {
+    multiply_on_threads(jobs, rows, panels, threads);
+  }
 }
 
 void gemm(const Gemm& product, const PackedMatrix& b) { gemm(std::array{GemmJob(product, b)}); }

@@ -23,6 +23,9 @@ constexpr int kLanes = hn::MaxLanes(kFloats);
 constexpr int kPanelVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : kMostPanelVectors;
 constexpr int kPanelWidth = kPanelVectors * kLanes;
 constexpr int kRowVectors = 8;
+/// A tile this short takes B faster than the hardware fetches it, so it asks for what lies this many bytes ahead.
+constexpr int kMostStreamingRows = 4;
+constexpr int64_t kStreamAhead = 4096;
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_as_float(D d, const T* source) {
@@ -92,6 +95,9 @@ void multiply_tile(const Tile& tile) {
         const int64_t panel = v / kPanelVectors;
         const int64_t lane = v % kPanelVectors * kLanes;
         weights[v] = load_as_float(kFloats, b + panel * tile.panel_stride + lane);
+        if (Rows <= kMostStreamingRows && lane * sizeof(Weight) % 64 == 0) {
+          __builtin_prefetch(b + panel * tile.panel_stride + lane + kStreamAhead / sizeof(Weight));
+        }
         if constexpr (kScaled) {
           weights[v] =
               hn::Mul(weights[v], hn::LoadU(kFloats, scales + panel * (tile.panel_stride / kInt8Group) + lane));

@@ -42,7 +42,8 @@ def prepare(workload: Workload, runtimes: Iterable[str], cache: Path) -> Path:
         module, calls = seeded(workload.build).eval(), seeded(workload.inputs)
         save_calls(folder / "inputs.npz", calls)
         save_calls(folder / "results.npz", [module(*call) for call in calls])
-        (folder / "options.json").write_text(json.dumps({"dtype": workload.dtype, "tolerance": workload.tolerance}))
+        dtype = "float16" if workload.weights == "float16" else None
+        (folder / "options.json").write_text(json.dumps({"dtype": dtype, "tolerance": workload.tolerance}))
 
     def save_model(name: str, folder: Path) -> None:
         RUNTIMES[name].save(example, folder / RUNTIMES[name].file)

@@ -1,16 +1,9 @@
-"""llama.cpp as a peer for decoding. Its benchmark program feeds tokens of its own, so no outputs are compared."""
+"""llama.cpp as a peer for decoding, through its Python binding's thin layer."""
 
-import json
-import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
-FILE = "model.gguf"
-
-
-def is_installed() -> bool:
-    return shutil.which("llama-bench") is not None
+import numpy as np
 
 
 def save(model: Any, weights: str, path: Path) -> None:
@@ -31,19 +24,41 @@ def save(model: Any, weights: str, path: Path) -> None:
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, parameter in model.named_parameters():
-        kind = {"float32": "F32", "float16": "F16", "int8": "Q8_0"}[weights] if parameter.dim() == 2 else "F32"
+        values = parameter.detach()
+        if name.endswith(("q_proj.weight", "k_proj.weight")):
+            # Hugging Face rotates the two halves of a head against each other, and llama.cpp neighbouring pairs.
+            values = values.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
+        kind = {"float32": "F32", "float16": "F16", "int8": "Q8_0"}[weights] if values.dim() == 2 else "F32"
         stored_as = gguf.GGMLQuantizationType[kind]
-        values = gguf.quantize(parameter.detach().numpy(), stored_as)
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]) or name, values, raw_dtype=stored_as)
+        stored_name = names.get_name(name, try_suffixes=[".weight"]) or name
+        writer.add_tensor(stored_name, gguf.quantize(values.numpy(), stored_as), raw_dtype=stored_as)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def time_tokens(folder: Path, tokens: int, threads: int) -> list[float]:
-    """Seconds for each token, from two passes that each start with an empty cache."""
-    options = {"--model": folder / FILE, "--n-prompt": 0, "--n-gen": tokens, "--threads": threads, "--repetitions": 2}
-    command = ["llama-bench", "--output", "json", *(str(word) for option in options.items() for word in option)]
-    report = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    return [nanoseconds / 1e9 / tokens for nanoseconds in report[0]["samples_ns"]]
+class Decoder:
+    def __init__(self, path: Path, threads: int) -> None:
+        import llama_cpp as api
+        from llama_cpp._logger import set_verbose
+
+        set_verbose(False)
+        api.llama_backend_init()
+        model = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())
+        settings = api.llama_context_default_params()
+        settings.n_threads = settings.n_threads_batch = threads
+        settings.n_ctx = 256
+        self._api = api
+        self._context = api.llama_init_from_model(model, settings)
+        self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
+
+    def step(self, arrays: list[np.ndarray]) -> np.ndarray:
+        api = self._api
+        token = (api.llama_token * 1)(arrays[0].item())
+        if status := api.llama_decode(self._context, api.llama_batch_get_one(token, 1)):
+            raise RuntimeError(f"llama_decode returned {status}")
+        return np.ctypeslib.as_array(api.llama_get_logits(self._context), (1, self._vocabulary_size))
+
+    def reset(self) -> None:
+        self._api.llama_memory_clear(self._api.llama_get_memory(self._context), False)

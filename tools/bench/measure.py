@@ -9,15 +9,13 @@ import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
 from typing import Any, Self
 
 import numpy as np
 
-from tools.bench import llama_cpp
-from tools.bench.arrays import load_calls
 from tools.bench.workload import Row
 
 AVX2_CAP = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -82,7 +80,9 @@ def _against_rivals(row: Row, values: dict[str, float], unit: str, note: str = "
     return Result(values, unit, ratio, note)
 
 
-def _latency(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
+def _latency(
+    row: Row, runtimes: list[str], folder: Path, settings: Settings, each_round: Callable[[], None] = lambda: None
+) -> Result:
     with ExitStack() as stack:
         workers = {name: stack.enter_context(Worker(name, row, folder, settings.threads)) for name in runtimes}
         for worker in workers.values():
@@ -91,6 +91,7 @@ def _latency(row: Row, runtimes: list[str], folder: Path, settings: Settings) ->
         memory_before = ours.ask("memory", "VmRSS") if ours else 0
         samples: dict[str, list[float]] = {name: [] for name in runtimes}
         for _ in range(settings.rounds):
+            each_round()
             for name, worker in workers.items():
                 samples[name] += worker.ask("sample", settings.seconds)
         growth = ours.ask("memory", "VmRSS") - memory_before if ours else 0
@@ -130,33 +131,21 @@ def _two_callers(row: Row, runtimes: list[str], folder: Path, settings: Settings
 
 
 def _decode(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
-    """Milliseconds for each token, from an empty cache. llama.cpp times itself, in a fresh process for each turn."""
-    tokens = len(load_calls(folder / "reference" / "inputs.npz"))
-    samples: dict[str, list[float]] = {name: [] for name in runtimes}
-    with ExitStack() as stack:
-        names = [name for name in runtimes if name != "llama.cpp"]
-        workers = {name: stack.enter_context(Worker(name, row, folder, settings.threads)) for name in names}
-        for worker in workers.values():
-            worker.ask("sample", 0)
-        for _ in range(settings.rounds):
-            for name, worker in workers.items():
-                samples[name] += worker.ask("sample", settings.seconds)
-            if "llama.cpp" in runtimes:
-                samples["llama.cpp"] += llama_cpp.time_tokens(folder / "llama.cpp", tokens, settings.threads)
-    values = {name: 1e3 * median(times) for name, times in samples.items()}
-    if "modelrun" not in values:
-        return _against_rivals(row, values, "ms")
-    weights = (folder / "modelrun" / "model.pkg").stat().st_size / (2 if row.workload.dtype == "float16" else 1)
-    rate, peak = weights / values["modelrun"] * 1e3, _memory_bandwidth(settings.threads)
-    return _against_rivals(row, values, "ms", f"{rate / 1e9:.0f} GB/s, {rate / peak:.0%} of a plain read")
+    """The latency of a token, which reads every weight once, beside the speed at which NumPy only reads."""
+    parts = np.array_split(np.ones(1 << 27, np.int32), settings.threads)
+    read_rates = []
+    with ThreadPoolExecutor(settings.threads) as pool:
 
+        def read() -> None:
+            seconds = timeit.repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=5)
+            read_rates.append(sum(part.nbytes for part in parts) / min(seconds))
 
-def _memory_bandwidth(threads: int) -> float:
-    """The most bytes a second that NumPy reads from an array far larger than the caches."""
-    parts = np.array_split(np.ones(1 << 27, np.int32), threads)
-    with ThreadPoolExecutor(threads) as pool:
-        seconds = min(timeit.repeat(lambda: list(pool.map(np.max, parts)), number=1, repeat=10))
-    return sum(part.nbytes for part in parts) / seconds
+        result = _latency(row, runtimes, folder, settings, read)
+    if "modelrun" not in runtimes:
+        return result
+    weights = (folder / "modelrun" / "model.pkg").stat().st_size / (2 if row.workload.weights == "float16" else 1)
+    rate = weights / result.values["modelrun"] * 1e3
+    return replace(result, note=f"{rate / 1e9:.0f} GB/s, {rate / median(read_rates):.0%} of a plain read")
 
 
 MEASURES: dict[str, Callable[[Row, list[str], Path, Settings], Result]] = {

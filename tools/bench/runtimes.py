@@ -28,6 +28,7 @@ class Runtime:
     library: str
     """Imported before a load is timed."""
     file: str
+    least_tolerance = 0.0
     module: Any = None
     """What was loaded, where that has the model's own methods."""
 
@@ -182,13 +183,16 @@ class AotInductor(PyTorch):
 
 
 class LlamaCpp(Runtime):
-    """Only for rows that measure decoding, which run its own benchmark program."""
-
-    title, library, file = "llama.cpp", "gguf", llama_cpp.FILE
+    title, library, file = "llama.cpp", "llama_cpp", "model.gguf"
+    least_tolerance = 0.01  # Its cache is float16, whatever the weights are.
 
     def save(self, example: Callable[[], Example], path: Path) -> None:
         source = example()
-        llama_cpp.save(source.module.model, source.workload.name.rpartition("-")[2], path)
+        llama_cpp.save(source.module.model, source.workload.weights, path)
+
+    def load(self, path: Path, threads: int) -> Runner:
+        self.module = llama_cpp.Decoder(path, threads)
+        return self.module.step
 
 
 RUNTIMES: dict[str, Runtime] = {

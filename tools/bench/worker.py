@@ -32,7 +32,11 @@ class Session:
 
         self.reset = getattr(runtime.module, "reset", lambda: None)
         for index, expected in enumerate(load_calls(folder / "reference" / "results.npz")):
-            check_result(self.run(self.calls[index]) if index else result, expected, options["tolerance"])
+            check_result(
+                self.run(self.calls[index]) if index else result,
+                expected,
+                max(options["tolerance"], runtime.least_tolerance),
+            )
 
     def first_result(self) -> float:
         return self.startup

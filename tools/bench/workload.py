@@ -21,8 +21,8 @@ class Workload:
     dynamic_shapes: Callable[[], Any] = lambda: None
     save_package: Callable[[Any, tuple[Any, ...], Path], None] | None = None
     """Takes the place of modelrun.export(). A module with a reset() method is reset before each pass."""
-    dtype: str | None = None
-    """What modelrun converts the loaded module to."""
+    weights: Literal["float32", "float16", "int8"] = "float32"
+    """For float16, modelrun converts the loaded module. For int8, `save_package` quantizes it."""
     tolerance: float = 1e-4
     """How far an output may be from eager PyTorch's in float32, as a share of its largest value."""
 
