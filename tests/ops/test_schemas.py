@@ -1,4 +1,7 @@
 import modelrun
+
+# PyTorch's schema does not say that it writes its weight.
+CORRECTED = {"aten::_no_grad_embedding_renorm_"}
 import torch
 
 
@@ -16,7 +19,7 @@ def test_every_aten_schema_is_pytorchs():
     different, compared = [], 0
     for theirs in torch._C._jit_get_all_schemas():
         name = theirs.name + (f".{theirs.overload_name}" if theirs.overload_name else "")
-        if name.startswith("aten::") and name in ours:
+        if name.startswith("aten::") and name in ours and name not in CORRECTED:
             compared += 1
             if ours[name] != str(theirs) and describe(torch._C.parse_schema(ours[name])) != describe(theirs):
                 different.append(f"ours:   {ours[name]}\ntheirs: {theirs}")

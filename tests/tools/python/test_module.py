@@ -74,6 +74,23 @@ def test_running_needs_no_torch(path):
     assert (run.returncode, run.stderr) == (0, "")
 
 
+def test_python_can_exit_while_daemon_threads_are_calling(path):
+    program = """if True:
+        import sys, threading, numpy, modelrun
+        module, started = modelrun.load(sys.argv[1]), threading.Semaphore(0)
+        def serve():
+            while True:
+                module(numpy.ones(2, "f"))
+                started.release()
+        for _ in range(3):
+            threading.Thread(target=serve, daemon=True).start()
+        for _ in range(100):
+            started.acquire()
+    """
+    run = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True)
+    assert (run.returncode, run.stderr) == (0, "")
+
+
 def test_results_are_the_callers_own(path):
     loaded = modelrun.load(path)
     first = loaded(X)

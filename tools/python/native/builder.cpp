@@ -109,7 +109,7 @@ void bind_builder(nb::module_& module) {
       .def_rw("metadata", &Package::metadata)
       .def("verify", &verify_package)
       .def("missing_operators", &missing_operators)
-      .def("write", &write_package, nb::call_guard<nb::gil_scoped_release>());
+      .def("write", &write_package, nb::call_guard<GilReleased>());
 }
 
 }  // namespace modelrun::python

@@ -24,13 +24,13 @@ void bind_error(nb::module_& module) {
 
 void redirect_text() {
   set_warning_handler([](std::string_view message) {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
+    if (Py_IsInitialized() == 0) return;
+    const GilHeld gil;
     nb::module_::import_("warnings").attr("warn")(to_text(message));
   });
   set_print_handler([](std::string_view line) {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
+    if (Py_IsInitialized() == 0) return;
+    const GilHeld gil;
     nb::print(to_text(line));
   });
 }

@@ -39,7 +39,7 @@ class SignalWatch {
     if (!last_check_) last_check_ = now;
     if (error_ || now - *last_check_ < kInterval) return error_.has_value();
     last_check_ = now;
-    const nb::gil_scoped_acquire gil;
+    const GilHeld gil;
     if (PyErr_CheckSignals() != 0) error_.emplace();
     return error_.has_value();
   }
@@ -93,7 +93,7 @@ nb::object call(const Module& module, const Function& function, const nb::tuple&
 }
 
 void report(nb::handle observer, const OperatorEvent& event) {
-  const nb::gil_scoped_acquire gil;
+  const GilHeld gil;
   nb::list results;
   for (size_t index = 0; index < event.call.result_count(); ++index) {
     const Value result = event.call.result(index);

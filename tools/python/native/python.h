@@ -3,6 +3,8 @@
 #include <modelrun/modelrun.h>
 #include <nanobind/nanobind.h>
 
+#include "gil.h"
+
 /// The extension module `modelrun._native`. Unless they say otherwise, its functions need the GIL.
 namespace modelrun::python {
 
@@ -31,24 +33,6 @@ inline std::string_view text_of(nb::handle text) {
   const char* data = PyUnicode_AsUTF8AndSize(text.ptr(), &size);
   if (data == nullptr) throw nb::python_error();
   return {data, static_cast<size_t>(size)};
-}
-
-/// A Storage's owner that calls `release(resource)` with the GIL, from whichever thread lets go of it last.
-template <class T>
-std::shared_ptr<const void> make_owner(T* resource, void (*release)(T*)) {
-  const auto deleter = [release](T* held) {
-    if (!nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
-    release(held);
-  };
-  return std::shared_ptr<T>(resource, deleter, CachedAllocator<char>());
-}
-
-/// Runs `work` without the GIL. Anything that may wait for a module's lock must, as its holder may want the GIL.
-template <class Work>
-auto without_gil(Work&& work) {
-  const nb::gil_scoped_release released;
-  return work();
 }
 
 }  // namespace modelrun::python

@@ -1,6 +1,7 @@
 """Files, the check against PyTorch, compare() and modelrun-convert."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import modelrun
@@ -84,6 +85,13 @@ def test_the_installed_command(layer, archive):
     assert run.stdout == run.stderr == ""
     x = torch.randn(3)
     assert_same(modelrun.load(archive.with_suffix(".pkg"))(x), layer(x))
+
+
+def test_progress_shows_on_a_terminal(archive, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main([str(archive), "-o", str(tmp_path / "out.pkg")]) == 0
+    shown = capsys.readouterr().err
+    assert "[###############-----] checking" in shown and shown.endswith("\r\x1b[K")
 
 
 def test_bad_sources_and_destinations(layer, archive, tmp_path, capsys):

@@ -1,1 +1,1 @@
-"""Turns PyTorch programs into packages. Everything here needs torch."""
+"""Turns PyTorch programs into packages."""

@@ -1,16 +1,21 @@
 """modelrun-convert."""
 
 import argparse
+import contextlib
 import importlib
+import logging
 import os
 import re
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import modelrun
+from modelrun.converter import reporting
 
+_ERASE_LINE = "\r\x1b[K"
 _EXAMPLES = """examples:
   modelrun-convert model.pt2 -o model.pkg
   modelrun-convert scripted.pt -o model.pkg --metadata licence=MIT
@@ -51,16 +56,44 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     return parser.parse_args(argv)
 
 
+class _ProgressBar(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        done = reporting.STAGES.index(record.getMessage())
+        bar = ("#" * 5 * done).ljust(5 * len(reporting.STAGES), "-")
+        print(f"{_ERASE_LINE}[{bar}] {record.getMessage()}", end="", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def _progress_on_a_terminal() -> Iterator[None]:
+    bar = _ProgressBar()
+    if sys.stderr.isatty():
+        reporting.logger.setLevel(logging.INFO)
+        reporting.logger.addHandler(bar)
+        # Importing torch is much of the wait.
+        reporting.logger.info("reading")
+    try:
+        yield
+    finally:
+        reporting.logger.removeHandler(bar)
+        _erase_progress()
+
+
+def _erase_progress() -> None:
+    if sys.stderr.isatty():
+        print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
+
+
 def _log(level: str, message: object) -> None:
     # Names in a message come from the source file, and must not steer the terminal.
     text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", str(message))
+    _erase_progress()
     print(f"modelrun-convert: {level}: {text}", file=sys.stderr)
 
 
 def main(argv: list[str] | None = None) -> int:
     options = _parse(argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _progress_on_a_terminal():
             warnings.showwarning = lambda message, *_args, **_kwargs: _log("warning", message)
             sys.path += [os.getcwd()] if options.imports else []
             for name in options.imports:

@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from modelrun._native import Error, Module
-from modelrun.converter import agreement, nesting, reference
+from modelrun.converter import agreement, nesting, reference, reporting
 from modelrun.converter.exported import ConvertedMethod, Source
 
 _ADVICE = (
@@ -66,9 +66,7 @@ class MethodCheck:
                     minimums[symbol.name] = size + 1
                     break
         for name in (name for name, minimum in minimums.items() if minimum > 1):
-            warnings.warn(
-                f"The model acts differently when {name} is 1, so the package will refuse that size", stacklevel=2
-            )
+            reporting.warn(f"The model acts differently when {name} is 1, so the package will refuse that size")
         return minimums
 
     def run(self, module: Module, leaves: Sequence[Any], **options: Any) -> tuple[Any, list[Any]]:

@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ import torch
 from torch.export import ExportedProgram
 
 from modelrun._native import Error, load
-from modelrun.converter import archives, checking, exported, reference, script, tracing
+from modelrun.converter import archives, checking, exported, reference, reporting, script, tracing
 from modelrun.converter.builder import PackageBuilder
 from modelrun.converter.exported import Source
 
@@ -43,7 +42,9 @@ def convert(source: Any, path: Path, check: bool, example_inputs: Any, metadata:
         if isinstance(source, str | os.PathLike):
             if path.exists() and os.path.exists(source) and path.samefile(source):
                 raise Error(f"'{path}' is the source itself: choose another name for the package")
+            reporting.logger.info("reading")
             source = archives.read(Path(source))
+        reporting.logger.info("converting")
         if isinstance(source, torch.jit.ScriptModule):
             package = script.build_package(source)
             if _write(package, draft, metadata) and check:
@@ -75,11 +76,12 @@ def _convert_exported(sources: Mapping[str, Source], draft: Path, check: bool, m
     package, methods = exported.build_package(sources)
     if not _write(package, draft, metadata) or not check:
         return
+    reporting.logger.info("checking")
     loaded = load(draft)
     for name, source in sources.items():
         leaves = reference.example_leaves(source.program)
         if leaves is None:
-            warnings.warn(f"Could not check '{name}' against PyTorch: it has no example inputs", stacklevel=2)
+            reporting.warn(f"Could not check '{name}' against PyTorch: it has no example inputs")
             continue
         method_check = checking.MethodCheck(loaded, name, source, methods[name])
         method_check.verify(leaves)
@@ -92,12 +94,12 @@ def _convert_exported(sources: Mapping[str, Source], draft: Path, check: bool, m
 def _write(package: PackageBuilder, draft: Path, metadata: Metadata) -> bool:
     """Returns whether the package can run in this process."""
     package.metadata |= metadata or {}
+    reporting.logger.info("writing")
     package.write(draft)
     if absent := package.absent_custom_operators():
-        warnings.warn(
+        reporting.warn(
             f"Could not check the result against PyTorch: no kernel is registered for {', '.join(absent)}. "
-            "Load one with modelrun.load_ops() or --load-ops to run the package",
-            stacklevel=2,
+            "Load one with modelrun.load_ops() or --load-ops to run the package"
         )
     return not absent
 

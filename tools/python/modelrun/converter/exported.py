@@ -125,8 +125,8 @@ def _finish_writes(
         old, new = target.example, value.example
         if old.dim() != new.dim() or old.dtype != new.dtype or not statically_known_true(sym_eq(old.shape, new.shape)):
             raise Error(
-                f"The model replaces '{target.name}', a {old.dtype} tensor of shape {tuple(old.shape)}, by a {new.dtype} "
-                f"one of shape {tuple(new.shape)}, and torch.export traces for the first only. Allocate it at its full "
+                f"The model replaces '{target.name}', which is {old.dtype}{list(old.shape)}, by a tensor that is "
+                f"{new.dtype}{list(new.shape)}, and torch.export traces for the first only. Allocate it at its full "
                 "size and write into it, or script the module"
             )
 

@@ -3,7 +3,6 @@
 import ast
 import dataclasses
 import inspect
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from torch.utils._pytree import TreeSpec
 from torch.utils._sympy.printers import PythonPrinter
 
 from modelrun._native import Error
-from modelrun.converter import scalars
+from modelrun.converter import reporting, scalars
 from modelrun.converter.arguments import type_of_example
 from modelrun.converter.builder import InputRule, SizeRule, SizeSymbol
 from modelrun.converter.graph_text import GraphText, Variable, is_literal, literal
@@ -241,7 +240,7 @@ class Inputs:
         for example, leaf in zip(examples, self.leaves, strict=False):
             if isinstance(example, torch.Tensor) and (twin := last[id(example)]) is not leaf:
                 message = f"Export was given the same tensor for {leaf.label} and {twin.label}, so they must be equal"
-                warnings.warn(message, stacklevel=2)
+                reporting.warn(message)
                 self._graph.require(self._graph.call("aten::equal", [leaf.value, twin.value], "bool"), message)
 
     def _check(self, condition: ast.expr) -> None:
