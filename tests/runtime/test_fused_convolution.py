@@ -76,6 +76,11 @@ def random_layer(chance, kind):
     elif kind == "depthwise":
         inputs = outputs = options["groups"] = chance.choice([16, 19, 40])
         options |= {"kernel_size": [*each(1, 3)[1:], chance.choice([2, 3, 3, 5, 6, 7])], "stride": each(1, 1, 2)}
+        if chance.random() < 0.5:
+            options["groups"] = chance.choice([5, 9])
+            inputs = outputs = options["groups"] * chance.choice([2, 4, 8, 16])
+    elif kind == "narrow":
+        inputs, outputs = chance.choice([64, 256, 1040]), chance.randint(1, 8)
     elif kind == "deep":
         inputs = chance.choice([400, 1100])
     elif kind == "grouped" or (kind == "transposed" and chance.random() < 0.3):
@@ -85,16 +90,16 @@ def random_layer(chance, kind):
         options["output_padding"] = [chance.randrange(stride) for stride in options["stride"]]
     name = f"Conv{'Transpose' * (kind == 'transposed')}{axes}d"
     layer = getattr(nn, name)(inputs, outputs, padding=each(0, 1, 2), bias=chance.random() < 0.5, **options)
-    size = [chance.randint(5, 22 if axes < 3 and kind != "deep" else 6) for _ in range(axes)]
+    size = [chance.randint(5, 22 if axes < 3 and inputs < 400 else 6) for _ in range(axes)]
     size[-1] += 8 * (kind == "depthwise")
     return layer, torch.randn(chance.randint(1, 2), inputs, *size)
 
 
-@pytest.mark.parametrize("kind", ["direct", "deep", "grouped", "transposed", "depthwise", "winograd"])
+@pytest.mark.parametrize("kind", ["direct", "deep", "narrow", "grouped", "transposed", "depthwise", "winograd"])
 def test_random_layers(kind):
     chance = random.Random(kind)
     blocks, args = [], []
-    for _ in range(6 if kind == "deep" else 20):
+    for _ in range(8 if kind in ("deep", "narrow") else 16):
         layer, image = random_layer(chance, kind)
         activation = chance.choice([nn.Identity(), nn.ReLU(), nn.ReLU6(), nn.SiLU()])
         blocks.append(Residual(layer, layer.out_channels, image.dim() - 2, activation))
@@ -165,9 +170,12 @@ ACTIVATIONS = [
 ]
 
 
-@pytest.mark.parametrize("options", [{"kernel_size": 2}, {"kernel_size": 3}, {"groups": 16}, {"groups": 4}])
+@pytest.mark.parametrize(
+    "options",
+    [{"kernel_size": 2}, {"kernel_size": 3}, {"groups": 16}, {"groups": 4}, {"groups": 4, "out_channels": 12}],
+)
 def test_nan_and_infinity_reach_only_their_windows_through_every_activation(options):
-    convolution = nn.Conv2d(16, 16, **{"kernel_size": 3} | options)
+    convolution = nn.Conv2d(16, **{"out_channels": 16, "kernel_size": 3} | options)
     module = module_of(
         lambda self, x: tuple(branch(x) for branch in self.branches),
         branches=nn.ModuleList(nn.Sequential(copy.deepcopy(convolution), act) for act in ACTIVATIONS),
@@ -191,7 +199,8 @@ class Network(nn.Module):
         self.stem = nn.Sequential(nn.ZeroPad2d((0, 1, 2, 1)), nn.Conv2d(3, 16, 3, 2), norm(16), nn.ReLU(inplace=True))
         self.body = nn.Sequential(nn.Conv2d(16, 16, 3, padding="same", bias=False), norm(16))
         self.depthwise = nn.Conv2d(16, 16, 3, padding=1, groups=16)
-        self.narrow = nn.Conv2d(16, 16, 3, padding=1, groups=4)
+        self.narrow = nn.Conv2d(16, 24, 3, padding=1, groups=4)
+        self.last = nn.Conv2d(24, 16, 1)
         self.scale, self.shift = (nn.Buffer(torch.randn(16)) for _ in range(2))
 
     def forward(self, x):
@@ -199,7 +208,7 @@ class Network(nn.Module):
         y = self.body(x)
         y += x
         y = self.depthwise(y.relu_()) * self.scale.reshape(1, -1, 1, 1) + self.shift.reshape(-1, 1, 1)
-        return y + F.silu(self.narrow(y))
+        return y + F.silu(self.last(self.narrow(y)))
 
 
 @pytest.fixture(scope="module")
@@ -218,6 +227,7 @@ def test_a_network_fuses_whole_and_runs_at_any_size(network):
         "pad conv2d batch_norm relu_",
         "conv2d batch_norm add_ relu_",
         "conv2d mul add",
+        "conv2d",
         "conv2d silu add",
     ]
     assert np.asarray(loaded(torch.randn(2, 3, 8, 8))).flags.c_contiguous

@@ -34,16 +34,19 @@ DepthwiseConvolution::Part part_for(const Images& output, int thread, int thread
 }  // namespace
 
 bool DepthwiseConvolution::takes(const Filter& filter) {
-  return !filter.geometry.transposed && filter.weight.size(1) == 1 && filter.group_outputs() == 1 &&
-         filter.geometry.groups >= tile_kernels().lanes;
+  const int64_t group = filter.weight.size(1);
+  const int64_t lanes = tile_kernels().lanes;
+  return !filter.geometry.transposed && filter.geometry.groups > 1 && filter.group_outputs() == group &&
+         lanes % group == 0 && filter.weight.size(0) >= lanes;
 }
 
 DepthwiseConvolution::DepthwiseConvolution(const Filter& filter)
     : window_(filter.window()),
-      kernel_(strip_kernel(window_.kernel[2], window_.stride[2], window_.dilation[2])),
+      group_(filter.weight.size(1)),
+      kernel_(strip_kernel(window_.kernel[2], window_.stride[2], window_.dilation[2], group_)),
       weights_(empty({filter.weight.numel()})),
-      zeros_(zeros({filter.geometry.groups})) {
-  filter.pack(0, filter.geometry.groups, filter.geometry.groups, weights_.data<float>());
+      zeros_(zeros({filter.weight.size(0)})) {
+  filter.pack(0, zeros_.numel(), zeros_.numel(), weights_.data<float>());
 }
 
 void DepthwiseConvolution::compute(const Tensor& input, const Finish& finish, const Images& output) const {
@@ -80,6 +83,7 @@ void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, 
   CachedVector<const float*> inputs(most_runs * run_inputs);
   CachedVector<Run> runs(most_runs);
   Strip strip{.channels = channels,
+              .group = group_,
               .first_channel = part.first_channel,
               .last_channel = part.last_channel,
               .weights = weights.data(),
@@ -127,7 +131,7 @@ int64_t DepthwiseConvolution::find_runs(const Images& input, int64_t held_rows, 
       const int64_t place = ((image * input.size[0] + z) * input.size[1] + y) % held_rows;
       for (int64_t tap_x = 0; tap_x < window_.kernel[2]; tap_x += kernel_.taps) {
         const int64_t tap = (tap_z * window_.kernel[1] + tap_y) * window_.kernel[2] + tap_x;
-        weights[count] = all_weights + tap * input.channels;
+        weights[count] = all_weights + tap * group_ * input.channels;
         runs[count++] = {input.data + place * input.size[2] * input.channels,
                          tap_x * window_.dilation[2] - window_.padding[2]};
       }

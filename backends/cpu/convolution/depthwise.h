@@ -5,7 +5,7 @@
 
 namespace modelrun::cpu::convolution {
 
-/// A convolution in which each channel has a filter of its own.
+/// A convolution in which each output channel reads its own input channel, or the few that share a group with it.
 class DepthwiseConvolution final : public FloatConvolution {
  public:
   /// Some of the output, as ranges. Rows are counted through all planes and images.
@@ -18,7 +18,7 @@ class DepthwiseConvolution final : public FloatConvolution {
     int64_t last_channel;
   };
 
-  /// Whether each channel is a group, and there are enough of them to fill a vector.
+  /// Whether groups have as many outputs as inputs, and a vector holds a whole number of them.
   static bool takes(const Filter& filter);
 
   explicit DepthwiseConvolution(const Filter& filter);
@@ -26,6 +26,7 @@ class DepthwiseConvolution final : public FloatConvolution {
   void compute(const Tensor& input, const Finish& finish, const Images& output) const override;
 
   const Window& window() const { return window_; }
+  int64_t multiplications_per_window() const { return weights_.numel(); }
   /// Runs on this thread. `output.data` and the residual point at the part's first row. Of the input's rows,
   /// row r lies in place r % `held_rows`, which lets a caller keep only the latest few.
   void compute_part(const Images& input, int64_t held_rows, const Finish& finish, const Images& output,
@@ -42,8 +43,9 @@ class DepthwiseConvolution final : public FloatConvolution {
                     const float** weights) const;
 
   Window window_;
+  int64_t group_;
   StripKernel kernel_;
-  /// [tap][channel]. So few that they stay float32.
+  /// [tap][input of the group][channel]. So few that they stay float32.
   Tensor weights_;
   /// What a tap in the padding reads.
   Tensor zeros_;

@@ -176,6 +176,15 @@ class Worker {
         cursor.advance(row + 1 < rows ? 1 : 1 + (run.repeats - 1) * rows, phase_.size);
       }
       tiles -= run.repeats;
+      if (!zeros_.empty()) skip_padding(inputs, rows);
+    }
+  }
+
+  /// Marks the taps that are in the padding for a whole tile. With much dilation, most are.
+  void skip_padding(const float** inputs, int64_t rows) const {
+    for (int64_t tap = 0; tap < taps_; ++tap, inputs += kTileRows) {
+      if (std::all_of(inputs, inputs + rows, [&](const float* input) { return input == zeros_.data(); }))
+        *inputs = nullptr;
     }
   }
 
@@ -233,9 +242,9 @@ class Worker {
     for (int64_t tap_block = 0; tap_block < tap_blocks; ++tap_block) {
       const int64_t first_tap = split_point(taps_, tap_blocks, tap_block);
       for (int64_t depth_block = 0; depth_block < depth_blocks; ++depth_block) {
-        const int64_t start = split_point(phase_.depth, depth_blocks, depth_block);
+        const int64_t start = depth_block * kBlockDepth;
         Tile tile{.taps = split_point(taps_, tap_blocks, tap_block + 1) - first_tap,
-                  .depth = split_point(phase_.depth, depth_blocks, depth_block + 1) - start,
+                  .depth = std::min(kBlockDepth, phase_.depth - start),
                   .inputs = inputs_.data() + first_tap * kTileRows,
                   .input_offset = panel.first_input + start,
                   .weights = problem_.weights + panel.offset + start * panel.width,

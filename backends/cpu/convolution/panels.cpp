@@ -6,23 +6,40 @@
 
 namespace modelrun::cpu::convolution {
 
+namespace {
+
+/// Turns each [lane][column] into [column][lane].
+void run_lanes_along_depth(float* weights, int64_t depth, int64_t columns, int64_t lanes) {
+  const CachedVector<float> original(weights, weights + depth * columns);
+  for (int64_t row = 0; row < depth; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      weights[(row / lanes * columns + column) * lanes + row % lanes] = original[row * columns + column];
+    }
+  }
+}
+
+}  // namespace
+
 PackedFilter::PackedFilter(const Filter& filter) : group_inputs(filter.weight.size(1)) {
   const TileKernels& kernels = tile_kernels();
   const int64_t depth = filter.weight.numel() / filter.weight.size(0);
   const int64_t outputs = filter.group_outputs();
-  const int64_t vectors = divide_up(outputs, kernels.lanes);
+  // Narrow tiles pay for summing the lanes of each output.
+  const bool is_narrow = 2 * outputs <= kernels.lanes && group_inputs % kernels.lanes == 0 && depth >= 32 * outputs;
+  const int64_t unit = is_narrow ? 1 : kernels.lanes;
+  const int64_t vectors = divide_up(outputs, unit);
   const int64_t count = divide_up(vectors, kernels.vectors);
   int64_t offset = 0;
   for (int64_t group = 0; group < filter.geometry.groups; ++group) {
     for (int64_t index = 0; index < count; ++index) {
-      const int64_t first = split_point(vectors, count, index) * kernels.lanes;
-      const int64_t width = split_point(vectors, count, index + 1) * kernels.lanes - first;
+      const int64_t first = split_point(vectors, count, index) * unit;
+      const int64_t width = split_point(vectors, count, index + 1) * unit - first;
       panels.push_back({.offset = offset,
                         .width = width,
                         .first_input = group * group_inputs,
                         .first_output = group * outputs + first,
                         .outputs = std::min(width, outputs - first),
-                        .tiles = kernels.functions[width / kernels.lanes - 1]});
+                        .tiles = (is_narrow ? kernels.narrow_functions : kernels.functions)[width / unit - 1]});
       offset += depth * width;
     }
   }
@@ -32,6 +49,7 @@ PackedFilter::PackedFilter(const Filter& filter) : group_inputs(filter.weight.si
   parallel_for(std::ssize(panels), grain_for(depth * panels[0].width), [&](int64_t begin, int64_t end) {
     for (const Panel& panel : std::span(panels).subspan(begin, end - begin)) {
       filter.pack(panel.first_output, panel.outputs, panel.width, data + panel.offset);
+      if (is_narrow) run_lanes_along_depth(data + panel.offset, depth, panel.width, kernels.lanes);
     }
   });
   weights = floats.to(filter.dtype);

@@ -9,7 +9,7 @@ namespace modelrun::cpu::convolution {
 struct Panel {
   /// Where its [tap][input channel][width] floats start among the packed weights.
   int64_t offset;
-  /// Whole vectors.
+  /// Whole vectors, unless the tiles are the narrow ones.
   int64_t width;
   int64_t first_input;
   int64_t first_output;

@@ -158,7 +158,7 @@ bool run_separable(const Tensor& input, std::span<const ConvolutionStage> stages
     return false;
   }
   const int64_t multiplications = (before != nullptr ? wide.pixels() * before->multiplications_per_window() : 0) +
-                                  filtered.pixels() * (filtered.channels * volume(depthwise->window().kernel) +
+                                  filtered.pixels() * (depthwise->multiplications_per_window() +
                                                        (has_after ? after->multiplications_per_window() : 0));
   const int threads = threads_for(multiplications);
   if (!splits_well(depthwise->window(), filtered.batch * filtered.size[1], threads)) return false;

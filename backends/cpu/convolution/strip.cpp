@@ -1,6 +1,7 @@
 #include "backends/cpu/convolution/strip.h"
 
 #include <algorithm>
+#include <span>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/convolution/strip.cpp"
@@ -13,24 +14,32 @@ namespace modelrun::cpu::convolution::HWY_NAMESPACE {
 namespace {
 
 /// The offsets move the strip along its rows.
-template <int kTaps, int kStep>
+template <int kTaps, int kStep, bool kGrouped>
 HWY_INLINE void convolve_vector(const Strip& strip, int64_t channel, int64_t input_offset, int64_t output_offset) {
   constexpr int kInputs = (kStripPixels - 1) * kStep + kTaps;
   const Vector bias = strip.bias != nullptr ? hn::LoadU(kFloats, strip.bias + channel) : hn::Zero(kFloats);
   Vector sums[kStripPixels];
   MODELRUN_UNROLLED for (Vector& sum : sums) sum = bias;
-  for (int64_t run = 0; run < strip.runs; ++run) {
-    Vector weights[kTaps];
-    MODELRUN_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
-      weights[tap] = hn::LoadU(kFloats, strip.weights[run] + tap * strip.channels + channel);
-    }
-    MODELRUN_UNROLLED for (int column = 0; column < kInputs; ++column) {
-      Vector input = hn::LoadU(kFloats, strip.inputs[run * kInputs + column] + (input_offset + channel));
-      keep_in_register(input);
+  const int64_t group = kGrouped ? strip.group : 1;
+  const hn::RebindToSigned<Floats> indices;
+  for (int64_t member = 0; member < group; ++member) {
+    // Gives each lane this member of its own group.
+    const auto first_members = hn::And(hn::Iota(indices, 0), hn::Set(indices, -group));
+    const auto members = hn::IndicesFromVec(kFloats, hn::Add(first_members, hn::Set(indices, member)));
+    for (int64_t run = 0; run < strip.runs; ++run) {
+      Vector weights[kTaps];
       MODELRUN_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
-        const int pixel = (column - tap) / kStep;
-        if (column >= tap && (column - tap) % kStep == 0 && pixel < kStripPixels) {
-          sums[pixel] = hn::MulAdd(input, weights[tap], sums[pixel]);
+        weights[tap] = hn::LoadU(kFloats, strip.weights[run] + (tap * group + member) * strip.channels + channel);
+      }
+      MODELRUN_UNROLLED for (int column = 0; column < kInputs; ++column) {
+        Vector input = hn::LoadU(kFloats, strip.inputs[run * kInputs + column] + (input_offset + channel));
+        if constexpr (kGrouped) input = hn::TableLookupLanes(input, members);
+        keep_in_register(input);
+        MODELRUN_UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
+          const int pixel = (column - tap) / kStep;
+          if (column >= tap && (column - tap) % kStep == 0 && pixel < kStripPixels) {
+            sums[pixel] = hn::MulAdd(input, weights[tap], sums[pixel]);
+          }
         }
       }
     }
@@ -45,29 +54,32 @@ HWY_INLINE void convolve_vector(const Strip& strip, int64_t channel, int64_t inp
   }
 }
 
-template <int kTaps, int kStep>
+template <int kTaps, int kStep, bool kGrouped>
 void convolve_strip(const Strip& original) {
   const Strip strip = original;
   for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
     for (int64_t next = strip.first_channel; next < strip.last_channel; next += kLanes) {
       // The last vector overlaps the one before it, rather than reach past the channels.
-      convolve_vector<kTaps, kStep>(strip, std::min(next, strip.last_channel - kLanes), repeat * strip.input_advance,
-                                    repeat * kStripPixels * strip.channels);
+      convolve_vector<kTaps, kStep, kGrouped>(strip, std::min(next, strip.last_channel - kLanes),
+                                              repeat * strip.input_advance, repeat * kStripPixels * strip.channels);
     }
   }
 }
 
-template <int kTaps, int kStep>
-constexpr StripKernel kStripKernel{&convolve_strip<kTaps, kStep>, kTaps, kStep};
+template <int kTaps, int kStep, bool kGrouped = false>
+constexpr StripKernel kStripKernel{&convolve_strip<kTaps, kStep, kGrouped>, kTaps, kStep};
 
 }  // namespace
 
-StripKernel choose_strip_kernel(int64_t width, int64_t stride, int64_t dilation) {
-  for (const StripKernel& kernel :
-       {kStripKernel<3, 1>, kStripKernel<3, 2>, kStripKernel<5, 1>, kStripKernel<5, 2>, kStripKernel<7, 1>}) {
-    if (dilation == 1 && width % kernel.taps == 0 && stride == kernel.step) return kernel;
-  }
-  return kStripKernel<1, 1>;
+StripKernel choose_strip_kernel(int64_t width, int64_t stride, int64_t dilation, int64_t group) {
+  constexpr StripKernel kDepthwise[] = {kStripKernel<3, 1>, kStripKernel<3, 2>, kStripKernel<5, 1>,
+                                        kStripKernel<5, 2>, kStripKernel<7, 1>, kStripKernel<1, 1>};
+  constexpr StripKernel kGrouped[] = {kStripKernel<3, 1, true>, kStripKernel<3, 2, true>, kStripKernel<1, 1, true>};
+  const auto kernels = group == 1 ? std::span<const StripKernel>(kDepthwise) : kGrouped;
+  // The last takes one tap at a time, and so any window.
+  return *std::find_if(kernels.begin(), kernels.end() - 1, [&](const StripKernel& kernel) {
+    return dilation == 1 && width % kernel.taps == 0 && stride == kernel.step;
+  });
 }
 
 }  // namespace modelrun::cpu::convolution::HWY_NAMESPACE
@@ -78,8 +90,8 @@ namespace modelrun::cpu::convolution {
 
 HWY_EXPORT(choose_strip_kernel);
 
-StripKernel strip_kernel(int64_t width, int64_t stride, int64_t dilation) {
-  return HWY_DYNAMIC_DISPATCH(choose_strip_kernel)(width, stride, dilation);
+StripKernel strip_kernel(int64_t width, int64_t stride, int64_t dilation, int64_t group) {
+  return HWY_DYNAMIC_DISPATCH(choose_strip_kernel)(width, stride, dilation, group);
 }
 
 }  // namespace modelrun::cpu::convolution

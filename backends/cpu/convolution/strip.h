@@ -11,11 +11,13 @@ inline constexpr int64_t kStripPixels = 8;
 struct Strip {
   int64_t pixels;
   int64_t channels;
+  /// Channels that read each other. It divides the lanes.
+  int64_t group;
   /// At least a vector apart.
   int64_t first_channel;
   int64_t last_channel;
   int64_t runs;
-  /// For each run, its first [tap][channel], and the pixels that it slides over.
+  /// For each run, its first [tap][input of the group][channel], and the pixels that it slides over.
   const float* const* weights;
   const float* const* inputs;
   /// How many whole strips follow each other, and how far apart their inputs lie.
@@ -38,7 +40,7 @@ struct StripKernel {
   constexpr int64_t inputs() const { return (kStripPixels - 1) * step + taps; }
 };
 
-/// For a window of this width, stride and dilation along the rows.
-StripKernel strip_kernel(int64_t width, int64_t stride, int64_t dilation);
+/// For a window of this width, stride and dilation along the rows, and groups of so many channels.
+StripKernel strip_kernel(int64_t width, int64_t stride, int64_t dilation, int64_t group);
 
 }  // namespace modelrun::cpu::convolution

@@ -1,5 +1,6 @@
 #include "backends/cpu/convolution/tile.h"
 
+#include <algorithm>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -27,6 +28,7 @@ HWY_INLINE void multiply_once(Tile& tile, int64_t repeat) {
   }
 
   for (int64_t tap = 0; tap < tile.taps; ++tap) {
+    if (tile.inputs[tap * kTileRows] == nullptr) continue;
     uintptr_t prefetch = tile.prefetch;
     const int64_t prefetch_step = tile.prefetch_step;
     const int64_t depth = tile.depth;
@@ -79,11 +81,54 @@ void multiply_tile(Tile& tile) {
   for (int64_t repeat = 0; repeat < tile.repeats; ++repeat) multiply_once<kRows, kVectors>(tile, repeat);
 }
 
+HWY_NOINLINE void finish_narrow_tile(const Tile& tile, int64_t repeat, int rows, const float* totals) {
+  for (int row = 0; row < rows; ++row) {
+    const int64_t offset = repeat * tile.output_advance + tile.row_offsets[row];
+    for (int64_t column = 0; column < tile.columns; ++column) {
+      float total = *totals++;
+      if (tile.bias != nullptr) total += tile.bias[column];
+      if (tile.addend != nullptr) total += tile.addend[offset + column];
+      tile.output[offset + column] = tile.clamps ? std::clamp(total, tile.low, tile.high) : total;
+    }
+  }
+}
+
+template <int kRows, int kColumns>
+void multiply_narrow_tile(Tile& tile) {
+  for (int64_t repeat = 0; repeat < tile.repeats; ++repeat) {
+    Vector sums[kRows][kColumns];
+    MODELRUN_UNROLLED for (auto& row : sums) { MODELRUN_UNROLLED for (Vector& sum : row) sum = hn::Zero(kFloats); }
+    for (int64_t tap = 0; tap < tile.taps; ++tap) {
+      const float* const* inputs = tile.inputs + tap * kTileRows;
+      if (*inputs == nullptr) continue;
+      const float* weights = tile.weights + tile.weight_rows[tap] * kColumns;
+      const int64_t start = tile.input_offset + repeat * tile.input_advance;
+      for (int64_t k = start; k < start + tile.depth; k += kLanes, weights += kColumns * kLanes) {
+        MODELRUN_UNROLLED for (int row = 0; row < kRows; ++row) {
+          Vector input = hn::LoadU(kFloats, inputs[row] + k);
+          keep_in_register(input);
+          MODELRUN_UNROLLED for (int column = 0; column < kColumns; ++column) {
+            sums[row][column] = hn::MulAdd(input, hn::Load(kFloats, weights + column * kLanes), sums[row][column]);
+          }
+        }
+      }
+    }
+    float totals[kRows * kColumns];
+    MODELRUN_UNROLLED for (int index = 0; index < kRows * kColumns; ++index) {
+      totals[index] = hn::ReduceSum(kFloats, sums[index / kColumns][index % kColumns]);
+    }
+    finish_narrow_tile(tile, repeat, kRows, totals);
+  }
+}
+
 template <int... kIndex>
 TileKernels list_tiles(std::integer_sequence<int, kIndex...> /*indices*/) {
   TileKernels kernels{.lanes = kLanes, .vectors = kWidestPanel};
   ((kernels.functions[kIndex / kTileRows][kIndex % kTileRows] =
         &multiply_tile<kIndex % kTileRows + 1, kIndex / kTileRows + 1>),
+   ...);
+  ((kernels.narrow_functions[kIndex / kTileRows][kIndex % kTileRows] =
+        &multiply_narrow_tile<kIndex % kTileRows + 1, kIndex / kTileRows + 1>),
    ...);
   return kernels;
 }

@@ -13,7 +13,7 @@ struct Tile {
   int64_t taps = 0;
   /// Floats in each run.
   int64_t depth = 0;
-  /// [tap][kTileRows]. Each run starts `input_offset` after its entry.
+  /// [tap][kTileRows]. Each run starts `input_offset` after its entry. A tap whose first entry is null is skipped.
   const float* const* inputs = nullptr;
   int64_t input_offset = 0;
   /// Rows of whole vectors. Tap t uses `depth` of them, from weight_rows[t] on.
@@ -53,6 +53,9 @@ struct TileKernels {
   int64_t vectors;
   /// By [vectors - 1][rows - 1].
   Function functions[kMostVectors][kTileRows];
+  /// For so few outputs that they would leave a vector mostly empty, by [columns - 1][rows - 1]. Their vectors run
+  /// along the depth, which must fill them, and their weights are [vector of the depth][column][lane].
+  Function narrow_functions[kMostVectors][kTileRows];
 };
 
 const TileKernels& tile_kernels();
