@@ -117,6 +117,11 @@ void batch_norm(Call call, const ChannelNorm& norm, bool training, const Value& 
 }
 
 void batch_norm_in_either_mode(Call call) {
+  // PyTorch looks at nothing else when aten::batch_norm itself is given no elements.
+  if (call.result_count() == 1 && call[0].to_tensor().numel() == 0) {
+    call.result() = call[0].to_tensor().clone();
+    return;
+  }
   batch_norm(call, {call[0], call[1], call[2], call[3], call[4]}, call[5].to_bool(), call[6], call[7]);
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/builtin.h"
 #include "core/check.h"
+#include "ops/fill_value.h"
 #include "ops/pointwise.h"
 #include "ops/promotion.h"
 
@@ -55,6 +56,9 @@ Term masked_fill(Arguments& in) {
     MODELRUN_CHECK(rank == 0,
                    "masked_fill_ only supports a 0-dimensional value tensor, but got tensor with {} dimension(s).",
                    rank);
+    if (const Tensor& value = in.value(2).to_tensor(); value.dtype() != in.dtype()) {
+      return apply(Math::Select, in[1], fill_value(value.item(), in.dtype()), in[0]);
+    }
   }
   return apply(Math::Select, in[1], in.fitting(2), in[0]);
 }

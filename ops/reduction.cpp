@@ -71,7 +71,7 @@ Tensor sum_to_size(const Tensor& x, const Shape& sizes) {
   for (int64_t dim = 0; dim < x.dim(); ++dim) {
     if (dim < leading || sizes[dim - leading] != x.size(dim)) dims.push_back(dim);
   }
-  return dims.empty() ? in_accumulating_dtype(x, {}) : sum_over(x, dims, true, {}).reshape(sizes);
+  return dims.empty() && !sizes.empty() ? x : sum_over(x, dims, true, {}).reshape(sizes);
 }
 
 Tensor count_nonzero(const Tensor& x, const Dims& dims) { return sum_over(x.to(DType::Bool), dims, false, {}); }

@@ -52,7 +52,8 @@ ReductionPlan::ReductionPlan(const Tensor& input, DimensionSet reduced)
     int64_t& extent = reduced[dim] ? axis_.length : passed_axis ? axis_.outer : axis_.inner;
     extent = checked_mul(extent, sizes[dim]);
   }
-  if (!adjacent || !is_dense(input)) input_ = empty_strided(sizes, dense_strides, input.dtype(), input.device()).copy_(input);
+  if (!adjacent || !is_dense(input))
+    input_ = empty_strided(sizes, dense_strides, input.dtype(), input.device()).copy_(input);
 }
 
 void ReductionPlan::check_not_empty(std::string_view name) const {
@@ -62,7 +63,8 @@ void ReductionPlan::check_not_empty(std::string_view name) const {
   }
 }
 
-Tensor ReductionPlan::reduce(Reduction reduction, const Tensor& values, DType dtype, const ReductionOptions& options) const {
+Tensor ReductionPlan::reduce(Reduction reduction, const Tensor& values, DType dtype,
+                             const ReductionOptions& options) const {
   Tensor out = empty_strided(result_sizes_, result_strides_, dtype, values.device());
   backend_for(values.device()).reduction().reduce(reduction, values, axis_, out, options);
   return out;
@@ -89,7 +91,7 @@ Moments moments(const ReductionPlan& plan, double correction) {
   const auto count = static_cast<double>(plan.length());
   Tensor mean = plan.reduce(Reduction::Sum, values, compute, {.divisor = count});
   Tensor variance = plan.reduce(Reduction::SumOfSquares, values, compute,
-                                {.divisor = std::max(count - correction, 0.0), .center = &mean});
+                                {.divisor = count == 0 ? 0 : std::max(count - correction, 0.0), .center = &mean});
   return {std::move(mean), std::move(variance)};
 }
 

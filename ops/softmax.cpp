@@ -45,16 +45,18 @@ Tensor softmax(Softmax kind, const Tensor& given, int64_t dim, DType dtype) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  for (const auto& [name, kind] : {std::pair{"softmax.int", Softmax::Plain},
-                                   {"log_softmax.int", Softmax::Log},
-                                   {"_safe_softmax", Softmax::Safe},
-                                   {"special_softmax", Softmax::Plain}}) {
-    register_op(fmt::format("aten::{}(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", name),
-                [kind = kind](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
+  const auto define = [](std::string_view start, Softmax kind) {
+    register_op(fmt::format("aten::{}, ScalarType? dtype=None) -> Tensor", start),
+                [kind](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
                   return softmax(kind, x, dim, dtype.value_or(x.dtype()));
                 },
                 {.any_device = true});
-  }
+  };
+  define("softmax.int(Tensor self, int dim", Softmax::Plain);
+  define("special_softmax(Tensor self, int dim", Softmax::Plain);
+  define("_safe_softmax(Tensor self, int dim", Softmax::Safe);
+  define("log_softmax.int(Tensor self, int dim", Softmax::Log);
+  define("special_log_softmax(Tensor self, int dim, *", Softmax::Log);
   for (const auto& [name, kind] : {std::pair{"_softmax", Softmax::Plain}, {"_log_softmax", Softmax::Log}}) {
     register_op(fmt::format("aten::{}(Tensor self, int dim, bool half_to_float) -> Tensor", name),
                 [kind = kind](const Tensor& x, int64_t dim, bool half_to_float) {

@@ -140,6 +140,8 @@ void register_signs_and_rounding() {
   register_pointwise({"round"}, {kUnary}, {.formula = round_to_whole<Math::Round>, .accepts = kIntegersOrFloats});
   register_pointwise({"round"}, {".decimals(Tensor self, *, int decimals)"},
                      {.formula = round_to_decimals, .accepts = kIntegersOrFloats});
+  register_pointwise({"special_round"}, {"(Tensor self, *, int decimals=0)"},
+                     {.formula = round_to_decimals, .accepts = kIntegersOrFloats}, Forms::Functional);
   register_pointwise({"frac"}, {kUnary},
                      {.formula = [](Arguments& in) { return in[0] - apply(Math::Trunc, in[0]); }, .accepts = kFloats});
   register_op("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)", split_exponent);

@@ -79,6 +79,7 @@ def test_empty_batch():
     x = torch.empty(0, 4, 3, 3)
     check("aten::batch_norm", x, *channel_parameters(4), False, 0.1, 1e-5, False)
     check("aten::group_norm", x, 2)
+    check("aten::batch_norm", torch.empty(0), *channel_parameters(0), False, 0.1, 1e-5, False)
 
 
 @pytest.mark.parametrize(

@@ -238,6 +238,7 @@ def test_conj_gives_the_conjugate():
         ("masked_fill.Scalar", (sample(3), sample(3), 1), "boolean"),
         ("masked_fill.Scalar", (sample(3, dtype=torch.float16), sample(3, dtype=torch.bool), -1e9), "overflow"),
         ("lerp.Scalar", (sample(3), sample(3, dtype=torch.float64), 0.5), "one dtype"),
+        ("masked_fill.Tensor", (torch.arange(2), torch.tensor(True), torch.tensor(1j)), "overflow"),
         ("glu", (sample(3),), "must be even"),
         ("prelu", (sample(2, 3), sample(2)), "Mismatch"),
     ],
