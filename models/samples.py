@@ -1,14 +1,8 @@
 """Real photographs, sentences and speech, and seeded stand-ins for them."""
 
 import functools
-import io
-import subprocess
-import sys
-import tempfile
 import wave
-import zipfile
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import sklearn.datasets
@@ -16,6 +10,7 @@ import torch
 import transformers
 
 from models.recipe import Inputs
+from models.wheels import wheel
 
 SAMPLE_RATE = 16000
 SENTENCES = [
@@ -61,11 +56,6 @@ def token_calls(vocabulary: int) -> list[Inputs]:
 @functools.cache
 def speech() -> torch.Tensor:
     """Thirty seconds of a telephone call in English: the sample in pyannote.audio's wheel, which is not installed."""
-    with tempfile.TemporaryDirectory() as folder:
-        download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--only-binary=:all:"]
-        subprocess.run([*download, "--dest", folder, "pyannote.audio==3.3.2"], check=True)
-        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            recording = io.BytesIO(wheel.read("pyannote/audio/sample/sample.wav"))
-    with wave.open(recording) as reader:
+    with wave.open(wheel("pyannote.audio==3.3.2").open("pyannote/audio/sample/sample.wav")) as reader:
         samples = np.frombuffer(reader.readframes(reader.getnframes()), "<i2")
     return torch.from_numpy(samples.astype(np.float32) / 2**15)

@@ -1,8 +1,8 @@
 import modelrun
+import torch
 
 # PyTorch's schema does not say that it writes its weight.
 CORRECTED = {"aten::_no_grad_embedding_renorm_"}
-import torch
 
 
 def describe(schema):

@@ -1,5 +1,6 @@
 """What crosses between Python and the runtime."""
 
+import enum
 import gc
 import pickle
 import sys
@@ -21,7 +22,7 @@ DTYPES = ["?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"]
 @pytest.fixture(scope="module")
 def echo():
     """A method for each of a few types, which returns its argument."""
-    types = {"any": "Any", "tensor": "Tensor", "int": "int", "point": "tests.Point(x : int, y : Tensor)"}
+    types = {"any": "Any", "tensor": "Tensor", "int": "int", "str": "str", "point": "tests.Point(x : int, y : Tensor)"}
     package, path = PackageBuilder(), fresh_path()
     package.add_class("tests.Echo", methods=list(types))
     package.set_root(package.make_object("tests.Echo"))
@@ -74,6 +75,11 @@ def test_numpy_scalars_follow_the_declared_type(echo):
     assert echo.tensor(np.float32(1.5)).dtype == np.float32
 
 
+def test_an_enum_is_its_name_where_a_string_is_declared(echo):
+    member = enum.IntEnum("Mode", "FAST")(1)
+    assert (echo.str(member), echo.int(member)) == ("FAST", 1)
+
+
 def test_pytorchs_tensors(echo):
     values = torch.tensor([1 + 2j, 3 - 1j])
     for tensor in (
@@ -118,6 +124,7 @@ def test_values_that_cannot_cross(echo):
         (object(), "type 'object'"),
         (np.zeros(1, np.uint32), "uint32"),
         (np.array(["a"]), "U1"),
+        (torch.eye(2).to_sparse(), "layout"),
         (2**63, "64 bits"),
         (loop, "nested"),
     ):

@@ -5,7 +5,7 @@ import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +42,7 @@ def export(
     *,
     check: bool = True,
     metadata: Mapping[str, str] | None = None,
+    quantize: Literal["int8"] | None = None,
 ) -> None:
     """Traces `module(*args, **kwargs)` with torch.export, which `dynamic_shapes` is for, and writes a package.
 
@@ -51,7 +52,7 @@ def export(
     _require_torch()
     from modelrun.converter import conversion
 
-    conversion.export(module, args, Path(path), kwargs, dynamic_shapes, check, metadata)
+    conversion.export(module, args, kwargs, dynamic_shapes, Path(path), conversion.Options(check, metadata, quantize))
 
 
 def convert(
@@ -61,6 +62,7 @@ def convert(
     check: bool = True,
     example_inputs: Any = None,
     metadata: Mapping[str, str] | None = None,
+    quantize: Literal["int8"] | None = None,
 ) -> None:
     """Writes a package from an ExportedProgram, a dict of them by method name, a ScriptModule, or a .pt2 or .pt file.
 
@@ -69,7 +71,7 @@ def convert(
     _require_torch()
     from modelrun.converter import conversion
 
-    conversion.convert(source, Path(path), check, example_inputs, metadata)
+    conversion.convert(source, example_inputs, Path(path), conversion.Options(check, metadata, quantize))
 
 
 def compare(

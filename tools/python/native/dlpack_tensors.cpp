@@ -165,6 +165,7 @@ Tensor from_dlpack(nb::handle object) {
   try {
     capsule = source.attr("__dlpack__")("max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
   } catch (const nb::python_error& error) {
+    if (error.matches(PyExc_BufferError)) throw Error(std::string(text_of(nb::str(error.value()))));
     // This is how the protocol says that a producer is older than versions.
     if (!error.matches(PyExc_TypeError)) throw;
     capsule = source.attr("__dlpack__")();

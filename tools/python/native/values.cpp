@@ -64,6 +64,10 @@ class ValueReader {
       return expected.kind() == TypeKind::Tensor ? Value(tensor) : Value(tensor.item());
     }
     PyObject* raw = object.ptr();
+    // A scripted method takes a member of an enum by its name.
+    if (expected.kind() == TypeKind::String && !PyUnicode_Check(raw) && nb::hasattr(object, "_name_")) {
+      return text_of(object.attr("_name_"));
+    }
     if (PyBool_Check(raw)) return raw == Py_True;
     if (PyLong_Check(raw)) return read_int(object);
     if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);

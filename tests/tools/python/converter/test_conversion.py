@@ -80,6 +80,11 @@ def test_an_archive_needs_no_library_for_its_result_class(tmp_path):
     assert modelrun.load(converted(tmp_path / "a.pt2"))(np.float32([3])) == {"logits": -3}
 
 
+def test_a_scripted_function_becomes_forward():
+    function = torch.jit.CompilationUnit("def double(x: int):\n  return 2 * x").double
+    assert modelrun.load(converted(function))(4) == 8
+
+
 def test_the_installed_command(layer, archive):
     run = subprocess.run(["modelrun-convert", archive], capture_output=True, text=True, check=True)
     assert run.stdout == run.stderr == ""

@@ -218,6 +218,13 @@ def test_control_flow():
             assert_same(loaded(*args), program.module()(*args))
 
 
+def test_vmap():
+    calls = [(torch.randn(rows, 3), torch.randn(3)) for rows in (2, 5)]
+    assert_like_eager(
+        lambda self, x, y: torch.vmap(torch.dot, (0, None))(x, y), *calls, dynamic=[{0: Dim("rows")}, None]
+    )
+
+
 def test_grad_mode_and_autocast_regions():
     def forward(self, x):
         with torch.no_grad():

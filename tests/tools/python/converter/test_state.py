@@ -1,6 +1,7 @@
 """The module tree, ties and state."""
 
 import copy
+import types
 
 import modelrun
 import numpy as np
@@ -86,6 +87,16 @@ def test_a_cache_in_plain_tensors_is_written_in_place():
     path = assert_like_eager(model, *[(torch.randn(1, 2), torch.tensor([position])) for position in range(3)])
     graph = modelrun.load(path).forward.optimized_graph
     assert "aten::index_copy_" in graph and "aten::copy_" not in graph and "aten::clone" not in graph
+
+
+def test_tracing_does_not_advance_the_state():
+    def forward(self, x):
+        return x + self.cache.length.add_(1)
+
+    model = module_of(forward, length=torch.tensor(0))
+    model.cache = types.SimpleNamespace(length=model.length)
+    assert modelrun.load(exported(model, torch.tensor(0)))(np.array(0)) == 1
+    assert model.length == 0
 
 
 class Register(nn.Module):

@@ -15,7 +15,6 @@ from typing import Any
 import modelrun
 from modelrun.converter import reporting
 
-_ERASE_LINE = "\r\x1b[K"
 _EXAMPLES = """examples:
   modelrun-convert model.pt2 -o model.pkg
   modelrun-convert scripted.pt -o model.pkg --metadata licence=MIT
@@ -42,6 +41,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         "-o", "--output", type=Path, help="the package to write (default: the source's name, with .pkg)"
     )
     parser.add_argument("--no-check", action="store_true", help="do not compare with PyTorch on the example inputs")
+    parser.add_argument("--quantize", choices=["int8"], help="store large matrices as int8, and report the error")
     repeatable: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument(
         "--import", dest="imports", metavar="MODULE", help="import a module that defines custom operators", **repeatable
@@ -60,7 +60,7 @@ class _ProgressBar(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         done = reporting.STAGES.index(record.getMessage())
         bar = ("#" * 5 * done).ljust(5 * len(reporting.STAGES), "-")
-        print(f"{_ERASE_LINE}[{bar}] {record.getMessage()}", end="", file=sys.stderr, flush=True)
+        print(f"{reporting.ERASE_LINE}[{bar}] {record.getMessage()}", end="", file=sys.stderr, flush=True)
 
 
 @contextlib.contextmanager
@@ -74,19 +74,14 @@ def _progress_on_a_terminal() -> Iterator[None]:
     try:
         yield
     finally:
+        reporting.erase_progress()
         reporting.logger.removeHandler(bar)
-        _erase_progress()
-
-
-def _erase_progress() -> None:
-    if sys.stderr.isatty():
-        print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
 
 
 def _log(level: str, message: object) -> None:
     # Names in a message come from the source file, and must not steer the terminal.
     text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", str(message))
-    _erase_progress()
+    reporting.erase_progress()
     print(f"modelrun-convert: {level}: {text}", file=sys.stderr)
 
 
@@ -101,7 +96,13 @@ def main(argv: list[str] | None = None) -> int:
             for library in options.load_ops:
                 modelrun.load_ops(library)
             output = options.output or options.source.parent / f"{options.source.stem}.pkg"
-            modelrun.convert(options.source, output, check=not options.no_check, metadata=dict(options.metadata))
+            modelrun.convert(
+                options.source,
+                output,
+                check=not options.no_check,
+                metadata=dict(options.metadata),
+                quantize=options.quantize,
+            )
     except (modelrun.Error, ImportError, OSError) as error:
         _log("error", error)
         return 1

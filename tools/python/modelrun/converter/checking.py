@@ -27,22 +27,25 @@ def _noting_randomness(run: Callable[[], Any]) -> tuple[Any, bool]:
 
 
 class MethodCheck:
-    def __init__(self, loaded: Module, name: str, source: Source, converted: ConvertedMethod) -> None:
-        self._loaded = loaded
+    def __init__(
+        self, loaded: Module, name: str, source: Source, converted: ConvertedMethod, examples: Sequence[Any]
+    ) -> None:
+        self.loaded = loaded
+        self._examples = examples
         self._name = name
         self._source = source
         self._converted = converted
         self._tolerance = agreement.tolerance_for(reference.dtypes_in(source.program))
 
-    def verify(self, leaves: Sequence[Any]) -> None:
-        """Raises unless the package agrees with PyTorch on these inputs."""
-        module = self._loaded.clone()
+    def verify(self) -> None:
+        """Raises unless the package agrees with PyTorch on the example inputs."""
+        module, leaves = self.loaded.clone(), self._examples
         with self._state_restored():
             try:
                 expected = self._run_pytorch(leaves)
             except Exception as error:
                 raise Error(f"PyTorch fails on the example inputs of '{self._name}': {error}") from error
-            if found := self._difference(self.run(module, leaves), expected):
+            if found := self._difference(self._run(module, leaves), expected):
                 raise Error(f"'{self._name}' does not match PyTorch on the example inputs: {found}. {_ADVICE}")
             if self._source.module is None:
                 return
@@ -51,25 +54,31 @@ class MethodCheck:
             except Exception:
                 # The first call may have filled a cache.
                 return
-            if found := self._difference(self.run(module, leaves), expected):
+            if found := self._difference(self._run(module, leaves), expected):
                 raise Error(
                     f"'{self._name}' matches PyTorch on the first call, but on the second {found}. torch.export keeps "
                     "only the state that is in tensors: hold it in buffers, or script the module"
                 )
 
-    def least_safe_sizes(self, leaves: Sequence[Any]) -> dict[str, int]:
-        """Export assumes, without a record, that no dynamic size is 0 or 1. Finds the symbols for which that matters."""
+    def least_safe_sizes(self) -> dict[str, int]:
+        """Export assumes, without a record, that no dynamic size is 0 or 1. Finds where that matters."""
+        if self._source.module is None:
+            return {}
         minimums = {}
         for index, symbol in enumerate(self._converted.inputs.symbols):
             for size in (1, 0):
-                if symbol.minimum <= size and not self._is_safe(self._resized(leaves, index, size)):
+                if symbol.minimum <= size and not self._is_safe(self._resized(index, size)):
                     minimums[symbol.name] = size + 1
                     break
         for name in (name for name, minimum in minimums.items() if minimum > 1):
             reporting.warn(f"The model acts differently when {name} is 1, so the package will refuse that size")
         return minimums
 
-    def run(self, module: Module, leaves: Sequence[Any], **options: Any) -> tuple[Any, list[Any]]:
+    def result_of(self, module: Module, **options: Any) -> Any:
+        """What a package gives for the example inputs."""
+        return self._run(module, self._examples, **options)[0]
+
+    def _run(self, module: Module, leaves: Sequence[Any], **options: Any) -> tuple[Any, list[Any]]:
         """The package's result, and its inputs afterwards."""
         leaves = _on_cpu(list(leaves))
         arguments = self._converted.inputs.arguments
@@ -80,7 +89,7 @@ class MethodCheck:
         return reference.state_restored(self._converted.state, self._source.submodules().values())
 
     def _run_pytorch(self, leaves: Sequence[Any]) -> tuple[Any, list[Any]] | None:
-        """Like run(), but None if the values are not to be compared, being random or uninitialised."""
+        """Like _run(), but None if the values are not to be compared, being random or uninitialised."""
         leaves = reference.copy_tensors(list(leaves))
         program, module = self._source.program, self._source.module
         result, is_random = _noting_randomness(
@@ -104,8 +113,8 @@ class MethodCheck:
             found = found or agreement.difference(got, wanted, self._tolerance, f"the argument {leaf.label}")
         return found
 
-    def _resized(self, leaves: Sequence[Any], symbol: int, value: int) -> list[Any]:
-        resized = list(leaves)
+    def _resized(self, symbol: int, value: int) -> list[Any]:
+        resized = list(self._examples)
         for index, leaf in enumerate(self._converted.inputs.leaves):
             for dim, rule in enumerate(leaf.sizes):
                 if rule.symbol == symbol and isinstance(resized[index], torch.Tensor):
@@ -119,7 +128,7 @@ class MethodCheck:
     def _is_safe(self, leaves: Sequence[Any]) -> bool:
         """Whether the package gives PyTorch's answer or an error."""
         try:
-            actual = self.run(self._loaded.clone(), leaves, timeout=60)
+            actual = self._run(self.loaded.clone(), leaves, timeout=60)
         except Error:
             return True
         with self._state_restored(), warnings.catch_warnings(action="ignore"):

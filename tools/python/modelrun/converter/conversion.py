@@ -1,6 +1,8 @@
 """From a PyTorch program to a checked file."""
 
 import contextlib
+import dataclasses
+import io
 import os
 import shutil
 import tempfile
@@ -11,50 +13,60 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from modelrun._native import Error, load
-from modelrun.converter import archives, checking, exported, reference, reporting, script, tracing
+from modelrun._native import Error, Module, load
+from modelrun.converter import archives, checking, exported, quantize, reference, reporting, script, tracing
 from modelrun.converter.builder import PackageBuilder
-from modelrun.converter.exported import Source
+from modelrun.converter.exported import ConvertedMethod, Source
 
-Metadata = Mapping[str, str] | None
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    check: bool
+    metadata: Mapping[str, str] | None
+    quantize: str | None
+
+    def __post_init__(self) -> None:
+        if self.quantize not in (None, "int8"):
+            raise Error(f"Cannot quantize to {self.quantize!r}: the only choice is 'int8'")
 
 
 def export(
-    module: Any,
-    args: Any,
-    path: Path,
-    kwargs: Mapping[str, Any] | None,
-    dynamic_shapes: Any,
-    check: bool,
-    metadata: Metadata,
+    module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, path: Path, options: Options
 ) -> None:
     if isinstance(module, torch.jit.ScriptModule):
-        convert(module, path, check, None if kwargs else args, metadata)
+        convert(module, None if kwargs else args, path, options)
         return
     with _replacing(path) as draft:
-        _convert_exported(
-            {"forward": Source(tracing.trace(module, args, kwargs, dynamic_shapes), module)}, draft, check, metadata
-        )
+        source = Source(tracing.trace(module, args, kwargs, dynamic_shapes), module)
+        _convert_exported({"forward": source}, draft, options)
 
 
-def convert(source: Any, path: Path, check: bool, example_inputs: Any, metadata: Metadata) -> None:
+def convert(source: Any, example_inputs: Any, path: Path, options: Options) -> None:
     with _replacing(path) as draft:
         if isinstance(source, str | os.PathLike):
             if path.exists() and os.path.exists(source) and path.samefile(source):
                 raise Error(f"'{path}' is the source itself: choose another name for the package")
             reporting.logger.info("reading")
             source = archives.read(Path(source))
+        if isinstance(source, torch.jit.ScriptFunction):
+            # A saved function comes back as the `forward` of a module.
+            source = torch.jit.load(io.BytesIO(source.save_to_buffer()))
         reporting.logger.info("converting")
         if isinstance(source, torch.jit.ScriptModule):
-            package = script.build_package(source)
-            if _write(package, draft, metadata) and check:
-                loaded = load(draft)
-                if example_inputs is not None:
-                    checking.verify_scripted(loaded, source, tracing.as_arguments(example_inputs))
+            _convert_scripted(source, example_inputs, draft, options)
         elif example_inputs is not None:
             raise TypeError("example_inputs is for TorchScript: an exported program carries its own")
         else:
-            _convert_exported(_sources_of(source), draft, check, metadata)
+            _convert_exported(_sources_of(source), draft, options)
+
+
+def _convert_scripted(scripted: torch.jit.ScriptModule, example_inputs: Any, draft: Path, options: Options) -> None:
+    if options.quantize:
+        raise Error("Only exported programs can be quantized, and this is TorchScript")
+    if _write(script.build_package(scripted), draft, options) and options.check:
+        loaded = load(draft)
+        if example_inputs is not None:
+            checking.verify_scripted(loaded, scripted, tracing.as_arguments(example_inputs))
 
 
 def _sources_of(source: Any) -> dict[str, Source]:
@@ -69,31 +81,46 @@ def _sources_of(source: Any) -> dict[str, Source]:
             )
         if not isinstance(name, str) or not name.isidentifier():
             raise Error(f"{name!r} cannot be the name of a method")
-    return {name: Source(program) for name, program in programs.items()}
+    return {name: Source(tracing.without_vmap(program)) for name, program in programs.items()}
 
 
-def _convert_exported(sources: Mapping[str, Source], draft: Path, check: bool, metadata: Metadata) -> None:
+def _convert_exported(sources: Mapping[str, Source], draft: Path, options: Options) -> None:
     package, methods = exported.build_package(sources)
-    if not _write(package, draft, metadata) or not check:
-        return
-    reporting.logger.info("checking")
-    loaded = load(draft)
-    for name, source in sources.items():
-        leaves = reference.example_leaves(source.program)
-        if leaves is None:
+    can_run = _write(package, draft, options)
+    wants_runs = can_run and (options.check or options.quantize)
+    runs = _method_checks(load(draft), sources, methods) if wants_runs else {}
+    if can_run and options.check:
+        reporting.logger.info("checking")
+        for name in sources.keys() - runs.keys():
             reporting.warn(f"Could not check '{name}' against PyTorch: it has no example inputs")
-            continue
-        method_check = checking.MethodCheck(loaded, name, source, methods[name])
-        method_check.verify(leaves)
-        if source.module is not None:
-            source.minimums = method_check.least_safe_sizes(leaves)
-    if any(source.minimums for source in sources.values()):
-        _write(exported.build_package(sources)[0], draft, metadata)
+        for name, run in runs.items():
+            run.verify()
+            sources[name].minimums = run.least_safe_sizes()
+
+    if options.quantize:
+        programs = quantize.quantized([source.program for source in sources.values()])
+        sources = {name: sources[name].with_program(program) for name, program in zip(sources, programs, strict=True)}
+    if options.quantize or any(source.minimums for source in sources.values()):
+        _write(exported.build_package(sources)[0], draft, options)
+    for name, run in runs.items() if options.quantize else ():
+        error = quantize.describe_error(run.result_of(load(draft)), run.result_of(run.loaded.clone()))
+        reporting.inform(f"int8, on the example inputs of {name}: {error}")
 
 
-def _write(package: PackageBuilder, draft: Path, metadata: Metadata) -> bool:
+def _method_checks(
+    loaded: Module, sources: Mapping[str, Source], methods: Mapping[str, ConvertedMethod]
+) -> dict[str, checking.MethodCheck]:
+    """For the methods that have example inputs."""
+    return {
+        name: checking.MethodCheck(loaded, name, source, methods[name], examples)
+        for name, source in sources.items()
+        if (examples := reference.example_leaves(source.program)) is not None
+    }
+
+
+def _write(package: PackageBuilder, draft: Path, options: Options) -> bool:
     """Returns whether the package can run in this process."""
-    package.metadata |= metadata or {}
+    package.metadata |= options.metadata or {}
     reporting.logger.info("writing")
     package.write(draft)
     if absent := package.absent_custom_operators():

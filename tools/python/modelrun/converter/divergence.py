@@ -43,11 +43,11 @@ def compare(
     with tempfile.TemporaryDirectory() as folder:
         package.write(path := Path(folder, "model.pkg"))
         plain, optimized = load(path, optimize=False), load(path)
-        check = MethodCheck(plain, "forward", source, methods["forward"])
+        check = MethodCheck(plain, "forward", source, methods["forward"], leaves)
         # A node may have become several operators, the last of which gives its result.
         observed: dict[str, list[Any]] = {}
-        check.run(plain, leaves, observer=lambda _name, results, scope, *_: observed.update({scope: results}))
-        final, _ = check.run(optimized, leaves)
+        check.result_of(plain, observer=lambda _name, results, scope, *_: observed.update({scope: results}))
+        final = check.result_of(optimized)
 
     runner = _RecordingRunner(program)
     with reference.state_restored(methods["forward"].state, ()):

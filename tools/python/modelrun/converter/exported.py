@@ -18,6 +18,7 @@ from modelrun.converter.inputs import Inputs
 from modelrun.converter.module_tree import ModuleTree, stored_tensors
 from modelrun.converter.operators import memory_of
 from modelrun.converter.reference import example_leaves
+from modelrun.converter.tracing import keep_assumptions
 from modelrun.converter.walker import GraphWalker, location_of
 
 
@@ -30,6 +31,10 @@ class Source:
     module: torch.nn.Module | None = None
     # The least sizes, by symbol, at which the program is known to be right.
     minimums: dict[str, int] = dataclasses.field(default_factory=dict)
+
+    def with_program(self, rewritten: ExportedProgram) -> "Source":
+        keep_assumptions(self.program, rewritten)
+        return dataclasses.replace(self, program=rewritten)
 
     def submodules(self) -> dict[str, torch.nn.Module]:
         return {} if self.module is None else dict(self.module.named_modules(remove_duplicate=False))

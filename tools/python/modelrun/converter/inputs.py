@@ -176,6 +176,8 @@ class Inputs:
         leaf.value.example = example
         self._sources |= dict.fromkeys(spellings, (leaf, None))
         if isinstance(example, torch.Tensor):
+            if example.layout != torch.strided:
+                raise Error(f"The argument {leaf.label} is {example.layout}, and modelrun has only dense tensors")
             for dim, size in enumerate(example.shape):
                 sources = [f"{spelling}.size()[{dim}]" for spelling in spellings]
                 self._sources |= dict.fromkeys(sources, (leaf, dim))

@@ -35,7 +35,7 @@ def _storage(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
 
 
-def _identity(tensor: torch.Tensor) -> tuple[object, ...]:
+def identity_of(tensor: torch.Tensor) -> tuple[object, ...]:
     if tensor.layout != torch.strided:
         return (id(tensor),)
     return _storage(tensor), tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.is_conj()
@@ -109,14 +109,16 @@ class ModuleTree:
             self._storages.add(_storage(tensor))
 
     def _place(self, method: str, path: str, role: Role, tensor: torch.Tensor, is_copy: bool) -> str:
-        identity = _identity(tensor)
+        identity = identity_of(tensor)
         if role == "plain" and identity in self._paths_by_identity:
             return self._paths_by_identity[identity]
         parent, dot, name = path.rpartition(".")
         owner = self._submodule(parent)
         if name in owner.tensors:
             held = owner.tensors[name][1]
-            if _identity(held) == identity or (is_copy and not _ANONYMOUS.search(path) and _same_values(held, tensor)):
+            if identity_of(held) == identity or (
+                is_copy and not _ANONYMOUS.search(path) and _same_values(held, tensor)
+            ):
                 self._paths_by_identity.setdefault(identity, path)
                 return path
         while name in owner.tensors or name in owner.children:

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import types
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -36,6 +37,26 @@ def dtypes_in(program: ExportedProgram) -> set[torch.dtype]:
     modules = [module for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
     values = tree_leaves([node.meta.get("val") for module in modules for node in module.graph.nodes])
     return {value.dtype for value in values if isinstance(value, torch.Tensor)}
+
+
+def state_of(module: torch.nn.Module) -> list[torch.Tensor]:
+    """The tensors other than parameters that `module` holds, through any containers and objects."""
+    found: dict[int, Any] = {}
+    pending: list[Any] = [module]
+    while pending:
+        value = pending.pop()
+        if id(value) in found or (callable(value) and not isinstance(value, torch.nn.Module)):
+            continue
+        found[id(value)] = value
+        if isinstance(value, dict | list | tuple):
+            pending += value.values() if isinstance(value, dict) else value
+        elif not isinstance(value, torch.Tensor | types.ModuleType):
+            pending += getattr(value, "__dict__", {}).values()
+    return [
+        value
+        for value in found.values()
+        if type(value) is torch.Tensor and value.layout == torch.strided and not value.is_meta
+    ]
 
 
 @contextlib.contextmanager

@@ -3,11 +3,13 @@
 import inspect
 import itertools
 import logging
+import sys
 import warnings
 from pathlib import Path
 
 # A record at level INFO marks the start of each stage, in this order.
 STAGES = ("reading", "converting", "writing", "checking")
+ERASE_LINE = "\r\x1b[K"
 logger = logging.getLogger("modelrun.converter")
 
 
@@ -16,3 +18,14 @@ def warn(message: str) -> None:
     package = Path(__file__).parents[1]
     inside = itertools.takewhile(lambda frame: Path(frame.filename).is_relative_to(package), inspect.stack(context=0))
     warnings.warn(message, stacklevel=len(list(inside)) + 1)
+
+
+def inform(message: str) -> None:
+    """Prints a figure that the user asked for, over any progress bar."""
+    erase_progress()
+    print(message)
+
+
+def erase_progress() -> None:
+    if logger.handlers and sys.stderr.isatty():
+        print(ERASE_LINE, end="", file=sys.stderr, flush=True)

@@ -37,13 +37,14 @@ def trace(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, 
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, args if isinstance(args, tuple) else (args,), kwargs)
 
     def export() -> ExportedProgram:
-        with reference.state_restored((), module.modules()), _recurrent_layers_kept_whole():
+        # A write to a tensor that export has not replaced by a fake one really happens.
+        with reference.state_restored(reference.state_of(module), module.modules()), _recurrent_layers_kept_whole():
             module.register_forward_hook(lambda _module, _args, result: nesting.simplify_result(result))
             # Copies share no memory, as export would otherwise assume of every call.
             copies = reference.copy_tensors(examples)
             program = torch.export.export(module, *copies, dynamic_shapes=dynamic_shapes, strict=False)
         program.example_inputs = examples
-        return program
+        return without_vmap(program)
 
     try:
         try:
@@ -56,6 +57,21 @@ def trace(module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, 
             return export()
     except Exception as error:
         raise Error(f"torch.export cannot trace the module: {error}") from error
+
+
+def without_vmap(program: ExportedProgram) -> ExportedProgram:
+    """Export leaves torch.vmap for whoever runs the graph. Tracing it again gives plain operators."""
+    if not any(getattr(node.target, "__name__", "") == "_vmap_increment_nesting" for node in program.graph.nodes):
+        return program
+    plain = program.run_decompositions({})
+    keep_assumptions(program, plain)
+    return plain
+
+
+def keep_assumptions(original: ExportedProgram, rewritten: ExportedProgram) -> None:
+    """A program that is made from another forgets these."""
+    rewritten._guards_code = [*original._guards_code, *rewritten._guards_code]
+    rewritten.example_inputs = original.example_inputs
 
 
 @contextlib.contextmanager
