@@ -123,6 +123,23 @@ Tensor cartesian_prod(TensorList tensors) {
   return stack(std::move(tensors), -1).reshape(sizes);
 }
 
+Tensor combinations(const Tensor& self, int64_t length, bool may_repeat) {
+  MODELRUN_CHECK(self.dim() == 1, "Expect a 1D vector, but got shape {}", self.sizes());
+  MODELRUN_CHECK(length >= 0 && length <= int64_t{kMaxRank}, "Expect a length from 0 to {}, but got {}", kMaxRank,
+                 length);
+  if (length == 0) return empty({0}, self.dtype(), self.device());
+  const Tensor places = positions_up_to(self.numel(), self.device());
+  Tensor chosen = places.unsqueeze(1);
+  // Each row is continued with every place that may follow its last.
+  while (chosen.size(1) < length) {
+    const Tensor last = chosen.narrow(1, chosen.size(1) - 1, 1);
+    const TensorList pairs =
+        nonzero_coordinates(may_repeat ? op<"aten::le.Tensor">(last, places) : op<"aten::lt.Tensor">(last, places));
+    chosen = cat({Picks::slices(chosen, 0, pairs[0]).read(), pairs[1].unsqueeze(1)}, 1);
+  }
+  return Picks::slices(self, 0, chosen).read();
+}
+
 Tensor diff(const Tensor& self, int64_t order, int64_t dim, const Value& before, const Value& after) {
   MODELRUN_CHECK(self.dim() > 0, "diff expects input to be at least one-dimensional");
   MODELRUN_CHECK(order >= 0, "order must be non-negative but got {}", order);
@@ -153,6 +170,8 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::column_stack(Tensor[] tensors) -> Tensor", column_stack, kOnAnyDevice);
   register_op("aten::block_diag(Tensor[] tensors) -> Tensor", block_diag, kOnAnyDevice);
   register_op("aten::diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff,
+              kOnAnyDevice);
+  register_op("aten::combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations,
               kOnAnyDevice);
   register_op("aten::cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_prod, kUnmarkedView);
 }

@@ -278,6 +278,13 @@ Tensor singular_values(const Tensor& a, const Value& /*driver*/) {
   return invoke<"aten::sort">(row_norms(rows), -1, true).items()[0].to_tensor().to(real_dtype(a.dtype()));
 }
 
+Tensor nuclear_norm(const Tensor& a, const Shape& dims, bool keepdim) {
+  MODELRUN_CHECK(dims.size() == 2, "nuclear norm requires a 'dim' argument of size 2, but got {}", dims);
+  const Tensor matrices = op<"aten::movedim.intlist">(a, dims, Shape{-2, -1});
+  const Tensor norms = op<"aten::sum.dim_IntList">(singular_values(matrices, {}), Shape{-1});
+  return keepdim ? op<"aten::movedim.intlist">(norms.unsqueeze(-1).unsqueeze(-1), Shape{-2, -1}, dims) : norms;
+}
+
 /// Singular values up to the greater of `absolute` and `relative` times the largest count as zero.
 Tensor pseudo_inverse(const Tensor& a, const Value& absolute, const Value& relative, bool hermitian) {
   check_matrices(a);
@@ -311,6 +318,24 @@ Tensor pseudo_inverse(const Tensor& a, const Value& absolute, const Value& relat
       op<"aten::where.ScalarSelf">(op<"aten::le.Tensor">(norms, cut), 0, op<"aten::pow.Tensor_Scalar">(norms, -2));
   return op<"aten::matmul">(adjoint(orthogonal), op<"aten::mul.Tensor">(both.narrow(-1, columns, rows), scales))
       .to(a.dtype());
+}
+
+/// From left to right.
+Tensor multiply_all(const TensorList& factors) {
+  MODELRUN_CHECK(!factors.empty(), "expected one or more matrices");
+  Tensor product;
+  for (const Tensor& factor : factors) {
+    const bool is_outermost = &factor == &factors.front() || &factor == &factors.back();
+    MODELRUN_CHECK(factor.dim() == 2 || (factor.dim() == 1 && is_outermost), "expected a matrix, but got sizes {}",
+                   factor.sizes());
+    product = product.defined() ? op<"aten::matmul">(product, factor) : factor;
+  }
+  return factors.size() == 1 ? product.clone() : product;
+}
+
+Tensor vector_dot(const Tensor& x, const Tensor& y, int64_t dim) {
+  return op<"aten::sum.dim_IntList">(
+      op<"aten::mul.Tensor">(op<"aten::conj">(x), matching_source(x, y, "linalg.vecdot")), Shape{dim});
 }
 
 Tensor matrix_power(const Tensor& a, int64_t exponent) {
@@ -443,6 +468,16 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_lu();
   register_triangular();
   register_orthogonal();
+  register_op("aten::nuclear_norm.dim(Tensor self, int[2] dim, bool keepdim=False) -> Tensor", nuclear_norm);
+  register_op(
+      "aten::nuclear_norm(Tensor self, bool keepdim=False) -> Tensor", +[](const Tensor& a, bool keepdim) {
+        MODELRUN_CHECK(a.dim() == 2, "Expected a tensor with 2 dimensions, but got a tensor with {} dimensions",
+                       a.dim());
+        return nuclear_norm(a, {0, 1}, keepdim);
+      });
+  register_op("aten::linalg_multi_dot(Tensor[] tensors) -> Tensor", multiply_all, {.any_device = true});
+  register_op("aten::chain_matmul(Tensor[] matrices) -> Tensor", multiply_all, {.any_device = true});
+  register_op("aten::linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vector_dot, {.any_device = true});
   for (const char* prefix : {"", "linalg_"}) {
     register_op(fmt::format("aten::{}matrix_power(Tensor self, int n) -> Tensor", prefix), matrix_power);
     register_op(fmt::format("aten::{}matrix_exp(Tensor self) -> Tensor", prefix), matrix_exponential);

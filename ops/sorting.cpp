@@ -1,9 +1,11 @@
 // Operators that order elements, or pick one by its rank.
 
 #include <cmath>
+#include <numeric>
 
 #include "backends/backend.h"
 #include "core/builtin.h"
+#include "core/context.h"
 #include "ops/derived_forms.h"
 #include "ops/host_numbers.h"
 #include "ops/indexing.h"
@@ -82,13 +84,6 @@ ValuesAndIndices chosen(const Tensor& self, int64_t dim, const Tensor& positions
   return {values.squeeze(dim), indices.squeeze(dim)};
 }
 
-ValuesAndIndices kthvalue(const Tensor& self, int64_t k, int64_t dim, bool keepdim) {
-  dim = reduced_dim(self, dim, "kthvalue");
-  MODELRUN_CHECK(k >= 1 && k <= length_along(self, dim), "kthvalue(): selected number k out of range for dimension {}",
-                 dim);
-  return chosen(self, dim, sorted_order(self, dim).narrow(dim, k - 1, 1), keepdim);
-}
-
 /// How many elements of each line are not NaN.
 Tensor count_numbers(const Tensor& lines, int64_t dim) {
   return op<"aten::sum.dim_IntList">(op<"aten::eq.Tensor">(lines, lines), Shape{dim}, true);
@@ -115,13 +110,72 @@ Tensor median(const Tensor& self) {
   return std::get<0>(median_along<IgnoresNan>(self.reshape({self.numel()}), 0, false));
 }
 
+/// A line's elements, each with its position.
+template <class T>
+using Entries = CachedVector<std::pair<T, int64_t>>;
+
+/// Lets `choose(entries)` pick a position in each line along `dim`, on the host.
+template <class Choose>
+ValuesAndIndices choose_in_lines(const Tensor& self, int64_t dim, bool keepdim, const Choose& choose) {
+  const Tensor lines = widened_on_host(move_dim(at_least(self, 1), dim, -1));
+  Shape sizes = lines.sizes();
+  const int64_t length = std::exchange(sizes.back(), 1);
+  const Tensor positions = empty(sizes, DType::Int64);
+  dispatch<double, int64_t>(lines.dtype(), [&]<class T>() {
+    const T* value = lines.data<const T>();
+    Entries<T> entries(length);
+    for (int64_t& position : elements_of<int64_t>(positions)) {
+      for (int64_t i = 0; i < length; ++i) entries[i] = {*value++, i};
+      position = choose(entries);
+    }
+  });
+  return chosen(self, dim, move_dim(positions, -1, dim), keepdim);
+}
+
+constexpr auto kByValue = [](const auto& a, const auto& b) { return sorts_before(a.first, b.first); };
+
+/// Hoare's selection with the median of three as pivot. Which of several equal elements it finds depends on just
+/// this order of exchanges, which is the textbook's and PyTorch's.
+template <class T>
+int64_t position_of_rank(Entries<T>& entries, int64_t rank) {
+  const auto order = [&](int64_t first, int64_t second) {
+    if (kByValue(entries[second], entries[first])) std::swap(entries[first], entries[second]);
+  };
+  int64_t low = 0;
+  int64_t high = std::ssize(entries) - 1;
+  while (high - low > 1) {
+    check_interrupt();
+    std::swap(entries[std::midpoint(low, high)], entries[low + 1]);
+    order(low + 1, high);
+    order(low, high);
+    order(low + 1, low);
+    int64_t up = low + 1;
+    int64_t down = high;
+    while (true) {
+      while (kByValue(entries[++up], entries[low])) continue;
+      while (kByValue(entries[low], entries[--down])) continue;
+      if (down < up) break;
+      std::swap(entries[up], entries[down]);
+    }
+    std::swap(entries[low], entries[down]);
+    if (down <= rank) low = up;
+    if (down >= rank) high = down - 1;
+  }
+  if (high - low == 1) order(low, high);
+  return entries[rank].second;
+}
+
+ValuesAndIndices kthvalue(const Tensor& self, int64_t k, int64_t dim, bool keepdim) {
+  dim = reduced_dim(self, dim, "kthvalue");
+  MODELRUN_CHECK(k >= 1 && k <= length_along(self, dim), "kthvalue(): selected number k out of range for dimension {}",
+                 dim);
+  return choose_in_lines(self, dim, keepdim, [k](auto& entries) { return position_of_rank(entries, k - 1); });
+}
+
 /// Where the least of the most frequent values is. The sort is PyTorch's, so it is the same one of its copies.
 template <class T>
-int64_t position_of_mode(std::span<const T> line) {
-  CachedVector<std::pair<T, int64_t>> entries(line.size());
-  for (size_t i = 0; i < line.size(); ++i) entries[i] = {line[i], i};
-  std::sort(entries.begin(), entries.end(),
-            [](const auto& a, const auto& b) { return sorts_before(a.first, b.first); });
+int64_t position_of_mode(Entries<T>& entries) {
+  std::sort(entries.begin(), entries.end(), kByValue);
   int64_t position = 0;
   for (size_t i = 0, run = 1, longest = 0; i < entries.size(); ++i, ++run) {
     if (i + 1 < entries.size() && entries[i].first == entries[i + 1].first) continue;
@@ -132,18 +186,8 @@ int64_t position_of_mode(std::span<const T> line) {
 }
 
 ValuesAndIndices mode(const Tensor& self, int64_t dim, bool keepdim) {
-  dim = reduced_dim(self, dim, "mode");
-  const Tensor lines = widened_on_host(move_dim(at_least(self, 1), dim, -1));
-  Shape sizes = lines.sizes();
-  const int64_t length = std::exchange(sizes.back(), 1);
-  const Tensor positions = empty(sizes, DType::Int64);
-  const std::span<int64_t> out = elements_of<int64_t>(positions);
-  dispatch<double, int64_t>(lines.dtype(), [&]<class T>() {
-    for (size_t line = 0; line < out.size(); ++line) {
-      out[line] = position_of_mode(elements_of<const T>(lines).subspan(line * length, length));
-    }
-  });
-  return chosen(self, dim, move_dim(positions, -1, dim), keepdim);
+  return choose_in_lines(self, reduced_dim(self, dim, "mode"), keepdim,
+                         [](auto& entries) { return position_of_mode(entries); });
 }
 
 /// The values at fractional `ranks` of each sorted line.
@@ -231,7 +275,7 @@ MODELRUN_BUILTIN_OPERATORS() {
       topk, kOnAnyDevice);
   register_op(
       "aten::kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
-      kthvalue, kOnAnyDevice);
+      kthvalue);
   register_op("aten::mode(Tensor self, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)", mode);
   register_statistics<false>("");
   register_statistics<true>("nan");

@@ -202,6 +202,8 @@ void register_partial_views() {
           "aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)",
           as_strided, kAllForms),
       clone_with_storage);
+  register_view("aten::linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)",
+                diagonal_view);
   register_view("aten::narrow(Tensor(a) self, int dim, SymInt start, SymInt length) -> Tensor(a)", narrow, kWithCopy);
   register_view("aten::narrow.Tensor(Tensor(a) self, int dim, Tensor start, SymInt length) -> Tensor(a)",
                 narrow_at_tensor);
@@ -332,6 +334,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_view("aten::detach(Tensor(a) self) -> Tensor(a)", alias, kAllForms);
   register_view("aten::lift_fresh(Tensor(a) self) -> Tensor(a)", itself, kWithCopy);
 
+  register_view("aten::resolve_neg(Tensor(a) self) -> Tensor(a)", itself);
   register_partial_views();
   register_permutations();
   register_rank_changes();

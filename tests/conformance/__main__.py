@@ -53,7 +53,7 @@ def main():
         lambda name: method.judge(ENTRIES[name], arguments.samples), names, arguments.processes
     ):
         tallies[name] = tally
-        for verdict in (Verdict.WRONG, Verdict.REFUSED):
+        for verdict in Verdict:
             for reason in list(dict.fromkeys(tally.reasons.get(verdict, [])))[: arguments.reasons]:
                 print(f"{verdict.name} {name}: {' '.join(reason.split())}", flush=True)
     print(report.summary(tallies))

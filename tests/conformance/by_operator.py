@@ -4,6 +4,7 @@ With no export to pay for, this reaches every dtype, and the inputs that PyTorch
 """
 
 import contextlib
+import re
 
 import modelrun
 import torch
@@ -35,6 +36,19 @@ def _can_hold(leaf):
     return not isinstance(leaf, torch.Generator)
 
 
+def _is_deliberate(name, fault, args):
+    # A kernel here takes any strides, since they need not be the ones that the program was written for.
+    if fault.startswith("accepts") and re.search("stride|contiguous", fault):
+        return True
+    # The further results are for PyTorch's backward pass, and differ among its own code paths.
+    if "embedding_bag" in name:
+        return not fault.startswith("result 0")
+    # PyTorch works out coordinates in half precision too. The runtime uses float32.
+    if re.match("aten::(grid_sampler|fractional_max_pool)", name):
+        return args[0].dtype in (torch.float16, torch.bfloat16) and "differ" in fault
+    return False
+
+
 class Shadow(TorchDispatchMode):
     def __init__(self, entry, tally):
         super().__init__()
@@ -42,7 +56,14 @@ class Shadow(TorchDispatchMode):
         self._tally = tally
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
+        # Inside a mode, PyTorch would ignore the marks with which it defers conjugation and negation.
+        with (
+            torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False),
+            torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Negative, False),
+        ):
+            return self._run(operator, args, kwargs or {})
+
+    def _run(self, operator, args, kwargs):
         if operator.name() not in _REGISTERED or not all(map(_can_hold, tree_leaves((args, kwargs)))):
             if operator._can_decompose():
                 with self:
@@ -70,6 +91,8 @@ class Shadow(TorchDispatchMode):
         return expected
 
     def _note(self, fault, operator, arguments):
+        if fault and _is_deliberate(operator.name(), fault, arguments[0]):
+            return
         if fault:
             self._tally.add(Verdict.WRONG, f"{operator.name()}: {fault} on {describe(arguments)}")
         else:

@@ -17,6 +17,10 @@ _OUT_OF_SCOPE = re.compile(r"(linalg|special|sparse|signal|masked)\.|jiterator|(
 ENTRIES = {entry.full_name: entry for entry in database.op_db if not _OUT_OF_SCOPE.match(entry.name)}
 
 
+# Eager PyTorch returns uninitialised memory from the first, and the input's own shape from the second.
+_FAULTY_ON_AN_EMPTY_BATCH = {"nn.functional.multi_margin_loss", "nn.functional.pixel_unshuffle"}
+
+
 @dataclasses.dataclass
 class Sample:
     """One call, with its tensors apart so that others can take their place."""
@@ -67,7 +71,7 @@ def describe(arguments):
 
 def copy_of(tensor):
     """With the same strides and offset, over a copy of the whole storage."""
-    if tensor.layout != torch.strided:
+    if tensor.layout != torch.strided or tensor.is_meta:
         return tensor.clone()
     tensor = tensor.detach().resolve_conj().resolve_neg()
     storage = tensor.untyped_storage().clone()
@@ -105,7 +109,7 @@ def samples_of(entry, dtype, limit):
     if len(samples) > limit:
         samples = random.Random(f"{entry.full_name} {dtype}").sample(samples, limit)
     samples = [Sample.of(entry, given) for given in samples]
-    if not reads_storage(entry):
+    if not reads_storage(entry) and entry.name not in _FAULTY_ON_AN_EMPTY_BATCH:
         samples += [_emptied(sample) for sample in samples if sample.tensors and sample.tensors[0].numel() > 1][:2]
     return [sample for sample in samples if sample.runs_eagerly()]
 

@@ -1,5 +1,6 @@
 """Judges entries in other processes, so that a crash or a hang is a verdict like any other."""
 
+import contextlib
 import gc
 import multiprocessing
 import multiprocessing.connection
@@ -20,10 +21,11 @@ class _Worker:
 
     def _serve(self, connection, judge):
         self.connection.close()
-        while True:
-            name = connection.recv()
-            signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_FOR_AN_ENTRY)
-            connection.send(judge(name))
+        with contextlib.suppress(EOFError):
+            while True:
+                name = connection.recv()
+                signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS_FOR_AN_ENTRY)
+                connection.send(judge(name))
 
     def receive(self):
         try:

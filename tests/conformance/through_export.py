@@ -1,5 +1,7 @@
 """Takes samples the way a model goes: torch.export, the converter, a package, and the optimised runtime."""
 
+import contextlib
+import io
 import tempfile
 from pathlib import Path
 
@@ -68,19 +70,22 @@ def _seeded(function, operands):
 
 
 def _verdict_on(samples):
-    calls = Calls(samples)
-    try:
-        program = torch.export.export(calls, (calls.operands(copy_of),), strict=False)
-    except Exception:
-        return Verdict.NOT_EXPORTABLE, None
+    calls = Calls(samples).eval()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "calls.pkg")
         try:
-            # The converter's own check would turn a wrong result into a refusal.
-            modelrun.convert(program, path, check=False)
+            # PyTorch prints the graph so far when it cannot trace.
+            with contextlib.redirect_stderr(io.StringIO()):
+                # The converter's own check would turn a wrong result into a refusal.
+                modelrun.export(calls, (calls.operands(copy_of),), path, check=False)
         except modelrun.Error as error:
+            if str(error).startswith("torch.export cannot trace"):
+                return Verdict.NOT_EXPORTABLE, None
             return Verdict.REFUSED, str(error)
-        module = modelrun.load(path, threads=1)
+        try:
+            module = modelrun.load(path, threads=1)
+        except modelrun.Error as error:
+            return Verdict.WRONG, str(error)
         for prepare in [copy_of] if reads_storage(samples[0].entry) else [copy_of, spread_out]:
             try:
                 expected = _seeded(calls, calls.operands(prepare))
@@ -88,8 +93,9 @@ def _verdict_on(samples):
                 # PyTorch has no view of, or no kernel for, these strides.
                 continue
             if found := _difference(module, calls, prepare, expected):
+                program = torch.export.export(calls, (calls.operands(copy_of),), strict=False)
                 if _difference(program.module(), calls, prepare, expected):
-                    return Verdict.NOT_EXPORTABLE, f"the exported program differs from eager in PyTorch too: {found}"
+                    return Verdict.NOT_EXPORTABLE, f"PyTorch's own run of the program differs from eager too: {found}"
                 return Verdict.WRONG, f"{found}, after {prepare.__name__}"
     return Verdict.RIGHT, None
 

@@ -21,6 +21,9 @@ def calls(dtype):
     yield from [("linalg_solve", [a, right], {}) for right in [b, b[:, 0], a[:, 0]]]
     yield from [("matrix_power", [a, n], {}) for n in [-2, 0, 1, 5]]
     yield "linalg_solve", [a, b.mT], {"left": False}
+    yield "nuclear_norm.dim", [tall, [2, 0], True], {}
+    yield "linalg_multi_dot", [[a[0, 0], a[1], b]], {}
+    yield "linalg_vecdot", [a, b[:, 0]], {}
     yield "linalg_householder_product", [vectors, scales], {}
     yield "linalg_pinv", [torch.cat([b, b], 1), 1e-4], {}
     yield "linalg_pinv.atol_rtol_float", [positive.tril()], {"hermitian": True}

@@ -20,6 +20,7 @@ IMAGE = channels_last(2, 8, 4, 6)
     *[row(name, [x, x]) for name in ["hstack", "vstack", "dstack", "column_stack"] for x in [SCALAR, VECTOR, X]],
     row("block_diag", [MATRIX, SCALAR, VECTOR.double()]),
     row("cartesian_prod", [VECTOR, numbers(2)]),
+    *[row("combinations", distinct(4), length, again) for length in [0, 1, 3, 5] for again in [False, True]],
     row("diff", X, 2, -1, X),
     row("diff", numbers(7, dtype=torch.bool)),
     refused("cat", []),

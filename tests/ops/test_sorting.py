@@ -44,6 +44,7 @@ def test_ordering(call):
 @table(
     *[row("kthvalue", X, 2, dim, keep) for dim in [0, -1] for keep in [False, True]],
     row("kthvalue", SCALAR, 1),
+    *[row("kthvalue", x, k) for x in [TIES, SPECIAL] for k in [1, 5, 8]],
     *[row(name, x) for name in ["median", "nanmedian"] for x in [X, SPECIAL, TIES.long(), SCALAR, EMPTY]],
     *[row("median.dim", x, -1) for x in [X, SPECIAL, TIES, SCALAR]],
     row("nanmedian.dim", SPECIAL[::2], 1, True),
