@@ -1,5 +1,6 @@
 """Every recipe against eager PyTorch: small and seeded by default, and the real model under `-m pretrained`."""
 
+import copy
 import dataclasses
 import subprocess
 from pathlib import Path
@@ -68,15 +69,25 @@ def test_matches_eager_at_every_size(converted, optimize):
         assert_close(actual, expected, TOLERANCES["float32"])
 
 
+def assert_about_as_close(actual, rival, expected):
+    for got, other, wanted in zip(*map(tree_leaves, (actual, rival, expected)), strict=True):
+        assert np.abs(np.asarray(got, np.float64) - wanted.numpy()).mean() <= 2 * (other - wanted).abs().mean()
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
 def test_runs_in_other_dtypes(converted, dtype):
     loaded = modelrun.load(converted.path).to(dtype)
+    variant = converted.recipe.small if converted.is_small else converted.recipe.full
     for call, expected in list(zip(converted.calls, converted.expected, strict=True))[:2]:
-        actual = loaded(
-            **{name: x.to(getattr(torch, dtype)) if x.is_floating_point() else x for name, x in call.items()}
-        )
+        inputs = {name: x.to(getattr(torch, dtype)) if x.is_floating_point() else x for name, x in call.items()}
+        actual = loaded(**inputs)
         assert {str(leaf.dtype) for leaf in tree_leaves(actual)} <= {dtype, "int64", "bool"}
-        assert_close(actual, expected, TOLERANCES[dtype])
+        if variant.amplifies_rounding and dtype != "float64":
+            with torch.no_grad():
+                eager = copy.deepcopy(converted.module).to(getattr(torch, dtype))(**inputs)
+            assert_about_as_close(actual, simplify_result(eager), expected)
+        else:
+            assert_close(actual, expected, TOLERANCES[dtype])
 
 
 def test_command_line_matches_eager(converted, tmp_path):
