@@ -17,11 +17,22 @@ target_compile_options(
   INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -fwrapv -ffp-contract=off
             -fno-math-errno -fno-semantic-interposition>)
 
+# Parsing these again for every source would be a third of the build.
+set(MODELRUN_COMMON_HEADERS
+    <algorithm> <array> <atomic> <chrono> <cmath> <complex> <deque> <filesystem> <functional> <map> <memory> <mutex>
+    <numeric> <optional> <span> <string> <unordered_map> <vector> <fmt/format.h>)
+
 # One folder's sources as the object library modelrun_<name>. Further arguments are the libraries that it uses.
 macro(modelrun_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   list(FILTER sources EXCLUDE REGEX "/backends/cuda/")
   add_library(modelrun_${name} OBJECT ${sources})
   target_link_libraries(modelrun_${name} PUBLIC modelrun_internal ${ARGN})
+  # The backends are compiled with OpenMP, which a precompiled header must agree with.
+  if("${name}" MATCHES "^(core|backends)$")
+    target_precompile_headers(modelrun_${name} PRIVATE ${MODELRUN_COMMON_HEADERS})
+  else()
+    target_precompile_headers(modelrun_${name} REUSE_FROM modelrun_core)
+  endif()
   set(MODELRUN_LAYERS ${MODELRUN_LAYERS} modelrun_${name} PARENT_SCOPE)
 endmacro()

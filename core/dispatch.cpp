@@ -4,21 +4,12 @@
 
 #include <numeric>
 
+#include "core/autograd/record.h"
 #include "core/check.h"
 #include "core/context.h"
-#include "core/function_ref.h"
 
 namespace modelrun {
 namespace {
-
-/// Operators take tensors directly or in flat lists.
-void for_each_tensor(const Value& argument, FunctionRef<void(const Tensor&)> visit) {
-  if (argument.is_tensor()) return visit(argument.to_tensor());
-  if (!argument.is_list()) return;
-  for (const Value& item : argument.items()) {
-    if (item.is_tensor()) visit(item.to_tensor());
-  }
-}
 
 Value moved_to(const Value& value, Device device) {
   if (value.is_tensor()) return value.to_tensor().to(device);
@@ -71,6 +62,25 @@ void run_through_host(const Operator& op, Call call, Device device) {
 
 constinit std::atomic<int64_t> special_tensor_count{0};
 
+void for_each_tensor(const Value& argument, FunctionRef<void(const Tensor&)> visit) {
+  if (argument.is_tensor()) return visit(argument.to_tensor());
+  if (!argument.is_list()) return;
+  for (const Value& item : argument.items()) {
+    if (item.is_tensor()) visit(item.to_tensor());
+  }
+}
+
+void call_on(ValueList& registers, size_t argument_count, FunctionRef<void(Call)> kernel, const Site* site) {
+  CachedVector<uint32_t> indices(registers.size());
+  std::iota(indices.begin(), indices.end(), 0U);
+  const Operands operands{.arguments = indices.data(),
+                          .results = indices.data() + argument_count,
+                          .argument_count = static_cast<uint32_t>(argument_count),
+                          .result_count = static_cast<uint32_t>(registers.size() - argument_count),
+                          .site = site};
+  kernel(Call(registers.data(), operands));
+}
+
 void begin_writes(const Operator& op, Call call) {
   for (uint64_t rest = op.written_arguments(); rest != 0; rest &= rest - 1) {
     const auto index = static_cast<size_t>(std::countr_zero(rest));
@@ -79,6 +89,11 @@ void begin_writes(const Operator& op, Call call) {
 }
 
 void Operator::run(Call call) const {
+  if (needs_dispatch() && autograd::run_recorded(*this, call)) return;
+  run_kernel(call);
+}
+
+void Operator::run_kernel(Call call) const {
   begin_writes(*this, call);
   if (any_device_ || !needs_dispatch()) return cpu_(call);
   const Device device = operand_device(call);
@@ -104,13 +119,7 @@ Value Operator::operator()(std::span<const Value> arguments) const {
     registers.push_back(*declared[index].default_value);
   }
   registers.resize(argument_count + result_count);
-  CachedVector<uint32_t> indices(registers.size());
-  std::iota(indices.begin(), indices.end(), 0U);
-  const Operands operands{.arguments = indices.data(),
-                          .results = indices.data() + argument_count,
-                          .argument_count = static_cast<uint32_t>(argument_count),
-                          .result_count = static_cast<uint32_t>(result_count)};
-  run(Call(registers.data(), operands));
+  call_on(registers, argument_count, [this](Call call) { run(call); });
   if (result_count == 0) return {};
   if (result_count == 1) return std::move(registers.back());
   return Value::tuple(ValueList(registers.begin() + argument_count, registers.end()));

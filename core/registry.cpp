@@ -1,8 +1,11 @@
+#include "core/registry.h"
+
 #include <deque>
 #include <map>
 #include <mutex>
 #include <shared_mutex>
 
+#include "core/autograd/custom_gradient.h"
 #include "core/builtin.h"
 #include "core/check.h"
 
@@ -11,6 +14,8 @@ namespace {
 
 constinit const BuiltinFamily* first_family = nullptr;
 constinit thread_local bool registering_builtins = false;
+
+constinit thread_local std::string* held_error = nullptr;
 
 struct Registry {
   std::shared_mutex mutex;
@@ -95,7 +100,9 @@ BuiltinFamily::BuiltinFamily(void (*function)()) noexcept
 Operator::Operator(Schema schema, const Kernel& kernel, const OperatorOptions& options, bool built_in)
     : schema_(std::move(schema)),
       cpu_(kernel),
-      cuda_(options.cuda != nullptr ? *options.cuda : Kernel()),
+      cuda_(options.cuda.get() != nullptr ? *options.cuda.get() : Kernel()),
+      gradient_(options.gradient.get() != nullptr ? std::make_shared<const Gradient>(*options.gradient.get())
+                                                  : nullptr),
       built_in_(built_in),
       pure_(options.effects == Effects::Pure || (options.effects == Effects::Default && built_in)),
       may_alias_(options.may_alias || !built_in),
@@ -107,13 +114,15 @@ Operator::Operator(Schema schema, const Kernel& kernel, const OperatorOptions& o
   MODELRUN_CHECK(cpu_, "{} was registered without a function", schema_.name);
   check_signature(schema_, cpu_);
   check_signature(schema_, cuda_);
+  if (gradient_) check_signature(autograd::backward_schema(schema_, *gradient_), gradient_->backward());
   for (size_t index = 0; index < schema_.arguments.size(); ++index) {
     if (schema_.arguments[index].is_written()) written_arguments_ |= uint64_t{1} << index;
   }
 }
 
-const Operator& register_op(std::string_view schema, const Kernel& kernel, const OperatorOptions& options) {
-  Operator added(Schema::parse(schema), kernel, options, registering_builtins);
+namespace {
+
+const Operator& add_operator(Operator added) {
   Registry& state = registry();
   const std::unique_lock lock(state.mutex);
   std::vector<const Operator*>& overloads = state.overloads[added.schema().name];
@@ -123,6 +132,26 @@ const Operator& register_op(std::string_view schema, const Kernel& kernel, const
                    existing->schema().str());
   }
   return *overloads.emplace_back(&state.operators.emplace_back(std::move(added)));
+}
+
+}  // namespace
+
+const Operator& register_op(std::string_view schema, const Kernel& kernel, const OperatorOptions& options) {
+  try {
+    return add_operator(Operator(Schema::parse(schema), kernel, options, registering_builtins));
+  } catch (const Error& error) {
+    if (held_error == nullptr) throw;
+    if (held_error->empty()) *held_error = error.what();
+    return get_operator("modelrun::device");
+  }
+}
+
+std::string hold_registration_errors(FunctionRef<void()> work) {
+  std::string first_error;
+  std::string* outer = std::exchange(held_error, &first_error);
+  work();
+  held_error = outer;
+  return first_error;
 }
 
 std::vector<const Operator*> find_overloads(std::string_view name) {

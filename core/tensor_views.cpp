@@ -1,12 +1,15 @@
 #include <modelrun/tensor.h>
 
+#include "core/autograd/record.h"
 #include "core/check.h"
 #include "core/layout.h"
 
 namespace modelrun {
 
 Tensor Tensor::as_strided(Shape sizes, Shape strides, std::optional<int64_t> offset) const {
-  return {storage(), dtype(), std::move(sizes), std::move(strides), offset.value_or(storage_offset())};
+  Tensor view(storage(), dtype(), std::move(sizes), std::move(strides), offset.value_or(storage_offset()));
+  if (state_->autograd) autograd::record_view(view, *this);
+  return view;
 }
 
 Tensor Tensor::permute(const Shape& dims) const {
@@ -117,6 +120,6 @@ Tensor Tensor::reshape(const Shape& sizes) const {
   return contiguous().reshape(new_sizes);
 }
 
-Tensor Tensor::detach() const { return as_strided(sizes(), strides()); }
+Tensor Tensor::detach() const { return {storage(), dtype(), sizes(), strides(), storage_offset()}; }
 
 }  // namespace modelrun

@@ -2,6 +2,8 @@
 
 #include "backends/backend.h"
 #include "backends/elementwise.h"
+#include "core/autograd/record.h"
+#include "core/builtin.h"
 #include "core/check.h"
 #include "core/device_memory.h"
 #include "core/layout.h"
@@ -11,6 +13,10 @@
 namespace modelrun {
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
+  if (autograd::is_recorded(*this) || autograd::is_recorded(source)) {
+    invoke<"aten::copy_">(*this, source);
+    return *this;
+  }
   if (source.sizes() != sizes()) {
     const Shape broadcast = broadcast_sizes(sizes(), source.sizes());
     MODELRUN_CHECK(broadcast == sizes(), "output with shape {} doesn't match the broadcast shape {}", sizes(),
@@ -30,6 +36,10 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
 }
 
 const Tensor& Tensor::fill_(const Scalar& value) const {
+  if (autograd::is_recorded(*this)) {
+    invoke<"aten::fill_.Scalar">(*this, value);
+    return *this;
+  }
   const Scalar fitting = fill_value(value, dtype());
   storage()->begin_write();
   backend_for(device()).elementwise().fill(fitting, *this);

@@ -42,6 +42,18 @@ Tensor operator/(const Tensor& a, const Scalar& b) { return op<"aten::div.Scalar
 Tensor operator/(const Scalar& a, const Tensor& b) { return op<"aten::reciprocal">(b) * a; }
 Tensor operator-(const Tensor& a) { return op<"aten::neg">(a); }
 
+Tensor zeros_like(const Tensor& like) { return empty_like(like).fill_(0); }
+
+Tensor ones_like(const Tensor& like) { return empty_like(like).fill_(1); }
+
+Tensor arange(int64_t end, DType dtype, Device device) { return op<"aten::arange">(end, dtype, Value(), device); }
+
+Tensor rand(const Shape& sizes, DType dtype, Device device) { return op<"aten::rand">(sizes, dtype, Value(), device); }
+
+Tensor randn(const Shape& sizes, DType dtype, Device device) {
+  return op<"aten::randn">(sizes, dtype, Value(), device);
+}
+
 Tensor sum(const Tensor& a) { return a.sum(); }
 
 Tensor matmul(const Tensor& a, const Tensor& b) { return op<"aten::matmul">(a, b); }

@@ -3,6 +3,7 @@
 #include <modelrun/grad_mode.h>
 
 #include "core/allocator.h"
+#include "core/autograd/record.h"
 #include "core/check.h"
 #include "runtime/arguments.h"
 #include "runtime/conversion.h"
@@ -107,6 +108,7 @@ Context Instance::make_context(const CallOptions& options) const {
                   .device = device_,
                   .converted_dtype = converted_dtype_,
                   .package_dtype = package_dtype_,
+                  .allow_tf32 = options_.allow_tf32,
                   .options = &options,
                   .call_depth = current_context().call_depth};
   if (options.timeout) {
@@ -124,6 +126,15 @@ Specializations::Method* Instance::find_method(const Object& self, const Routine
   return index == module_indexes_.end() ? nullptr : &specializations_->method(index->second, method);
 }
 
+bool Instance::reaches_gradient(const ValueList& arguments) {
+  const std::scoped_lock turn(state_);
+  bool found = false;
+  for_each_reachable(Value::list({Value::list(arguments), constants_}), [&](const Value& value) {
+    found = found || (value.is_tensor() && value.to_tensor().requires_grad());
+  });
+  return found;
+}
+
 Value Instance::call(Object& self, const Routine& method, const std::vector<Value>& args, const Kwargs& kwargs,
                      const CallOptions& options) {
   ValueList arguments = bind_arguments(method.function().schema, self, args, kwargs);
@@ -135,11 +146,16 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
 
   Specializations::Method* entry = find_method(self, method);
   const MethodEffects effects = entry != nullptr ? entry->effects : MethodEffects();
-  const Code& code = entry != nullptr && options_.optimize
-                         ? *specializations_->optimized(*entry, method, self, *constants_).code
-                         : method.code();
+  // Fused operators and frozen weights have no gradients, so a call that wants any runs the program as it was saved.
+  const bool differentiates =
+      program_->differentiates() || (autograd::is_in_use() && is_grad_enabled() && reaches_gradient(arguments));
+  const bool is_optimized = entry != nullptr && options_.optimize && !differentiates;
+  const Code& code =
+      is_optimized ? *specializations_->optimized(*entry, method, self, *constants_).code : method.code();
   std::unique_lock turn(state_, std::defer_lock);
   if (effects.uses_state) turn.lock();
+  std::optional<autograd::RecordingScope> recording;
+  if (differentiates) recording.emplace();
 
   const MemoryLimitScope memory_limit(options.memory_limit);
   const EnvironmentScope environment({program_.get(), constants_.get(), root_.get()});

@@ -45,6 +45,8 @@ class Instance {
   /// Returns with specializations_ up to date, until the lock is released.
   SharedAccess lock_for_call();
   Context make_context(const CallOptions& options) const;
+  /// Whether any tensor in the arguments, which include the module, requires a gradient.
+  bool reaches_gradient(const ValueList& arguments);
   /// Null for a module that is state itself, and so has no place in the analysis.
   Specializations::Method* find_method(const Object& self, const Routine& method) const;
 

@@ -21,6 +21,8 @@ Program::Program(const Package& package) : metadata_(package.metadata), file_(pa
   for (const auto& [name, function] : package.functions) {
     routines_.try_emplace(name, function);
     for_each_node(function->graph.body(), [&](const ir::Node* node) {
+      differentiates_ |=
+          node->kind == "aten::requires_grad_" || node->kind == "aten::grad" || node->kind == "aten::backward";
       if (node->kind != ir::kinds::kSetAttr) return;
       const Type& owner = node->inputs[0]->type;
       assigned_.emplace(owner.kind() == TypeKind::Class ? owner.name() : "", node->attribute("name").to_string());

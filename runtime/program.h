@@ -46,6 +46,9 @@ class Program : public std::enable_shared_from_this<Program> {
   /// Whether some prim::SetAttr assigns the attribute.
   bool is_assigned(const Class& owner, const std::string& attribute) const;
 
+  /// Whether some function makes a tensor require a gradient, or asks for one.
+  bool differentiates() const { return differentiates_; }
+
   const std::map<std::string, std::string>& metadata() const { return metadata_; }
   /// Null for a package that was built in memory.
   const PackageFile* file() const { return file_.get(); }
@@ -61,6 +64,7 @@ class Program : public std::enable_shared_from_this<Program> {
   std::unordered_map<const Class*, ClassIndex> class_indexes_;
   /// Class and attribute. The class is empty where the program does not say which it is.
   std::set<std::pair<std::string, std::string>> assigned_;
+  bool differentiates_ = false;
   std::map<std::string, std::string> metadata_;
   std::shared_ptr<const PackageFile> file_;
 };

@@ -9,5 +9,6 @@ target_link_libraries(modelrun_tests PRIVATE ${MODELRUN_LAYERS} GTest::gmock_mai
 target_compile_definitions(modelrun_tests PRIVATE MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Optimising the tests would cost more time than it saves.
 target_compile_options(modelrun_tests PRIVATE -O0)
+target_precompile_headers(modelrun_tests PRIVATE ${MODELRUN_COMMON_HEADERS} <gmock/gmock.h> <rapidcheck.h>)
 add_test(NAME modelrun_tests COMMAND modelrun_tests --gtest_brief=1)
 set_tests_properties(modelrun_tests PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")

@@ -1,16 +1,39 @@
-#include <modelrun/tensor.h>
+#include <modelrun/autograd.h>
 
+#include "core/autograd/views.h"
 #include "core/check.h"
 
 namespace modelrun {
 
-bool Tensor::requires_grad() const { return static_cast<bool>(state_->autograd); }
+bool Tensor::requires_grad() const { return static_cast<bool>(autograd::edge_of(*this)); }
 
-const Tensor& Tensor::set_requires_grad(bool requires_grad) const {
-  MODELRUN_CHECK(!requires_grad, "gradients are not available");
+const Tensor& Tensor::set_requires_grad(bool wanted) const {
+  if (wanted == requires_grad()) return *this;
+  if (!wanted) {
+    MODELRUN_CHECK(autograd::leaf_of(*this) != nullptr,
+                   "you can only change requires_grad flags of leaf variables: use detach()");
+    state_->autograd = {};
+    return *this;
+  }
+  MODELRUN_CHECK(is_floating(dtype()), "only Tensors of floating point dtype can require gradients, not {}", dtype());
+  // A leaf is its own base, even when it was made as a view.
+  Ref<autograd::History> history = make_ref<autograd::History>();
+  history->edge = {make_ref<autograd::Leaf>(*this)};
+  state_->autograd = std::move(history);
   return *this;
 }
 
-Tensor Tensor::grad() const { return {}; }
+void Tensor::backward(const Tensor& seed, bool retain_graph, bool create_graph) const {
+  modelrun::backward({*this}, {.seeds = {seed}, .retain_graph = retain_graph, .create_graph = create_graph});
+}
+
+Tensor Tensor::grad() const {
+  autograd::Leaf* leaf = autograd::leaf_of(*this);
+  return leaf != nullptr ? leaf->total() : Tensor();
+}
+
+void Tensor::zero_grad() const {
+  if (autograd::Leaf* leaf = autograd::leaf_of(*this)) leaf->zero();
+}
 
 }  // namespace modelrun

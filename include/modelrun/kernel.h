@@ -25,6 +25,7 @@ MODELRUN_BOXING(Tensor, Tensor, value.to_tensor());
 MODELRUN_BOXING(bool, Bool, value.to_bool());
 MODELRUN_BOXING(int, Int, unbox_int32(value));
 MODELRUN_BOXING(int64_t, Int, value.to_int());
+MODELRUN_BOXING(long long, Int, static_cast<long long>(value.to_int()));
 MODELRUN_BOXING(float, Float, static_cast<float>(value.to_double()));
 MODELRUN_BOXING(double, Float, value.to_double());
 MODELRUN_BOXING(std::complex<double>, Complex, value.to_complex());
@@ -98,6 +99,12 @@ struct Adapter : Adapter<decltype(&Function::operator())> {};
 
 template <class Result, class Closure, class... Args>
 struct Adapter<Result (Closure::*)(Args...) const> : Adapter<Result (*)(Args...)> {};
+
+template <class Result, class Closure, class... Args>
+struct Adapter<Result (Closure::*)(Args...) const noexcept> : Adapter<Result (*)(Args...)> {};
+
+template <class Result, class... Args>
+struct Adapter<Result (*)(Args...) noexcept> : Adapter<Result (*)(Args...)> {};
 
 template <class Result, class... Args>
 struct Adapter<Result (*)(Args...)> {

@@ -40,6 +40,8 @@ struct LoadOptions {
   int threads = 0;
   /// When false, methods run operator by operator as they were saved.
   bool optimize = true;
+  /// Lets a GPU round the operands of float32 convolutions and matrix products to TF32.
+  bool allow_tf32 = false;
 };
 
 class Instance;

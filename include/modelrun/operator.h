@@ -18,6 +18,18 @@ enum class Effects : uint8_t {
   Observable,
 };
 
+/// An optional argument that need live only until register_op() returns, so that a temporary will do.
+template <class T>
+class Borrowed {
+ public:
+  Borrowed() = default;
+  Borrowed(const T& value) : value_(&value) {}
+  const T* get() const { return value_; }
+
+ private:
+  const T* value_ = nullptr;
+};
+
 struct OperatorOptions {
   Effects effects = Effects::Default;
   /// Whether a result may be, view or contain an argument although the schema does not say so.
@@ -28,10 +40,10 @@ struct OperatorOptions {
   /// Whether the kernel works on any device, because it touches memory only through other operators or a backend.
   /// Otherwise, tensors on a device that has no kernel make a trip through the CPU.
   bool any_device = false;
-  /// The kernel for tensors on a GPU.
-  const Kernel* cuda = nullptr;
+  /// The kernel for tensors on a GPU: `{.cuda = Kernel(function)}`.
+  Borrowed<Kernel> cuda = {};
   /// Without one, differentiating through the operator is an error.
-  const Gradient* gradient = nullptr;
+  Borrowed<Gradient> gradient = {};
 };
 
 /// Arguments go on in schema order, and results replace them.
@@ -60,6 +72,8 @@ class MODELRUN_API Operator {
   Value operator()(std::span<const Value> arguments) const;
   /// Runs the kernel for the arguments' device, and records the call if a gradient is wanted.
   void run(Call call) const;
+  /// Like run(), but records nothing.
+  void run_kernel(Call call) const;
 
  private:
   Schema schema_;

@@ -3,6 +3,7 @@
 
 #include "core/allocator.h"
 #include "core/check.h"
+#include "core/dispatch.h"
 #include "runtime/linker.h"
 #include "runtime/passes/aliases.h"
 #include "runtime/passes/pass.h"
@@ -117,17 +118,10 @@ class Folder {
     };
     const int64_t input_bytes = total_bytes();
     registers.resize(node.inputs.size() + node.outputs.size());
-    std::vector<uint32_t> indices(registers.size());
-    std::iota(indices.begin(), indices.end(), 0U);
     const Site site = op.reads_site() ? site_of(node) : Site();
-    const Operands operands{.arguments = indices.data(),
-                            .results = indices.data() + node.inputs.size(),
-                            .argument_count = static_cast<uint32_t>(node.inputs.size()),
-                            .result_count = static_cast<uint32_t>(node.outputs.size()),
-                            .site = op.reads_site() ? &site : nullptr};
     try {
       const MemoryLimitScope limit(2 * input_bytes + kGrowthOfOneNode);
-      op.run(Call(registers.data(), operands));
+      call_on(registers, node.inputs.size(), [&](Call call) { op.run(call); }, &site);
     } catch (const std::exception&) {
       return false;
     }
