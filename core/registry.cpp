@@ -31,11 +31,7 @@ Registry& registry() {
   std::call_once(once, [] {
     registering_builtins = true;
     for (const BuiltinFamily* family = first_family; family != nullptr; family = family->next) {
-      try {
-        family->register_operators();
-      } catch (const Error& error) {
-        warn(error.what());
-      }
+      family->register_operators();
     }
     registering_builtins = false;
   });

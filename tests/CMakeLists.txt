@@ -6,7 +6,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 list(APPEND sources runtime/filecheck.cpp)
 add_executable(modelrun_tests ${sources})
 target_link_libraries(modelrun_tests PRIVATE ${MODELRUN_LAYERS} GTest::gmock_main rapidcheck)
-target_compile_definitions(modelrun_tests PRIVATE MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_source_files_properties(format/malformed_program_test.cpp format/package_test.cpp
+                            PROPERTIES COMPILE_DEFINITIONS MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Optimising the tests would cost more time than it saves.
 target_compile_options(modelrun_tests PRIVATE -O0)
 target_precompile_headers(modelrun_tests PRIVATE ${MODELRUN_COMMON_HEADERS} <gmock/gmock.h> <rapidcheck.h>)
