@@ -82,6 +82,8 @@ void call_on(ValueList& registers, size_t argument_count, FunctionRef<void(Call)
 }
 
 void begin_writes(const Operator& op, Call call) {
+  // It changes the handle and not the elements, so tensors that were saved for a backward pass are still good.
+  if (op.written_arguments() == 1 && op.schema().name == std::string_view("aten::requires_grad_")) return;
   for (uint64_t rest = op.written_arguments(); rest != 0; rest &= rest - 1) {
     const auto index = static_cast<size_t>(std::countr_zero(rest));
     if (call[index].is_tensor()) call[index].to_tensor().storage()->begin_write();

@@ -121,7 +121,8 @@ class EntryNames {
     }
     std::ranges::replace_if(
         name, [](unsigned char c) { return c < ' ' || c == 0x7f || c == '/' || c == '\\' || c == ':'; }, '_');
-    if (name.empty() || name[0] == '.') name.replace(0, 1, "_");
+    if (name.empty()) name.push_back('_');
+    if (name[0] == '.') name[0] = '_';
 
     std::string unique = name;
     while (!uses_.emplace(unique, 1).second) unique = fmt::format("{}_{}", name, ++uses_[name]);

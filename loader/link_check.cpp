@@ -67,7 +67,7 @@ void check_operators(const Package& package) {
     has_custom |= !each.name.starts_with("aten::") && !each.name.starts_with("prim::");
     message += "\n  " + (schema != expected.end() ? schema->second->str() : each.name);
     if (!each.reason.empty()) message += ": " + each.reason;
-    if (const std::string line = source_line(each.location.get()); !line.empty()) message += ", used at " + line;
+    if (const std::string place = describe_place(each.location.get()); !place.empty()) message += ", used" + place;
   }
   if (has_custom)
     message +=

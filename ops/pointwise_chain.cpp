@@ -26,7 +26,8 @@ const Tensor* largest_tensor(Call call) {
 bool yields_to(const Value& value, DType dtype) {
   if (!value.is_tensor()) return !value.is_complex();
   const Tensor& tensor = value.to_tensor();
-  return tensor.dtype() == dtype || (!is_complex(tensor.dtype()) && (tensor.dim() == 0 || !is_floating(tensor.dtype())));
+  return tensor.dtype() == dtype ||
+         (!is_complex(tensor.dtype()) && (tensor.dim() == 0 || !is_floating(tensor.dtype())));
 }
 
 std::string describe_operands(Call call) {
@@ -130,8 +131,8 @@ void PointwiseChain::run_one_by_one(Call call) const {
     try {
       link.op->run(link_call);
     } catch (const Error& error) {
-      fail("{}\n  in operator {}({}){}{}, fused with its neighbours", error.what(), link.op->schema().full_name(),
-           describe_operands(link_call), link.source.empty() ? "" : " at ", link.source);
+      fail("{}\n  in operator {}({}){}, fused with its neighbours", error.what(), link.op->schema().full_name(),
+           describe_operands(link_call), link.source);
     }
     for (size_t i = 0; i < link.operands.size(); ++i) {
       if (((link.last_uses >> i) & 1U) != 0) registers[link.operands[i]] = Value();

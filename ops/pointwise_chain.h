@@ -20,7 +20,7 @@ class PointwiseChain final : public RefCounted {
 
   explicit PointwiseChain(uint32_t argument_count) : argument_count_(argument_count) {}
 
-  /// Returns the number of the link's result. The last link gives the chain's. `source` names a file and line.
+  /// Returns the number of the link's result. The last link gives the chain's. `source` is for messages.
   uint32_t add_link(const Operator& op, std::vector<uint32_t> operands, std::string source);
   void run(Call call) const;
 

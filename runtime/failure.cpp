@@ -51,8 +51,10 @@ std::string path_of(const Value& self) {
 
 }  // namespace
 
-std::string source_line(const ir::Location* location) {
-  return location == nullptr || location->file.empty() ? "" : fmt::format("{}:{}", location->file, location->line);
+std::string describe_place(const ir::Location* location) {
+  if (location == nullptr) return "";
+  return (location->scope.empty() ? "" : fmt::format(" in submodule {}", location->scope)) +
+         (location->file.empty() ? "" : fmt::format(" at {}:{}", location->file, location->line));
 }
 
 void rethrow_located(const std::exception& cause, const ir::Node& node, Call call, const Value& self) {
@@ -72,7 +74,7 @@ void rethrow_located(const std::exception& cause, const ir::Node& node, Call cal
   for (const ir::Location* location = node.location.get(); location != nullptr; location = location->caller.get()) {
     if (location->file.empty()) continue;
     if (frames < kMostFramesShown)
-      message += fmt::format("\n  {} {}", frames == 0 ? "at" : "called from", source_line(location));
+      message += fmt::format("\n  {} {}:{}", frames == 0 ? "at" : "called from", location->file, location->line);
     if (frames++ == kMostFramesShown) message += "\n  ...";
   }
   throw LocatedError(message, node.location ? frames : frames + 1, names_module);

@@ -19,7 +19,7 @@ decltype(auto) translate_exceptions(const Work& work) {
   }
 }
 
-/// "model.py:12", or nothing for a null location or one with no file.
-std::string source_line(const ir::Location* location);
+/// " in submodule a.b at model.py:12", or as much of it as is known.
+std::string describe_place(const ir::Location* location);
 
 }  // namespace modelrun

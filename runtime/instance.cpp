@@ -8,6 +8,7 @@
 #include "runtime/arguments.h"
 #include "runtime/conversion.h"
 #include "runtime/interpreter.h"
+#include "runtime/result_snapshot.h"
 
 namespace modelrun {
 namespace {
@@ -147,8 +148,8 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
   Specializations::Method* entry = find_method(self, method);
   const MethodEffects effects = entry != nullptr ? entry->effects : MethodEffects();
   // Fused operators and frozen weights have no gradients, so a call that wants any runs the program as it was saved.
-  const bool differentiates =
-      program_->differentiates() || (autograd::is_in_use() && is_grad_enabled() && reaches_gradient(arguments));
+  const bool differentiates = (program_->differentiates() && effects.differentiates) ||
+                              (autograd::is_in_use() && is_grad_enabled() && reaches_gradient(arguments));
   const bool is_optimized = entry != nullptr && options_.optimize && !differentiates;
   const Code& code =
       is_optimized ? *specializations_->optimized(*entry, method, self, *constants_).code : method.code();
@@ -166,7 +167,8 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
   if (casts_floats && !effects.writes_arguments) {
     for (Value& argument : arguments) argument = follow_module_dtype(argument, context);
   }
-  const Value result = interpret(code, arguments);
+  Value result = interpret(code, arguments);
+  if (effects.uses_state) result = snapshot_state(result, *root_, *constants_, specializations_->state());
   return casts_floats ? follow_module_dtype(result, context) : result;
 }
 

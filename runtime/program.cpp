@@ -17,12 +17,19 @@ const Code& Routine::code() const {
   return *code_;
 }
 
+bool differentiates(const ir::Graph& graph) {
+  bool found = false;
+  for_each_node(graph.body(), [&](const ir::Node* node) {
+    found |= node->kind == "aten::requires_grad_" || node->kind == "aten::grad" || node->kind == "aten::backward";
+  });
+  return found;
+}
+
 Program::Program(const Package& package) : metadata_(package.metadata), file_(package.file) {
   for (const auto& [name, function] : package.functions) {
     routines_.try_emplace(name, function);
+    differentiates_ = differentiates_ || modelrun::differentiates(function->graph);
     for_each_node(function->graph.body(), [&](const ir::Node* node) {
-      differentiates_ |=
-          node->kind == "aten::requires_grad_" || node->kind == "aten::grad" || node->kind == "aten::backward";
       if (node->kind != ir::kinds::kSetAttr) return;
       const Type& owner = node->inputs[0]->type;
       assigned_.emplace(owner.kind() == TypeKind::Class ? owner.name() : "", node->attribute("name").to_string());

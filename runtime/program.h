@@ -8,6 +8,9 @@
 
 namespace modelrun {
 
+/// Whether some node makes a tensor require a gradient, or asks for one.
+bool differentiates(const ir::Graph& graph);
+
 class Code;
 
 /// A function of the package, linked.
@@ -46,7 +49,7 @@ class Program : public std::enable_shared_from_this<Program> {
   /// Whether some prim::SetAttr assigns the attribute.
   bool is_assigned(const Class& owner, const std::string& attribute) const;
 
-  /// Whether some function makes a tensor require a gradient, or asks for one.
+  /// Whether any of its functions does.
   bool differentiates() const { return differentiates_; }
 
   const std::map<std::string, std::string>& metadata() const { return metadata_; }

@@ -21,6 +21,7 @@ struct Observation {
   bool uses_assigned_attributes;
   bool has_opaque_calls;
   bool writes_arguments;
+  bool differentiates;
 };
 
 void collect_used(const ir::Block& block, const FlatFunction& flat, std::vector<Value>& used) {
@@ -40,9 +41,10 @@ Observation observe(const FlatFunction& flat, Identities& written) {
   Observation seen{
       .uses_assigned_attributes = flat.uses_assigned_attributes,
       .has_opaque_calls = aliases.has_opaque_calls(),
-      .writes_arguments = std::ranges::any_of(flat.graph.body().parameters, [&](const ir::Variable* parameter) {
-        return !flat.stored[parameter->id] && aliases.is_written(parameter);
-      })};
+      .writes_arguments = std::ranges::any_of(
+          flat.graph.body().parameters,
+          [&](const ir::Variable* parameter) { return !flat.stored[parameter->id] && aliases.is_written(parameter); }),
+      .differentiates = aliases.has_opaque_calls() || differentiates(flat.graph)};
   collect_used(flat.graph.body(), flat, seen.used);
   return seen;
 }
@@ -98,7 +100,8 @@ StateAnalysis::StateAnalysis(const Program& program, const std::vector<NamedModu
       for_each_reachable(Value(seen.used),
                          [&](const Value& value) { uses_state |= written.contains(memory_identity(value)); });
     }
-    effects_[seen.method] = {.uses_state = uses_state, .writes_arguments = seen.writes_arguments};
+    effects_[seen.method] = {
+        .uses_state = uses_state, .writes_arguments = seen.writes_arguments, .differentiates = seen.differentiates};
   }
 }
 

@@ -12,6 +12,8 @@ struct MethodEffects {
   /// It reads or writes something that some method writes, so its calls must take turns.
   bool uses_state = true;
   bool writes_arguments = true;
+  /// It may make a tensor require a gradient, or ask for one.
+  bool differentiates = true;
 };
 
 /// Splits what a module holds into state, which some method may write, and weights, which none does.

@@ -37,9 +37,12 @@ class ChainFuser {
   bool can_join(const ir::Node* node, const std::vector<const ir::Node*>& chain) const {
     const ir::Node* last = chain.front();
     const auto is_member = [&](const ir::Node* other) { return std::ranges::find(chain, other) != chain.end(); };
-    const auto is_overwritten = [&](const ir::Variable* input) { return aliases_.is_written_between(input, node, last); };
+    const auto is_overwritten = [&](const ir::Variable* input) {
+      return aliases_.is_written_between(input, node, last);
+    };
     return is_link(node) && !is_member(node) && uses_.block_of(node) == uses_.block_of(last) &&
-           std::ranges::all_of(uses_.users(node->outputs[0]), is_member) && std::ranges::none_of(node->inputs, is_overwritten);
+           std::ranges::all_of(uses_.users(node->outputs[0]), is_member) &&
+           std::ranges::none_of(node->inputs, is_overwritten);
   }
 
   /// Returns the links in the order of the graph.
@@ -47,7 +50,8 @@ class ChainFuser {
     std::vector<const ir::Node*> chain{last};
     for (size_t next = 0; next < chain.size(); ++next) {
       for (const ir::Variable* input : chain[next]->inputs) {
-        if (chain.size() < PointwiseChain::kMaxLinks && can_join(input->producer, chain)) chain.push_back(input->producer);
+        if (chain.size() < PointwiseChain::kMaxLinks && can_join(input->producer, chain))
+          chain.push_back(input->producer);
       }
     }
     taken_.insert(chain.begin(), chain.end());
@@ -67,8 +71,10 @@ class ChainFuser {
     auto chain = make_ref<PointwiseChain>(static_cast<uint32_t>(arguments.size()));
     for (const ir::Node* link : links) {
       std::vector<uint32_t> operands(link->inputs.size());
-      std::ranges::transform(link->inputs, operands.begin(), [&](const ir::Variable* input) { return numbers.at(input); });
-      numbers[link->outputs[0]] = chain->add_link(*operator_of(*link), std::move(operands), source_line(link->location.get()));
+      std::ranges::transform(link->inputs, operands.begin(),
+                             [&](const ir::Variable* input) { return numbers.at(input); });
+      numbers[link->outputs[0]] =
+          chain->add_link(*operator_of(*link), std::move(operands), describe_place(link->location.get()));
     }
     arguments[0] = rewriter_.constant(Value::opaque(std::move(chain)));
     const ir::Node* fused = rewriter_.call_before(links.back(), "modelrun::pointwise_chain", std::move(arguments));
@@ -95,8 +101,8 @@ void fuse_residual_norms(PassContext& context) {
     const bool centered = is_op(norm, "aten::layer_norm");
     if (!centered && !is_op(norm, "aten::rms_norm")) return;
     const ir::Node* add = produced_by(norm->inputs[0], "aten::add.Tensor");
-    if (add == nullptr || taken.contains(add) || !is_constant(add->inputs[2], 1) || uses.block_of(add) != uses.block_of(norm) ||
-        aliases.is_written_between(add->outputs[0], add, norm)) {
+    if (add == nullptr || taken.contains(add) || !is_constant(add->inputs[2], 1) ||
+        uses.block_of(add) != uses.block_of(norm) || aliases.is_written_between(add->outputs[0], add, norm)) {
       return;
     }
     // The fused node stands where the sum did, since others may read that first. Only constants can move there.

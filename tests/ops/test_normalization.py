@@ -3,7 +3,6 @@ import math
 
 import pytest
 import torch
-
 from ops.harness import call, check, check_error
 from ops.samples import FLOATS, channels_last, sample
 
@@ -72,14 +71,16 @@ def test_channel_norms(layout, sizes, dtype):
     check("aten::_native_batch_norm_legit_no_training", x, *parameters, 0.1, 1e-5)
     check("aten::_batch_norm_no_update", x, *parameters, 0.1, 1e-5)
     check("aten::group_norm", x, 2, weight, bias)
-    check("aten::native_group_norm", x.contiguous(), None, bias, len(x), 6, x[0, 0].numel(), 2, 1e-5, noncontiguous=False)
+    check(
+        "aten::native_group_norm", x.contiguous(), None, bias, len(x), 6, x[0, 0].numel(), 2, 1e-5, noncontiguous=False
+    )
 
 
 def test_empty_batch():
     x = torch.empty(0, 4, 3, 3)
     check("aten::batch_norm", x, *channel_parameters(4), False, 0.1, 1e-5, False)
     check("aten::group_norm", x, 2)
-    check("aten::batch_norm", torch.empty(0), *channel_parameters(0), False, 0.1, 1e-5, False)
+    check("aten::batch_norm", torch.empty(0), *channel_parameters(1), False, 0.1, 1e-5, False)
 
 
 @pytest.mark.parametrize(

@@ -330,3 +330,8 @@ def test_every_half_converts_exactly(dtype):
     midpoints = (floats[1:].double() + floats[:-1].double()).div(2).float()
     for values in floats, midpoints, floats * 1.0003:
         check("aten::copy_", torch.empty(len(values), dtype=dtype), values, rtol=0, noncontiguous=False)
+
+
+def test_atan2_into_a_given_tensor():
+    check("aten::atan2.out", torch.randn(2, 3), torch.randn(3), out=torch.empty(2, 3, dtype=torch.float64))
+    check_error("aten::atan2.out", torch.randn(3), torch.randn(3), out=torch.zeros(3, dtype=torch.int64))

@@ -1,6 +1,7 @@
 """Runs PyTorch modules from .pkg files. Loading needs NumPy alone; making a package needs torch."""
 
 from modelrun._conversion import Divergence, compare, convert, export
+from modelrun._gradients import no_grad
 from modelrun._native import (
     Error,
     Method,
@@ -11,6 +12,7 @@ from modelrun._native import (
     call_op,
     counters,
     device_count,
+    grad,
     load,
     load_ops,
     manual_seed,
@@ -31,8 +33,10 @@ __all__ = [
     "counters",
     "device_count",
     "export",
+    "grad",
     "load",
     "load_ops",
     "manual_seed",
+    "no_grad",
     "operators",
 ]

@@ -175,7 +175,7 @@ Tensor from_dlpack(nb::handle object) {
 }
 
 void bind_tensor(nb::module_& module) {
-  nb::class_<TensorHandle>(module, "Tensor", "A tensor that NumPy cannot hold: bfloat16, or on a GPU.")
+  nb::class_<TensorHandle>(module, "Tensor", "A tensor that NumPy cannot hold: bfloat16, on a GPU, or with a gradient.")
       .def(
           "__init__",
           [](TensorHandle* self, nb::handle source) {

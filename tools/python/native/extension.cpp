@@ -46,6 +46,7 @@ NB_MODULE(_native, module) {
   redirect_text();
   bind_error(module);
   bind_tensor(module);
+  bind_gradients(module);
   bind_object(module);
   bind_module(module);
   bind_operators(module);

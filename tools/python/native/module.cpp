@@ -55,25 +55,27 @@ class SignalWatch {
   std::optional<nb::python_error> error_;
 };
 
-Value read_argument(nb::handle object, const Schema& schema, size_t index) {
+Value read_argument(nb::handle object, const Schema& schema, size_t index, bool& wants_gradients) {
   if (index >= schema.arguments.size()) return to_value(object);
   const Argument& argument = schema.arguments[index];
   try {
-    return to_value(object, argument.type);
+    return to_value(object, argument.type, &wants_gradients);
   } catch (const Error& error) {
     throw Error(schema.name + "() cannot take argument '" + argument.name + "'. " + error.what());
   }
 }
 
 Value run(const Module& module, const Schema& schema, const nb::tuple& args, const nb::dict& kwargs,
-          CallOptions options) {
+          CallOptions options, bool& wants_gradients) {
   std::vector<Value> positional;
   positional.reserve(args.size());
-  for (const nb::handle object : args) positional.push_back(read_argument(object, schema, positional.size() + 1));
+  for (const nb::handle object : args)
+    positional.push_back(read_argument(object, schema, positional.size() + 1, wants_gradients));
   Kwargs keywords;
   for (const auto& [keyword, object] : kwargs) {
     const auto declared = std::ranges::find(schema.arguments, text_of(keyword), &Argument::name);
-    keywords.emplace_back(text_of(keyword), read_argument(object, schema, declared - schema.arguments.begin()));
+    keywords.emplace_back(text_of(keyword),
+                          read_argument(object, schema, declared - schema.arguments.begin(), wants_gradients));
   }
   SignalWatch signals;
   options.cancelled = [&signals] { return signals.interrupted(); };
@@ -88,8 +90,9 @@ Value run(const Module& module, const Schema& schema, const nb::tuple& args, con
 // The arguments are gone by the time the result is converted, so a result that views one is not taken for state.
 nb::object call(const Module& module, const Function& function, const nb::tuple& args, const nb::dict& kwargs,
                 CallOptions options = {}) {
-  const Value result = run(module, function.schema, args, kwargs, std::move(options));
-  return to_python(result, Shared::Copied);
+  bool wants_gradients = false;
+  const Value result = run(module, function.schema, args, kwargs, std::move(options), wants_gradients);
+  return to_python(result, Shared::Copied, wants_gradients);
 }
 
 void report(nb::handle observer, const OperatorEvent& event) {

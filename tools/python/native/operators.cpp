@@ -51,7 +51,7 @@ ValueList bind_arguments(const Schema& schema, const nb::args& args, const nb::k
 nb::object call_operator(std::string_view full_name, const nb::args& args, const nb::kwargs& kwargs) {
   const Operator& op = get_operator(full_name);
   const ValueList arguments = bind_arguments(op.schema(), args, kwargs);
-  return to_python(without_gil([&] { return op(arguments); }), Shared::Writable);
+  return to_python(without_gil([&] { return op(arguments); }), Shared::Writable, true);
 }
 
 }  // namespace

@@ -11,6 +11,7 @@ namespace modelrun::python {
 namespace nb = nanobind;
 
 void bind_tensor(nb::module_& module);
+void bind_gradients(nb::module_& module);
 void bind_object(nb::module_& module);
 void bind_module(nb::module_& module);
 void bind_operators(nb::module_& module);

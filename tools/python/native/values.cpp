@@ -55,6 +55,8 @@ std::optional<Value> read_torch_constant(nb::handle object) {
 
 class ValueReader {
  public:
+  explicit ValueReader(bool* wants_gradients) : wants_gradients_(wants_gradients) {}
+
   Value read(nb::handle object, const Type& declared, int depth) {
     if (is_numpy_array(object)) return from_numpy(object);
     if (object.is_none()) return {};
@@ -82,6 +84,7 @@ class ValueReader {
   Value read_rare(nb::handle object, const Type& expected, int depth) {
     if (nb::isinstance<TensorHandle>(object)) {
       const auto& handle = nb::cast<const TensorHandle&>(object);
+      if (wants_gradients_ != nullptr && handle.tensor.requires_grad()) *wants_gradients_ = true;
       return handle.writable ? handle.tensor : handle.tensor.clone();
     }
     if (nb::isinstance<ObjectHandle>(object)) return nb::cast<const ObjectHandle&>(object).value;
@@ -131,13 +134,14 @@ class ValueReader {
     return dict;
   }
 
+  bool* wants_gradients_;
   /// Containers that appear twice stay one container. Holding them keeps their addresses from being reused.
   std::map<PyObject*, std::pair<nb::object, Value>> seen_;
 };
 
 class ValueWriter {
  public:
-  explicit ValueWriter(Shared shared) : shared_(shared) {}
+  ValueWriter(Shared shared, bool keeps_gradients) : shared_(shared), keeps_gradients_(keeps_gradients) {}
 
   /// `exclusive` says that only the value being converted leads here.
   nb::object write(const Value& value, bool exclusive, int depth) {
@@ -170,9 +174,12 @@ class ValueWriter {
 
  private:
   nb::object write_tensor(const Tensor& tensor, bool exclusive) const {
-    if (!exclusive && shared_ == Shared::Copied) return write_tensor(tensor.clone(), true);
+    if (keeps_gradients_ && tensor.requires_grad()) return nb::cast(TensorHandle{tensor, false});
+    if (!exclusive && shared_ == Shared::Copied) return write_tensor(tensor.detach().clone(), true);
     const bool writable = (exclusive || shared_ == Shared::Writable) && !tensor.storage()->refuses_writes();
-    return numpy_can_view(tensor) ? numpy_view(tensor, writable) : nb::cast(TensorHandle{tensor, writable});
+    // Detached, so that an array does not keep the record of its computation alive.
+    const Tensor plain = tensor.state().autograd ? tensor.detach() : tensor;
+    return numpy_can_view(plain) ? numpy_view(plain, writable) : nb::cast(TensorHandle{plain, writable});
   }
 
   nb::object write_container(const Value& value, bool exclusive, int depth) {
@@ -206,12 +213,15 @@ class ValueWriter {
   }
 
   Shared shared_;
+  bool keeps_gradients_;
   std::map<const RefCounted*, nb::object> seen_;
 };
 
 }  // namespace
 
-Value to_value(nb::handle object, const Type& expected) { return ValueReader().read(object, expected, 0); }
+Value to_value(nb::handle object, const Type& expected, bool* wants_gradients) {
+  return ValueReader(wants_gradients).read(object, expected, 0);
+}
 
 std::optional<DType> to_dtype(nb::handle object) {
   if (nb::isinstance<nb::str>(object)) {
@@ -221,7 +231,9 @@ std::optional<DType> to_dtype(nb::handle object) {
   return python_type_name(object) == "torch.dtype" ? parse_dtype(printed(object)) : numpy_dtype(object);
 }
 
-nb::object to_python(const Value& value, Shared shared) { return ValueWriter(shared).write(value, true, 0); }
+nb::object to_python(const Value& value, Shared shared, bool keeps_gradients) {
+  return ValueWriter(shared, keeps_gradients).write(value, true, 0);
+}
 
 void bind_object(nb::module_& module) {
   nb::class_<ObjectHandle>(module, "Object", "An instance of a script class or enum, which methods can take back.")

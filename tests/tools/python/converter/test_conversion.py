@@ -81,7 +81,7 @@ def test_an_archive_needs_no_library_for_its_result_class(tmp_path):
 
 
 def test_a_scripted_function_becomes_forward():
-    function = torch.jit.CompilationUnit("def double(x: int):\n  return 2 * x").double
+    function = torch.jit.CompilationUnit("def double(x: int):\n  return 2 * x\n").double
     assert modelrun.load(converted(function))(4) == 8
 
 
