@@ -21,7 +21,8 @@ constexpr std::pair<std::string_view, TypeKind> kSimpleTypes[] = {
     {"ScalarType", TypeKind::Int},    {"Layout", TypeKind::Int},       {"MemoryFormat", TypeKind::Int},
     {"QScheme", TypeKind::Int},       {"DeviceIndex", TypeKind::Int},  {"Dimname", TypeKind::String},
     {"AnyEnumType", TypeKind::Any},   {"AnyClassType", TypeKind::Any}, {"AnyTupleType", TypeKind::Any},
-    {"AnyListType", TypeKind::Any},   {"Storage", TypeKind::Any},      {"Stream", TypeKind::Any}, {"PyObject", TypeKind::Any},
+    {"AnyListType", TypeKind::Any},   {"Storage", TypeKind::Any},      {"Stream", TypeKind::Any},
+    {"PyObject", TypeKind::Any},
 };
 
 constexpr std::pair<std::string_view, DType> kTensorTypes[] = {

@@ -47,7 +47,8 @@ bool read_position(std::string_view comment, Location& location) {
 /// It names objects and enum members without saying what they hold.
 bool is_elided(std::string_view text) {
   const auto has = [&](std::string_view part) { return text.find(part) != std::string_view::npos; };
-  return !has("\"") && !has("'") && !text.starts_with("annotate(") && (has("<") || has("Type{") || has("object(") || has("__torch__."));
+  return !has("\"") && !has("'") && !text.starts_with("annotate(") &&
+         (has("<") || has("Type{") || has("object(") || has("__torch__."));
 }
 
 class Parser {

@@ -47,7 +47,7 @@ class CachedDecoder(torch.nn.Module):
 
 
 def generate(step: Callable[[Any], Any], prompt: Sequence[int], count: int, stop: int | None = None) -> list[int]:
-    """Up to `count` greedy tokens. `step` takes the tokens that it has not yet seen, and gives the next one's logits."""
+    """Up to `count` greedy tokens. `step` takes the tokens that it has not seen, and gives the next one's logits."""
     tokens: list[int] = []
     while len(tokens) < count and tokens[-1:] != [stop]:
         tokens.append(int(np.argmax(step(torch.tensor([tokens[-1:] or list(prompt)])))))

@@ -61,8 +61,8 @@ void sample_patches(const Tensor& images, const Tensor& offsets, const Tensor& m
 Tensor deform_conv2d(const Tensor& input, const Tensor& weight, const Tensor& offset, const Tensor& mask,
                      const Tensor& bias, int64_t stride_h, int64_t stride_w, int64_t pad_h, int64_t pad_w,
                      int64_t dilation_h, int64_t dilation_w, int64_t groups, int64_t offset_groups, bool use_mask) {
-  MODELRUN_CHECK(input.dim() == 4 && weight.dim() == 4, "expected 4D input and weight, but got {} and {}", input.sizes(),
-                 weight.sizes());
+  MODELRUN_CHECK(input.dim() == 4 && weight.dim() == 4, "expected 4D input and weight, but got {} and {}",
+                 input.sizes(), weight.sizes());
   const int64_t batch = input.size(0), channels = input.size(1), filters = weight.size(0);
   MODELRUN_CHECK(groups > 0 && offset_groups > 0 && checked_mul(weight.size(1), groups) == channels &&
                      filters % groups == 0 && channels % offset_groups == 0,
@@ -73,7 +73,8 @@ Tensor deform_conv2d(const Tensor& input, const Tensor& weight, const Tensor& of
   const int64_t rows = vertical.output(), columns = horizontal.output();
   const int64_t taps = checked_mul(vertical.kernel, horizontal.kernel);
   Shape expected{batch, checked_mul(offset_groups, taps), rows, columns};
-  MODELRUN_CHECK(!use_mask || mask.sizes() == expected, "expected a mask of sizes {}, but got {}", expected, mask.sizes());
+  MODELRUN_CHECK(!use_mask || mask.sizes() == expected, "expected a mask of sizes {}, but got {}", expected,
+                 mask.sizes());
   expected[1] = checked_mul(expected[1], 2);
   MODELRUN_CHECK(offset.sizes() == expected, "expected offsets of sizes {}, but got {}", expected, offset.sizes());
 

@@ -238,7 +238,8 @@ void pool_rounded_region(const Region<T>& region, const Bins& bins) {
   const bool sensitive = bins.position_sensitive;
   const int64_t bin_count = bins.rows * bins.columns;
   for (int64_t bin = 0; bin < bin_count; ++bin) {
-    const PixelRange rows = rounded_bin(region.top, region.bottom, bin / bins.columns, bins.rows, region.height, sensitive);
+    const PixelRange rows =
+        rounded_bin(region.top, region.bottom, bin / bins.columns, bins.rows, region.height, sensitive);
     const PixelRange columns =
         rounded_bin(region.left, region.right, bin % bins.columns, bins.columns, region.width, sensitive);
     const int64_t area = (rows.last - rows.first) * (columns.last - columns.first);
@@ -275,9 +276,10 @@ MODELRUN_BUILTIN_OPERATORS() {
   constexpr std::string_view kRegions =
       "Tensor input, Tensor rois, float spatial_scale, SymInt pooled_height, SymInt pooled_width";
   register_op("torchvision::nms(Tensor dets, Tensor scores, float iou_threshold) -> Tensor", nms);
-  register_op(fmt::format("torchvision::roi_align({}, int sampling_ratio, bool aligned) -> Tensor", kRegions),
-              [](const Tensor& input, const Tensor& rois, double scale, int64_t rows, int64_t columns, int64_t ratio,
-                 bool aligned) { return std::get<0>(roi_align(input, rois, {scale, rows, columns, false}, ratio, aligned)); });
+  register_op(
+      fmt::format("torchvision::roi_align({}, int sampling_ratio, bool aligned) -> Tensor", kRegions),
+      [](const Tensor& input, const Tensor& rois, double scale, int64_t rows, int64_t columns, int64_t ratio,
+         bool aligned) { return std::get<0>(roi_align(input, rois, {scale, rows, columns, false}, ratio, aligned)); });
   register_op(fmt::format("torchvision::ps_roi_align({}, int sampling_ratio) -> (Tensor, Tensor)", kRegions),
               [](const Tensor& input, const Tensor& rois, double scale, int64_t rows, int64_t columns, int64_t ratio) {
                 return roi_align(input, rois, {scale, rows, columns, true}, ratio, true);
@@ -286,7 +288,8 @@ MODELRUN_BUILTIN_OPERATORS() {
     register_op(fmt::format("torchvision::{}roi_pool({}) -> (Tensor, Tensor)", sensitive ? "ps_" : "", kRegions),
                 [sensitive](const Tensor& input, const Tensor& rois, double scale, int64_t rows, int64_t columns) {
                   const Bins bins{scale, rows, columns, sensitive};
-                  return pool_regions(input, rois, bins, true, [&](const auto& region) { pool_rounded_region(region, bins); });
+                  return pool_regions(input, rois, bins, true,
+                                      [&](const auto& region) { pool_rounded_region(region, bins); });
                 });
   }
 }

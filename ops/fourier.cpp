@@ -108,8 +108,9 @@ void register_transforms(std::string_view name, Domains domains, bool forward) {
     return fourier(input, dims, lengths.value_or(Shape::filled(dims.size(), -1)), named(norm));
   };
   for (const auto& [suffix, dims] : {std::pair("2", "int[1] dim=[-2, -1]"), std::pair("n", "int[1]? dim=None")})
-    register_op(fmt::format("aten::fft_{}{}(Tensor self, SymInt[1]? s=None, {}, str? norm=None) -> Tensor", name, suffix, dims),
-                several);
+    register_op(
+        fmt::format("aten::fft_{}{}(Tensor self, SymInt[1]? s=None, {}, str? norm=None) -> Tensor", name, suffix, dims),
+        several);
 }
 
 Tensor shift(const Tensor& input, const std::optional<Shape>& wanted_dims, bool inverse) {
@@ -134,7 +135,8 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::_fft_c2c(Tensor self, SymInt[] dim, int normalization, bool forward) -> Tensor",
               [](const Tensor& input, const Shape& dims, int64_t scaling, bool forward) {
                 MODELRUN_CHECK(is_complex(input.dtype()), "expected a complex input tensor, but got {}", input.dtype());
-                return fourier(input, dims, Shape::filled(dims.size(), -1), {Domains::Full, forward, scaling_from_code(scaling)});
+                return fourier(input, dims, Shape::filled(dims.size(), -1),
+                               {Domains::Full, forward, scaling_from_code(scaling)});
               });
   register_op("aten::_fft_r2c(Tensor self, int[] dim, int normalization, bool onesided) -> Tensor",
               [](const Tensor& input, const Shape& dims, int64_t scaling, bool one_sided) {
@@ -155,9 +157,10 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_transforms("irfft", Domains::HalfToReal, false);
 
   for (const bool inverse : {false, true}) {
-    register_op(fmt::format("aten::fft_{}fftshift(Tensor self, int[1]? dim=None) -> Tensor", inverse ? "i" : ""),
-                [inverse](const Tensor& input, const std::optional<Shape>& dims) { return shift(input, dims, inverse); },
-                {.any_device = true});
+    register_op(
+        fmt::format("aten::fft_{}fftshift(Tensor self, int[1]? dim=None) -> Tensor", inverse ? "i" : ""),
+        [inverse](const Tensor& input, const std::optional<Shape>& dims) { return shift(input, dims, inverse); },
+        {.any_device = true});
   }
   for (const bool one_sided : {false, true}) {
     register_op(fmt::format("aten::fft_{}fftfreq(int n, float d=1., *, ScalarType? dtype=None, Layout? layout=None, "

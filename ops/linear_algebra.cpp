@@ -280,9 +280,7 @@ Tensor singular_values(const Tensor& a, const Value& /*driver*/) {
 
 Tensor nuclear_norm(const Tensor& a, const Shape& dims, bool keepdim) {
   MODELRUN_CHECK(dims.size() == 2, "nuclear norm requires a 'dim' argument of size 2, but got {}", dims);
-  const Tensor matrices = op<"aten::movedim.intlist">(a, dims, Shape{-2, -1});
-  const Tensor norms = op<"aten::sum.dim_IntList">(singular_values(matrices, {}), Shape{-1});
-  return keepdim ? op<"aten::movedim.intlist">(norms.unsqueeze(-1).unsqueeze(-1), Shape{-2, -1}, dims) : norms;
+  return op<"aten::linalg_matrix_norm.str_ord">(a, "nuc", dims, keepdim);
 }
 
 /// Singular values up to the greater of `absolute` and `relative` times the largest count as zero.

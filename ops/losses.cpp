@@ -28,12 +28,13 @@ Tensor weighted(const Tensor& losses, const MaybeTensor& weight) {
 Tensor smooth_gap(const Tensor& input, const Tensor& target, double threshold) {
   const Tensor gap = op<"aten::abs">(input - target);
   if (threshold == 0) return gap;
-  return op<"aten::where.self">(op<"aten::lt.Scalar">(gap, threshold), 0.5 * gap * gap / threshold, gap - 0.5 * threshold);
+  return op<"aten::where.self">(op<"aten::lt.Scalar">(gap, threshold), 0.5 * gap * gap / threshold,
+                                gap - 0.5 * threshold);
 }
 
 void check_same_sizes(const Tensor& input, const Tensor& target) {
-  MODELRUN_CHECK(input.sizes() == target.sizes(), "Target size ({}) must be the same as input size ({})", target.sizes(),
-                 input.sizes());
+  MODELRUN_CHECK(input.sizes() == target.sizes(), "Target size ({}) must be the same as input size ({})",
+                 target.sizes(), input.sizes());
 }
 
 Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t reduction) {
@@ -65,16 +66,18 @@ Tensor kl_div(const Tensor& input, const Tensor& target, int64_t reduction, bool
 
 int64_t class_dim(const Tensor& scores) {
   MODELRUN_CHECK(scores.dim() > 0 && is_floating(scores.dtype()),
-                 "Expected floating-point scores with 1 or more dimensions, got {} of sizes {}", scores.dtype(), scores.sizes());
+                 "Expected floating-point scores with 1 or more dimensions, got {} of sizes {}", scores.dtype(),
+                 scores.sizes());
   return scores.dim() == 1 ? 0 : 1;
 }
 
 /// The weights of the classes, shaped to broadcast against `scores`.
 Tensor class_weights(const Tensor& scores, const Tensor& weight) {
   const int64_t dim = class_dim(scores);
-  MODELRUN_CHECK(weight.sizes() == Shape{scores.size(dim)},
-                 "weight tensor should be defined either for all {} classes or no classes but got weight tensor of shape: {}",
-                 scores.size(dim), weight.sizes());
+  MODELRUN_CHECK(
+      weight.sizes() == Shape{scores.size(dim)},
+      "weight tensor should be defined either for all {} classes or no classes but got weight tensor of shape: {}",
+      scores.size(dim), weight.sizes());
   Shape sizes = Shape::filled(scores.dim(), 1);
   sizes[dim] = scores.size(dim);
   return weight.reshape(sizes);
@@ -96,7 +99,9 @@ std::tuple<Tensor, Tensor> negative_log_likelihood(const Tensor& input, const Te
   const Tensor index = without_ignored(labels).unsqueeze(dim);
   // Sums in a half type would overflow long before the mean does.
   const DType compute = promote_types(input.dtype(), DType::Float32);
-  const auto picked = [&](const Tensor& values) { return op<"aten::gather">(values, dim, index).squeeze(dim).to(compute); };
+  const auto picked = [&](const Tensor& values) {
+    return op<"aten::gather">(values, dim, index).squeeze(dim).to(compute);
+  };
 
   const Tensor weights = weight ? class_weights(input, *weight) : ones({}, compute, input.device());
   const Tensor own_weights = picked(weights.expand(input.sizes()));
@@ -133,38 +138,45 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const MaybeTenso
 
 MODELRUN_BUILTIN_OPERATORS() {
   constexpr OperatorOptions kAnyDevice{.any_device = true};
-  register_op("aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-              [](const Tensor& input, const Tensor& target, int64_t reduction) {
-                const Tensor gap = input - target;
-                return reduce(gap * gap, reduction);
-              },
-              kAnyDevice);
-  register_op("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-              [](const Tensor& input, const Tensor& target, int64_t reduction) {
-                return reduce(smooth_gap(input, target, 0), reduction);
-              },
-              kAnyDevice);
-  register_op("aten::smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.) -> Tensor",
-              [](const Tensor& input, const Tensor& target, int64_t reduction, double beta) {
-                MODELRUN_CHECK(beta >= 0, "smooth_l1_loss does not support negative values for beta.");
-                return reduce(smooth_gap(input, target, beta), reduction);
-              },
-              kAnyDevice);
-  register_op("aten::huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.) -> Tensor",
-              [](const Tensor& input, const Tensor& target, int64_t reduction, double delta) {
-                MODELRUN_CHECK(delta > 0, "huber_loss does not support non-positive values for delta.");
-                return reduce(smooth_gap(input, target, delta) * delta, reduction);
-              },
-              kAnyDevice);
+  register_op(
+      "aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+      [](const Tensor& input, const Tensor& target, int64_t reduction) {
+        const Tensor gap = input - target;
+        return reduce(gap * gap, reduction);
+      },
+      kAnyDevice);
+  register_op(
+      "aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+      [](const Tensor& input, const Tensor& target, int64_t reduction) {
+        return reduce(smooth_gap(input, target, 0), reduction);
+      },
+      kAnyDevice);
+  register_op(
+      "aten::smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.) -> Tensor",
+      [](const Tensor& input, const Tensor& target, int64_t reduction, double beta) {
+        MODELRUN_CHECK(beta >= 0, "smooth_l1_loss does not support negative values for beta.");
+        return reduce(smooth_gap(input, target, beta), reduction);
+      },
+      kAnyDevice);
+  register_op(
+      "aten::huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.) -> Tensor",
+      [](const Tensor& input, const Tensor& target, int64_t reduction, double delta) {
+        MODELRUN_CHECK(delta > 0, "huber_loss does not support non-positive values for delta.");
+        return reduce(smooth_gap(input, target, delta) * delta, reduction);
+      },
+      kAnyDevice);
   register_op("aten::binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=1) -> Tensor",
               binary_cross_entropy, kAnyDevice);
-  register_op("aten::binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, "
-              "Tensor? pos_weight=None, int reduction=1) -> Tensor",
-              binary_cross_entropy_with_logits, kAnyDevice);
-  register_op("aten::kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False) -> Tensor", kl_div, kAnyDevice);
-  register_op("aten::cross_entropy_loss(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, "
-              "SymInt ignore_index=-100, float label_smoothing=0.) -> Tensor",
-              cross_entropy, kAnyDevice);
+  register_op(
+      "aten::binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, "
+      "Tensor? pos_weight=None, int reduction=1) -> Tensor",
+      binary_cross_entropy_with_logits, kAnyDevice);
+  register_op("aten::kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False) -> Tensor", kl_div,
+              kAnyDevice);
+  register_op(
+      "aten::cross_entropy_loss(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, "
+      "SymInt ignore_index=-100, float label_smoothing=0.) -> Tensor",
+      cross_entropy, kAnyDevice);
 
   const auto with_total = [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t reduction,
                              int64_t ignore_index) {
@@ -172,16 +184,20 @@ MODELRUN_BUILTIN_OPERATORS() {
   };
   for (const std::string_view suffix : {"", "2d"}) {
     register_op(fmt::format("aten::nll_loss{}_forward(Tensor self, Tensor target, Tensor? weight, int reduction, "
-                            "SymInt ignore_index) -> (Tensor output, Tensor total_weight)", suffix),
+                            "SymInt ignore_index) -> (Tensor output, Tensor total_weight)",
+                            suffix),
                 with_total, kAnyDevice);
   }
   for (const std::string_view suffix : {"", "2d", "_nd"}) {
-    register_op(fmt::format("aten::nll_loss{}(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, "
-                            "SymInt ignore_index=-100) -> Tensor", suffix),
-                [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t reduction, int64_t ignore_index) {
-                  return std::get<0>(negative_log_likelihood(input, target, weight, reduction, ignore_index));
-                },
-                kAnyDevice);
+    register_op(
+        fmt::format("aten::nll_loss{}(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, "
+                    "SymInt ignore_index=-100) -> Tensor",
+                    suffix),
+        [](const Tensor& input, const Tensor& target, const MaybeTensor& weight, int64_t reduction,
+           int64_t ignore_index) {
+          return std::get<0>(negative_log_likelihood(input, target, weight, reduction, ignore_index));
+        },
+        kAnyDevice);
   }
 }
 

@@ -55,13 +55,16 @@ std::tuple<Tensor, Tensor> pack_padded_sequence(const Tensor& input, const Tenso
   const Tensor padded = batch_first ? input.transpose(0, 1) : input;
   const Shape lengths = read_descending(given_lengths, "lengths");
   MODELRUN_CHECK(std::ssize(lengths) == padded.size(1),
-                 "Expected `len(lengths)` to be equal to batch_size, but got {} (batch_size={})", lengths.size(), padded.size(1));
-  MODELRUN_CHECK(lengths.front() <= padded.size(0), "a length of {} exceeds the {} steps of the input", lengths.front(), padded.size(0));
+                 "Expected `len(lengths)` to be equal to batch_size, but got {} (batch_size={})", lengths.size(),
+                 padded.size(1));
+  MODELRUN_CHECK(lengths.front() <= padded.size(0), "a length of {} exceeds the {} steps of the input", lengths.front(),
+                 padded.size(0));
   int64_t rows = 0;
   for (const int64_t length : lengths) rows += length;
   const Tensor packed = empty(with_trailing({rows}, input, 2), input.dtype(), input.device());
   const Tensor batch_sizes = count_exceeding(lengths);
-  for_each_run(read_batch_sizes(batch_sizes, rows), packed, padded, [](const Tensor& run, const Tensor& block) { run.copy_(block); });
+  for_each_run(read_batch_sizes(batch_sizes, rows), packed, padded,
+               [](const Tensor& run, const Tensor& block) { run.copy_(block); });
   return {packed, batch_sizes};
 }
 
@@ -80,7 +83,8 @@ std::tuple<Tensor, Tensor> pad_packed_sequence(const Tensor& packed, const Tenso
 
 Tensor pad_sequence(const TensorList& sequences, bool batch_first, double padding, std::string_view side) {
   MODELRUN_CHECK(!sequences.empty(), "received an empty list of sequences");
-  MODELRUN_CHECK(side == "left" || side == "right", "Expected padding_side to be one of left or right, but got {:?}.", side);
+  MODELRUN_CHECK(side == "left" || side == "right", "Expected padding_side to be one of left or right, but got {:?}.",
+                 side);
   int64_t longest = 0;
   for (const Tensor& sequence : sequences) longest = std::max(longest, sequence.size(0));
   const Tensor& first = sequences.front();
@@ -108,12 +112,14 @@ MODELRUN_BUILTIN_OPERATORS() {
   constexpr OperatorOptions kAnyDevice{.any_device = true};
   register_op("aten::_pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)",
               pack_padded_sequence, kAnyDevice);
-  register_op("aten::_pad_packed_sequence(Tensor data, Tensor batch_sizes, bool batch_first, Scalar padding_value, "
-              "int total_length) -> (Tensor, Tensor)",
-              pad_packed_sequence, kAnyDevice);
-  register_op("aten::pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0., "
-              "str padding_side=\"right\") -> Tensor",
-              pad_sequence, kAnyDevice);
+  register_op(
+      "aten::_pad_packed_sequence(Tensor data, Tensor batch_sizes, bool batch_first, Scalar padding_value, "
+      "int total_length) -> (Tensor, Tensor)",
+      pad_packed_sequence, kAnyDevice);
+  register_op(
+      "aten::pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0., "
+      "str padding_side=\"right\") -> Tensor",
+      pad_sequence, kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -16,8 +16,8 @@ Shape as_volume(Shape sizes) {
 }
 
 void check_planes(const Tensor& input, int64_t rank) {
-  MODELRUN_CHECK(input.dim() == rank + 1 || input.dim() == rank + 2, "Expected {}D or {}D tensor, but got: {}", rank + 1,
-                 rank + 2, input.sizes());
+  MODELRUN_CHECK(input.dim() == rank + 1 || input.dim() == rank + 2, "Expected {}D or {}D tensor, but got: {}",
+                 rank + 1, rank + 2, input.sizes());
   MODELRUN_CHECK(is_floating(input.dtype()), "not implemented for {}", input.dtype());
   MODELRUN_CHECK(input.sizes().slice(1, input.dim()).product() > 0,
                  "Expected input to have non-zero size for non-batch dimensions, but got: {}", input.sizes());
@@ -38,7 +38,8 @@ template <class T>
 void fractional_plane(const T* input, const Shape& sizes, const Shape& kernel, const Shape& output_sizes,
                       const std::array<T, 3>& samples, T* output, int64_t* indices) {
   const auto start = [&](size_t axis, int64_t position) {
-    return fractional_start(position % output_sizes[axis], sizes[axis], output_sizes[axis], kernel[axis], samples[axis]);
+    return fractional_start(position % output_sizes[axis], sizes[axis], output_sizes[axis], kernel[axis],
+                            samples[axis]);
   };
   for (int64_t i = 0, count = output_sizes.product(); i < count; ++i) {
     const int64_t row = i / output_sizes[2];
@@ -108,8 +109,8 @@ Tensor max_unpool(int64_t rank, const Tensor& input, const Tensor& indices, cons
   MODELRUN_CHECK(indices.sizes() == input.sizes(),
                  "Expected shape of indices to be same as that of the input tensor ({}) but got {}", input.sizes(),
                  indices.sizes());
-  MODELRUN_CHECK(std::ssize(output_size) == rank, "There should be exactly {} elements in output_size, but got {}", rank,
-                 output_size);
+  MODELRUN_CHECK(std::ssize(output_size) == rank, "There should be exactly {} elements in output_size, but got {}",
+                 rank, output_size);
   const ImagePlanes planes(input, rank);
   Tensor output = planes.allocate(output_size, input.dtype()).fill_(0);
   const Tensor positions = planes.allocate(trailing_sizes(input, rank), DType::Int64).copy_(indices);
@@ -144,9 +145,10 @@ MODELRUN_BUILTIN_OPERATORS() {
                   return fractional_max_pool(rank, input, kernel, size, samples);
                 });
   }
-  register_op(
-      "aten::max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
-      [](const Tensor& input, const Tensor& indices, const Shape& size) { return max_unpool(2, input, indices, size); });
+  register_op("aten::max_unpool2d(Tensor self, Tensor indices, SymInt[2] output_size) -> Tensor",
+              [](const Tensor& input, const Tensor& indices, const Shape& size) {
+                return max_unpool(2, input, indices, size);
+              });
   register_op(
       "aten::max_unpool3d(Tensor self, Tensor indices, SymInt[3] output_size, int[3] stride, int[3] padding) -> Tensor",
       [](const Tensor& input, const Tensor& indices, const Shape& size, const Shape& stride, const Shape& /*padding*/) {

@@ -101,7 +101,8 @@ struct Target {
 Target parse_target(const Tensor& input, const Value& size, const Value& scale_factors) {
   const int64_t rank = input.dim() - 2;
   MODELRUN_CHECK(rank >= 1 && rank <= 3, "Only 3D, 4D and 5D input Tensors supported (got {}D)", input.dim());
-  MODELRUN_CHECK(size.is_none() != scale_factors.is_none(), "Must specify exactly one of output_size and scale_factors");
+  MODELRUN_CHECK(size.is_none() != scale_factors.is_none(),
+                 "Must specify exactly one of output_size and scale_factors");
   if (!size.is_none()) return {size.is_int() ? Shape::filled(rank, size.to_int()) : size.to_shape()};
   MODELRUN_CHECK(scale_factors.is_scalar() || std::ssize(scale_factors.items()) == rank,
                  "Expected {} scale factors, but got {}", rank, scale_factors.repr());
@@ -182,12 +183,14 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_scripted("__upsample", "int", false, ", str mode=\"nearest\", bool? align_corners=None",
                     [](const Tensor& input, const Value& size, const Value& scale, std::string_view mode,
                        std::optional<bool> align) { return interpolate(input, size, scale, mode, align, {}, false); });
-  register_scripted("__upsample_nearest", "int", false, "", [](const Tensor& input, const Value& size, const Value& scale) {
-    return interpolate(input, size, scale, "nearest", {}, {}, false);
-  });
-  register_scripted("__upsample_bilinear", "int", true, "", [](const Tensor& input, const Value& size, const Value& scale) {
-    return interpolate(input, size, scale, "bilinear", true, {}, false);
-  });
+  register_scripted("__upsample_nearest", "int", false, "",
+                    [](const Tensor& input, const Value& size, const Value& scale) {
+                      return interpolate(input, size, scale, "nearest", {}, {}, false);
+                    });
+  register_scripted("__upsample_bilinear", "int", true, "",
+                    [](const Tensor& input, const Value& size, const Value& scale) {
+                      return interpolate(input, size, scale, "bilinear", true, {}, false);
+                    });
 }
 
 }  // namespace modelrun

@@ -23,7 +23,8 @@ class FixedPointTaps {
     constexpr int kMostFractionBits = 22;
     while (fraction_bits_ < kMostFractionBits && std::lround(std::ldexp(largest, fraction_bits_ + 1)) <= INT16_MAX)
       ++fraction_bits_;
-    for (const double weight : exact) weights_.push_back(static_cast<int16_t>(std::lround(std::ldexp(weight, fraction_bits_))));
+    for (const double weight : exact)
+      weights_.push_back(static_cast<int16_t>(std::lround(std::ldexp(weight, fraction_bits_))));
   }
 
   /// Resamples the rows of a [positions, inner] matrix, writing output row `position` only.
@@ -38,7 +39,8 @@ class FixedPointTaps {
       std::fill_n(sums, kWidth, (1 << bits) / 2);
       for (int64_t tap = 0; tap < window.count; ++tap)
         for (int64_t i = 0; i < kWidth; ++i) sums[i] += weights[tap] * first[tap * inner + start + i];
-      for (int64_t i = 0; i < kWidth; ++i) output[start + i] = static_cast<uint8_t>(std::clamp(sums[i] >> bits, 0, 255));
+      for (int64_t i = 0; i < kWidth; ++i)
+        output[start + i] = static_cast<uint8_t>(std::clamp(sums[i] >> bits, 0, 255));
     };
     constexpr int64_t kBlock = 32;
     int64_t start = 0;
@@ -74,7 +76,8 @@ void resize_bytes(const Tensor& input, PlaneLayout layout, const ResizeAxes& axe
   const auto& [depth, height, width] = axes;
   const Tensor rows = empty({layout.planes, height.input, width.output, layout.channels}, DType::UInt8);
   resize_axis(input.data<const uint8_t>(), layout.planes * height.input, width, layout.channels, rows.data<uint8_t>());
-  resize_axis(rows.data<const uint8_t>(), layout.planes, height, width.output * layout.channels, output.data<uint8_t>());
+  resize_axis(rows.data<const uint8_t>(), layout.planes, height, width.output * layout.channels,
+              output.data<uint8_t>());
 }
 
 }  // namespace modelrun

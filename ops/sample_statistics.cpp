@@ -62,14 +62,15 @@ std::tuple<Tensor, TensorList> histogram_of_points(const Tensor& self, const Val
                                      range.is_none() ? std::span<const Value>() : range.items().subspan(2 * axis, 2)));
     MODELRUN_CHECK(edges.back().dim() == 1 && edges.back().numel() > 1,
                    "torch.histogram: bins must be a vector of at least two edges");
-    // The first and last places collect what lies outside, and the last edge belongs to the bin before it.
-    const Tensor on_last_edge = op<"aten::eq.Tensor">(values, edges.back().select(0, -1)).to(DType::Int64);
-    places.push_back(
-        op<"aten::sub.Tensor">(op<"aten::searchsorted.Tensor">(edges.back(), values, false, true), on_last_edge));
-    sizes.push_back(edges.back().numel() + 1);
+    // The first place collects what lies outside, and the last edge belongs to the bin before it.
+    const Tensor is_inside = multiply(op<"aten::ge.Tensor">(values, edges.back().select(0, 0)),
+                                      op<"aten::le.Tensor">(values, edges.back().select(0, -1)));
+    const Tensor above = op<"aten::searchsorted.Tensor">(edges.back(), values, false, true);
+    places.push_back(multiply(op<"aten::clamp_max">(above, edges.back().numel() - 1), is_inside));
+    sizes.push_back(edges.back().numel());
   }
   Tensor counts = op<"aten::index_put_">(zeros(sizes, self.dtype(), self.device()), places, amounts, true);
-  for (size_t axis = 0; axis < rank; ++axis) counts = slice_view(counts, axis, 1, -1);
+  for (size_t axis = 0; axis < rank; ++axis) counts = counts.narrow(axis, 1, sizes[axis] - 1);
   if (!density) return {counts.clone(), edges};
   counts = divide(counts, counts.sum());
   for (size_t axis = 0; axis < rank; ++axis) {

@@ -26,8 +26,8 @@ void register_running(std::string_view name, Reduction reduction) {
               {.any_device = true});
   register_op(fmt::format("aten::{}_(Tensor(a!) self, int dim, *, ScalarType? dtype=None) -> Tensor(a!)", name),
               [reduction](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
-                MODELRUN_CHECK(dtype.value_or(x.dtype()) == x.dtype(), "Bad in-place call: cannot write {} to {}", *dtype,
-                               x.dtype());
+                MODELRUN_CHECK(dtype.value_or(x.dtype()) == x.dtype(), "Bad in-place call: cannot write {} to {}",
+                               *dtype, x.dtype());
                 return Tensor(x.copy_(running(reduction, x, dim, x.dtype())));
               },
               {.any_device = true});
@@ -54,7 +54,8 @@ std::tuple<Tensor, Tensor> running_extreme(const Tensor& x, int64_t dim) {
   dispatch<float, double, int64_t>(values.dtype(), [&]<class T>() {
     T* best = values.data<T>();
     for_each_successor(axis_along(x, dim), [&](int64_t previous, int64_t current, int64_t index) {
-      const bool wins = std::isnan(best[current]) || (Largest ? best[current] >= best[previous] : best[current] <= best[previous]);
+      const bool wins =
+          std::isnan(best[current]) || (Largest ? best[current] >= best[previous] : best[current] <= best[previous]);
       places[current] = wins ? index : places[previous];
       if (!wins) best[current] = best[previous];
     });

@@ -12,7 +12,10 @@ using MaybeBool = std::optional<bool>;
 /// How a signal is cut into frames.
 struct Framing {
   Framing(int64_t n_fft, MaybeInt hop_length, MaybeInt win_length, const std::optional<Tensor>& given_window)
-      : length(n_fft), hop(hop_length.value_or(n_fft / 4)), window_length(win_length.value_or(n_fft)), window(given_window) {
+      : length(n_fft),
+        hop(hop_length.value_or(n_fft / 4)),
+        window_length(win_length.value_or(n_fft)),
+        window(given_window) {
     MODELRUN_CHECK(length > 0, "expected 0 < n_fft, but got n_fft={}", length);
     MODELRUN_CHECK(hop > 0, "expected hop_length > 0, but got hop_length={}", hop);
     MODELRUN_CHECK(window_length > 0 && window_length <= length,
@@ -114,17 +117,20 @@ MODELRUN_BUILTIN_OPERATORS() {
       "Tensor self, int n_fft, int? hop_length=None, int? win_length=None, Tensor? window=None";
   constexpr std::string_view kSpectrum =
       "bool normalized=False, bool? onesided=None, bool? return_complex=None, bool? align_to_window=None";
-  register_op(fmt::format("aten::stft.center({}, bool center=True, str pad_mode=\"reflect\", {}) -> Tensor", kFraming, kSpectrum),
+  register_op(fmt::format("aten::stft.center({}, bool center=True, str pad_mode=\"reflect\", {}) -> Tensor", kFraming,
+                          kSpectrum),
               stft, kAnyDevice);
-  register_op(fmt::format("aten::stft({}, {}) -> Tensor", kFraming, kSpectrum),
-              [](const Tensor& input, int64_t n_fft, MaybeInt hop, MaybeInt window_length, const std::optional<Tensor>& window,
-                 bool normalized, MaybeBool onesided, MaybeBool return_complex, MaybeBool align_to_window) {
-                return stft(input, n_fft, hop, window_length, window, false, "constant", normalized, onesided,
-                            return_complex, align_to_window);
-              },
-              kAnyDevice);
+  register_op(
+      fmt::format("aten::stft({}, {}) -> Tensor", kFraming, kSpectrum),
+      [](const Tensor& input, int64_t n_fft, MaybeInt hop, MaybeInt window_length, const std::optional<Tensor>& window,
+         bool normalized, MaybeBool onesided, MaybeBool return_complex, MaybeBool align_to_window) {
+        return stft(input, n_fft, hop, window_length, window, false, "constant", normalized, onesided, return_complex,
+                    align_to_window);
+      },
+      kAnyDevice);
   register_op(fmt::format("aten::istft({}, bool center=True, bool normalized=False, bool? onesided=None, "
-                          "int? length=None, bool return_complex=False) -> Tensor", kFraming),
+                          "int? length=None, bool return_complex=False) -> Tensor",
+                          kFraming),
               istft, kAnyDevice);
 }
 

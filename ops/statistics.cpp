@@ -104,10 +104,21 @@ Tensor norm(const Tensor& x, const OptionalScalar& order, const Dims& dims, bool
   return vector_norm(x, order.value_or(2), dims, keepdim, dtype);
 }
 
-/// The matrix norms that need no singular values.
+/// Reduces the singular values of the matrices that lie along `dims`.
+Tensor spectral_norm(const Tensor& x, Reduction reduction, const Shape& dims, bool keepdim, OptionalDType dtype) {
+  const Tensor matrices = op<"aten::movedim.intlist">(x.to(dtype.value_or(x.dtype())), dims, Shape{-2, -1});
+  const Tensor values =
+      op<"aten::movedim.intlist">(op<"aten::linalg_svdvals">(matrices).unsqueeze(-1), Shape{-2, -1}, dims);
+  const ReductionPlan plan(values, listed_dimensions(dims, x.dim()));
+  if (reduction != Reduction::Sum) plan.check_not_empty("linalg.norm");
+  return plan.finish(plan.reduce(reduction, values.dtype()), keepdim);
+}
+
 Tensor matrix_norm(const Tensor& x, const Scalar& given_order, const Shape& dims, bool keepdim, OptionalDType dtype) {
   const double order = given_order.to_double();
   MODELRUN_CHECK(dims.size() == 2, "linalg.norm: a matrix norm needs 2 dimensions");
+  if (std::abs(order) == 2)
+    return spectral_norm(x, order > 0 ? Reduction::Maximum : Reduction::Minimum, dims, keepdim, dtype);
   MODELRUN_CHECK(std::abs(order) == 1 || std::isinf(order), "linalg.norm: the matrix norm of order {} is not supported",
                  order);
   const ReductionPlan plan(vector_norm(x, 1, Shape{dims[std::isinf(order) ? 1 : 0]}, true, dtype),
@@ -126,8 +137,9 @@ Tensor linalg_norm(const Tensor& x, const OptionalScalar& order, const Dims& dim
 
 Tensor named_matrix_norm(const Tensor& x, const std::string& name, const Dims& dims, bool keepdim,
                          OptionalDType dtype) {
-  MODELRUN_CHECK(name == "fro", "linalg.norm: the matrix norm '{}' is not supported", name);
+  MODELRUN_CHECK(name == "fro" || name == "nuc", "linalg.norm: the matrix norm '{}' is not supported", name);
   MODELRUN_CHECK((dims ? dims->size() : x.sizes().size()) == 2, "linalg.norm: a matrix norm needs 2 dimensions");
+  if (name == "nuc") return spectral_norm(x, Reduction::Sum, dims.value_or(Shape{0, 1}), keepdim, dtype);
   return norm(x, {}, dims, keepdim, dtype);
 }
 

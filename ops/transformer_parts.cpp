@@ -21,12 +21,14 @@ Tensor scale_by_root_mean_square(const Tensor& x, double epsilon, std::optional<
     const bool takes_weight = weight && scaled_dtype.value_or(dtype) == dtype && weight->dtype() == dtype &&
                               weight->device() == x.device() && weight->sizes() == Shape{x.size(-1)};
     scaled = empty_like(x);
-    backend_for(x.device()).normalization().normalize_rows({.length = x.size(-1),
-                                                            .centered = false,
-                                                            .epsilon = epsilon,
-                                                            .input = x,
-                                                            .out = scaled,
-                                                            .weight = takes_weight ? weight->contiguous() : Tensor()});
+    backend_for(x.device())
+        .normalization()
+        .normalize_rows({.length = x.size(-1),
+                         .centered = false,
+                         .epsilon = epsilon,
+                         .input = x,
+                         .out = scaled,
+                         .weight = takes_weight ? weight->contiguous() : Tensor()});
     if (takes_weight) return scaled;
   } else {
     const Tensor squares = op<"aten::pow.Tensor_Scalar">(x.to(statistics_dtype.value_or(dtype)), 2);
@@ -37,8 +39,10 @@ Tensor scale_by_root_mean_square(const Tensor& x, double epsilon, std::optional<
   return weight ? op<"aten::mul.Tensor">(*weight, scaled) : scaled;
 }
 
-/// x * cosine + cat([-second, first], cat_dim) * sine, where `first` and `second` are x before and from `half` along `dim`.
-Tensor rotate_halves(const Tensor& x, const Tensor& cosine, const Tensor& sine, int64_t dim, int64_t half, int64_t cat_dim) {
+/// x * cosine + cat([-second, first], cat_dim) * sine, where `first` and `second` are x before and from `half` along
+/// `dim`.
+Tensor rotate_halves(const Tensor& x, const Tensor& cosine, const Tensor& sine, int64_t dim, int64_t half,
+                     int64_t cat_dim) {
   const auto is_last = [&](int64_t given) { return given == -1 || given == x.dim() - 1; };
   const auto is_table = [&](const Tensor& table) {
     return table.dtype() == x.dtype() && table.dim() > 0 && table.size(-1) == x.size(-1);
@@ -68,11 +72,12 @@ Tensor rotate_halves(const Tensor& x, const Tensor& cosine, const Tensor& sine, 
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("modelrun::scale_by_rms(Tensor self, float eps, ScalarType? statistics_dtype, ScalarType? scaled_dtype, "
-              "Tensor? weight) -> Tensor",
-              scale_by_root_mean_square, {.any_device = true});
-  register_op("modelrun::rotate_halves(Tensor self, Tensor cos, Tensor sin, int dim, int half, int cat_dim) -> Tensor", rotate_halves,
-              {.any_device = true});
+  register_op(
+      "modelrun::scale_by_rms(Tensor self, float eps, ScalarType? statistics_dtype, ScalarType? scaled_dtype, "
+      "Tensor? weight) -> Tensor",
+      scale_by_root_mean_square, {.any_device = true});
+  register_op("modelrun::rotate_halves(Tensor self, Tensor cos, Tensor sin, int dim, int half, int cat_dim) -> Tensor",
+              rotate_halves, {.any_device = true});
 }
 
 }  // namespace modelrun

@@ -205,7 +205,8 @@ class CpuElementwise final : public ElementwiseKernels {
     if (out.numel() == 0 || evaluate_directly(steps, compute, inputs, out)) return;
     BlockWalk walk(inputs, out);
     const bool unbuffered = steps.size() == 1 && needs_no_buffer(walk, compute, inputs, out);
-    const int64_t capacity = unbuffered ? std::min(walk.row_length(), kUnbufferedElements) : kTileBytes / element_size(compute);
+    const int64_t capacity =
+        unbuffered ? std::min(walk.row_length(), kUnbufferedElements) : kTileBytes / element_size(compute);
     walk.run(capacity, [&](BlockWalk::Cursor& cursor, int64_t blocks) {
       BlockEvaluator evaluator(steps, compute, inputs, out.dtype(), walk);
       for (int64_t i = 0; i < blocks; ++i) evaluator.evaluate(cursor.next());

@@ -17,7 +17,8 @@ void construct(Call call) {
 Value from_pairs(const Value& pairs) {
   Value dict = Value::dict();
   for (const Value& pair : pairs.items()) {
-    MODELRUN_CHECK(pair.items().size() == 2, "ValueError: a dict is made from pairs, not {} items", pair.items().size());
+    MODELRUN_CHECK(pair.items().size() == 2, "ValueError: a dict is made from pairs, not {} items",
+                   pair.items().size());
     dict.to_dict().set(pair.items()[0], pair.items()[1]);
   }
   return dict;

@@ -6,8 +6,8 @@
 #include "core/check.h"
 #include "core/context.h"
 #include "ops/prims/formatting.h"
-#include "ops/prims/registration.h"
 #include "ops/prims/python_semantics.h"
+#include "ops/prims/registration.h"
 
 namespace modelrun::prims {
 namespace {
@@ -25,9 +25,11 @@ int64_t hash(const Value& value) {
   if (value.is_int() || value.is_bool()) return value.to_int();
   if (value.is_scalar()) {
     const double real = value.to_complex().real();
-    return std::abs(real) < 0x1p63 && real == std::trunc(real) ? static_cast<int64_t>(real) : std::bit_cast<int64_t>(real);
+    return std::abs(real) < 0x1p63 && real == std::trunc(real) ? static_cast<int64_t>(real)
+                                                               : std::bit_cast<int64_t>(real);
   }
-  MODELRUN_CHECK(!value.is_list() && !value.is_dict(), "TypeError: unhashable type: '{}'", Type::of(value).python_str());
+  MODELRUN_CHECK(!value.is_list() && !value.is_dict(), "TypeError: unhashable type: '{}'",
+                 Type::of(value).python_str());
   // The items of a tuple may nest without limit, so only its own numbers and strings count.
   if (!value.is_tuple()) return value.is_tensor() ? reinterpret_cast<intptr_t>(value.identity()) : 0;
   int64_t combined = 0;
@@ -165,7 +167,8 @@ void register_identity_and_types() {
       kPlain);
   register_op(
       "prim::id(AnyClassType? x) -> int",
-      [](const Value& value) { return static_cast<int64_t>(reinterpret_cast<intptr_t>(value.identity())); }, kObservable);
+      [](const Value& value) { return static_cast<int64_t>(reinterpret_cast<intptr_t>(value.identity())); },
+      kObservable);
   register_op("aten::hash.generic(t value) -> int", &hash, kPlain);
   register_op("prim::isinstance(Any value) -> bool", &is_instance, {.reads_site = true, .any_device = true});
   register_op("prim::type_of(Any value) -> str", [](const Value& value) { return Type::of(value).str(); }, kPlain);
@@ -180,10 +183,10 @@ void register_attributes() {
   register_op("prim::getattr(Any self, str name) -> Any", &get_attribute, kOpaque);
   register_op("prim::ModuleContainerIndex.list(Any self, int ind) -> Any", &module_at, kSharesValues);
   register_op("prim::ModuleContainerIndex.dict(Any self, str ind) -> Any", &module_named, kSharesValues);
-  register_op(
-      "prim::EnumName(AnyEnumType enum) -> str", [](const Value& member) { return get_attribute(member, "name"); });
-  register_op(
-      "prim::EnumValue(AnyEnumType enum) -> Any", [](const Value& member) { return get_attribute(member, "value"); });
+  register_op("prim::EnumName(AnyEnumType enum) -> str",
+              [](const Value& member) { return get_attribute(member, "name"); });
+  register_op("prim::EnumValue(AnyEnumType enum) -> Any",
+              [](const Value& member) { return get_attribute(member, "value"); });
   register_op("aten::eq.enum(AnyEnumType a, AnyEnumType b) -> bool", &items_equal);
   register_op("aten::ne.enum(AnyEnumType a, AnyEnumType b) -> bool",
               [](const Value& a, const Value& b) { return !items_equal(a, b); });

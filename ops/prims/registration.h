@@ -4,7 +4,8 @@
 
 #include "core/check.h"
 
-/// What the registrations of the primitives share. None of them reads a tensor's memory except through another operator.
+/// What the registrations of the primitives share. None of them reads a tensor's memory except through another
+/// operator.
 namespace modelrun::prims {
 
 inline constexpr OperatorOptions kPlain{.any_device = true};

@@ -4,8 +4,8 @@
 #include "core/check.h"
 #include "core/context.h"
 #include "core/function_ref.h"
-#include "ops/prims/registration.h"
 #include "ops/prims/python_semantics.h"
+#include "ops/prims/registration.h"
 
 namespace modelrun::prims {
 namespace {
@@ -142,7 +142,8 @@ void register_tuples() {
   register_op("prim::TupleUnpack(Any tup) -> ...", [](Call call) { unpack(call); }, kSharesValues);
   register_op("prim::TupleIndex(Any tup, int i) -> Any", &item_at, kSharesValues);
   register_op("prim::TupleSlice(Any tup) -> Any", &slice_tuple, kReadsSite);
-  register_op("prim::TupleLength(Any tup) -> int", [](const Value& tuple) { return std::ssize(tuple.items()); }, kPlain);
+  register_op(
+      "prim::TupleLength(Any tup) -> int", [](const Value& tuple) { return std::ssize(tuple.items()); }, kPlain);
   register_op(
       "prim::TupleSetItem(Any tup, int i, Any item) -> Any",
       [](const Value& tuple, int64_t index, const Value& item) {
@@ -181,8 +182,8 @@ void register_list_readers() {
       "aten::mul.right_(int n, t[] l) -> t[]",
       [](int64_t times, const Value& list) { return Value::list(repeated(list, times)); }, kSharesValues);
   register_op(
-      "aten::sorted.any(t[](a) self) -> t[]", [](const Value& list) { return Value::list(sorted_naturally(list, false)); },
-      kSharesValues);
+      "aten::sorted.any(t[](a) self) -> t[]",
+      [](const Value& list) { return Value::list(sorted_naturally(list, false)); }, kSharesValues);
   register_op("prim::rangelist(int n) -> int[]", [](int64_t count) {
     ValueList items = repeated(Value::list({0}), count);
     for (size_t i = 0; i < items.size(); ++i) items[i] = i;

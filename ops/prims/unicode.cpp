@@ -34,8 +34,8 @@ bool is_printable(char32_t code) { return code == ' ' || (iswprint_l(code, table
 
 bool is_decimal(char32_t code) {
   // The zero of ASCII, Arabic, Persian, the scripts of India, Thai, Lao, Tibetan, Myanmar, Khmer and full width.
-  constexpr char32_t kZeros[] = {0x30,  0x660, 0x6F0, 0x966, 0x9E6, 0xA66, 0xAE6,  0xB66,  0xBE6, 0xC66,
-                                 0xCE6, 0xD66, 0xE50, 0xED0, 0xF20, 0x1040, 0x17E0, 0xFF10};
+  constexpr char32_t kZeros[] = {0x30,  0x660, 0x6F0, 0x966, 0x9E6, 0xA66, 0xAE6,  0xB66,  0xBE6,
+                                 0xC66, 0xCE6, 0xD66, 0xE50, 0xED0, 0xF20, 0x1040, 0x17E0, 0xFF10};
   return std::ranges::any_of(kZeros, [&](char32_t zero) { return code >= zero && code < zero + 10; });
 }
 
@@ -155,7 +155,8 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_test("isprintable", [](Text text) { return text.empty() || every_character(text, is_printable); });
   register_test("islower", [](Text text) { return any_character(text, is_lower) && !any_character(text, is_upper); });
   register_test("isupper", [](Text text) { return any_character(text, is_upper) && !any_character(text, is_lower); });
-  register_test("istitle", [](Text text) { return any_character(text, is_upper) && with_case(text, title_case) == text; });
+  register_test("istitle",
+                [](Text text) { return any_character(text, is_upper) && with_case(text, title_case) == text; });
   register_test("isidentifier", [](Text text) {
     return every_character(text, [](char32_t code) { return code == '_' || is_alphanumeric(code); }) &&
            !is_decimal(code_point(characters(text).front()));

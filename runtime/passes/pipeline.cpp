@@ -1,6 +1,6 @@
 #include "core/context.h"
-#include "runtime/passes/elementwise.h"
 #include "runtime/passes/attention_fusion.h"
+#include "runtime/passes/elementwise.h"
 #include "runtime/passes/linear_fusion.h"
 #include "runtime/passes/pass.h"
 

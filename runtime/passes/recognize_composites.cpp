@@ -22,7 +22,8 @@ std::optional<double> number_in(const Variable* variable) {
   const std::optional<Value> value = ir::constant_value(*variable);
   if (!value) return std::nullopt;
   if (value->is_int() || value->is_double()) return value->to_double();
-  if (!value->is_tensor() || value->to_tensor().dim() != 0 || is_complex(value->to_tensor().dtype())) return std::nullopt;
+  if (!value->is_tensor() || value->to_tensor().dim() != 0 || is_complex(value->to_tensor().dtype()))
+    return std::nullopt;
   return value->to_tensor().item<double>();
 }
 
@@ -35,10 +36,12 @@ bool is_arithmetic(const Node* node, std::string_view kind) {
 /// The graph has no dtypes, but what a layer with float weights gives is float.
 bool comes_from_float_layer(const Variable* variable) {
   constexpr std::string_view kViews[] = {"aten::view", "aten::reshape", "aten::permute", "aten::transpose"};
-  constexpr std::string_view kLayers[] = {"aten::linear", "aten::addmm",       "aten::matmul",     "aten::conv1d",
-                                          "aten::conv2d", "aten::convolution", "aten::batch_norm", "aten::_convolution"};
+  constexpr std::string_view kLayers[] = {"aten::linear",     "aten::addmm",       "aten::matmul",
+                                          "aten::conv1d",     "aten::conv2d",      "aten::convolution",
+                                          "aten::batch_norm", "aten::_convolution"};
   const Node* node = variable->producer;
-  for (int depth = 0; node != nullptr && depth < kDeepestPattern && std::ranges::count(kViews, node->kind) > 0; ++depth) {
+  for (int depth = 0; node != nullptr && depth < kDeepestPattern && std::ranges::count(kViews, node->kind) > 0;
+       ++depth) {
     node = node->inputs[0]->producer;
   }
   return node != nullptr && std::ranges::count(kLayers, node->kind) > 0 &&
@@ -67,7 +70,8 @@ std::optional<Polynomial> multiply(const Polynomial& a, const Polynomial& b) {
 
 /// Models spell the constants to eight digits or more.
 bool is_about(const std::optional<Polynomial>& found, const Polynomial& wanted) {
-  return found && std::ranges::equal(*found, wanted, [](double a, double b) { return std::abs(a - b) <= 1e-8 * std::abs(b); });
+  return found &&
+         std::ranges::equal(*found, wanted, [](double a, double b) { return std::abs(a - b) <= 1e-8 * std::abs(b); });
 }
 
 /// An operator that can stand for a pattern.
@@ -133,10 +137,12 @@ class Matcher {
              (is_constant(bound, Value()) || is_constant(bound, open_value));
     };
     const bool matches = is_slice(first, 2, 0) && is_slice(second, 3, std::numeric_limits<int64_t>::max()) &&
-                         is_constant(second->inputs[2], *half) && straight->inputs[1]->type.kind() == TypeKind::Tensor &&
+                         is_constant(second->inputs[2], *half) &&
+                         straight->inputs[1]->type.kind() == TypeKind::Tensor &&
                          crossed->inputs[1]->type.kind() == TypeKind::Tensor;
     if (!matches) return std::nullopt;
-    return Replacement{"modelrun::rotate_halves", {x, straight->inputs[1], crossed->inputs[1]}, {*dim, *half, *cat_dim}};
+    return Replacement{
+        "modelrun::rotate_halves", {x, straight->inputs[1], crossed->inputs[1]}, {*dim, *half, *cat_dim}};
   }
 
  private:
@@ -160,7 +166,8 @@ class Matcher {
   void collect_factors(Variable* variable, Product& product, int depth) {
     if (const std::optional<double> number = number_in(variable)) {
       product.coefficient *= *number;
-    } else if (depth < kDeepestPattern && is_arithmetic(variable->producer, "aten::mul") && inner(variable) != nullptr) {
+    } else if (depth < kDeepestPattern && is_arithmetic(variable->producer, "aten::mul") &&
+               inner(variable) != nullptr) {
       for (Variable* input : variable->producer->inputs) collect_factors(input, product, depth + 1);
     } else {
       product.factors.push_back(variable);
@@ -188,7 +195,8 @@ class Matcher {
   /// coefficient * x * gate
   std::optional<Replacement> gated(Variable* x, const Variable* gate, double coefficient) {
     const Node* node = inner(gate);
-    if (coefficient == 1 && is_op(node, "aten::sigmoid") && node->inputs[0] == x) return Replacement{"aten::silu", {x}, {}};
+    if (coefficient == 1 && is_op(node, "aten::sigmoid") && node->inputs[0] == x)
+      return Replacement{"aten::silu", {x}, {}};
     if (coefficient != 0.5 || !is_arithmetic(node, "aten::add")) return std::nullopt;
     const size_t side = number_in(node->inputs[0]) ? 1 : 0;
     const Node* curve = number_in(node->inputs[1 - side]) == 1 ? inner(node->inputs[side]) : nullptr;
@@ -218,14 +226,15 @@ class Matcher {
     if (!is_arithmetic(sum, "aten::add")) return std::nullopt;
     const std::optional<double> epsilon = number_in(sum->inputs[1]);
     const Node* mean = inner(sum->inputs[0], "aten::mean.dim");
-    if (!epsilon || mean == nullptr || !is_constant(mean->inputs[1], Shape{-1}) || !is_constant(mean->inputs[2], true) ||
-        !is_constant(mean->inputs[3], Value())) {
+    if (!epsilon || mean == nullptr || !is_constant(mean->inputs[1], Shape{-1}) ||
+        !is_constant(mean->inputs[2], true) || !is_constant(mean->inputs[3], Value())) {
       return std::nullopt;
     }
     const Node* square = inner(mean->inputs[0], "aten::pow.Tensor_Scalar");
     if (square == nullptr || number_in(square->inputs[1]) != 2) return std::nullopt;
     Variable* x = product->inputs[0];
-    const auto [squared, statistics_dtype] = square->inputs[0] == x ? std::pair(x, Value()) : before_cast(square->inputs[0]);
+    const auto [squared, statistics_dtype] =
+        square->inputs[0] == x ? std::pair(x, Value()) : before_cast(square->inputs[0]);
     if (squared != x) return std::nullopt;
     return Replacement{"modelrun::scale_by_rms", {x}, {*epsilon, statistics_dtype, scaled_dtype, weight}};
   }
@@ -246,7 +255,9 @@ void recognize_composites(PassContext& context) {
     for (const auto pattern : {&Matcher::activation, &Matcher::rms_norm, &Matcher::rotary_embedding}) {
       Matcher matcher(uses, last);
       std::optional<Replacement> found = (matcher.*pattern)();
-      const auto changes = [&](const Variable* input) { return aliases.is_written_between(input, matcher.first(), last); };
+      const auto changes = [&](const Variable* input) {
+        return aliases.is_written_between(input, matcher.first(), last);
+      };
       if (!found || std::ranges::any_of(found->inputs, changes)) continue;
       for (Value& constant : found->constants) found->inputs.push_back(rewriter.constant(std::move(constant)));
       rewriter.replace(last->outputs[0], rewriter.call_before(last, found->name, std::move(found->inputs))->outputs[0]);

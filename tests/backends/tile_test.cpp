@@ -59,8 +59,9 @@ TEST_P(EachTarget, LanesAgreeWithDouble) {
       const auto expected = static_cast<float>(exact[i]);
       // With four free operands, an intermediate value can overflow a float alone.
       if (traits_of(function).arity > 2 && std::isfinite(expected) && !std::isfinite(actual[i])) continue;
-      const bool agrees = actual[i] == expected || (std::isnan(actual[i]) && std::isnan(expected)) ||
-                          (std::isfinite(expected) && std::abs(actual[i] - expected) <= 2e-6 * (1 + std::abs(expected)));
+      const bool agrees =
+          actual[i] == expected || (std::isnan(actual[i]) && std::isnan(expected)) ||
+          (std::isfinite(expected) && std::abs(actual[i] - expected) <= 2e-6 * (1 + std::abs(expected)));
       ASSERT_TRUE(agrees) << traits_of(function).name << " of " << operand(0)[i] << ", " << operand(1)[i] << " gave "
                           << actual[i] << " and not " << expected;
     }
@@ -76,7 +77,8 @@ void expect_conversions_like_the_scalar_type() {
   convert_row(floats.data(), DType::Float32, narrow.data(), dtype_of<T>(), std::ssize(floats));
   convert_row(narrow.data(), dtype_of<T>(), wide.data(), DType::Float32, std::ssize(floats));
   for (size_t i = 0; i < floats.size(); ++i) {
-    ASSERT_TRUE(std::isnan(floats[i]) ? std::isnan(wide[i]) : wide[i] == T(floats[i])) << floats[i] << " gave " << wide[i];
+    ASSERT_TRUE(std::isnan(floats[i]) ? std::isnan(wide[i]) : wide[i] == T(floats[i]))
+        << floats[i] << " gave " << wide[i];
   }
 }
 

@@ -17,8 +17,12 @@ _OUT_OF_SCOPE = re.compile(r"(linalg|special|sparse|signal|masked)\.|jiterator|(
 ENTRIES = {entry.full_name: entry for entry in database.op_db if not _OUT_OF_SCOPE.match(entry.name)}
 
 
-# Eager PyTorch returns uninitialised memory from the first, and the input's own shape from the second.
-_FAULTY_ON_AN_EMPTY_BATCH = {"nn.functional.multi_margin_loss", "nn.functional.pixel_unshuffle"}
+# Eager PyTorch returns uninitialised memory from the losses, and the input's own shape from the last.
+_FAULTY_ON_AN_EMPTY_BATCH = {
+    "nn.functional.multi_margin_loss",
+    "nn.functional.multilabel_margin_loss",
+    "nn.functional.pixel_unshuffle",
+}
 
 
 @dataclasses.dataclass

@@ -32,7 +32,8 @@ and run, and compared with eager PyTorch.
 - An entry is right only if all of its exportable samples are. A crash, or an error at run time, counts as wrong.
   Refused means that the converter stopped and named what it lacks.
 - Each entry runs in float32, int64 and bool where PyTorch does, on a seeded choice of at most {limit} samples for each,
-  and on up to two more with an empty batch. Every sample runs again on non-contiguous inputs.
+  and on up to two more with an empty batch. Every sample runs again on non-contiguous inputs. The two multi-class
+  margin losses and `pixel_unshuffle` get no empty batch, since PyTorch returns uninitialised memory or a wrong shape.
 - Dtypes, sizes and integers must be equal. A float32 element must be within 1e-4 of its value plus 1e-5 of its tensor's
   largest, taken as 1 to 100. Random operators must draw PyTorch's numbers from the same seed.
 - A sample whose exported program disagrees with eager when PyTorch itself runs it counts as not exportable.

@@ -10,11 +10,26 @@ using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
 TEST(TypeSyntax, PrintsWhatItRead) {
-  for (const char* text :
-       {"int?", "float[]", "Tensor?[]?", "str", "()", "(int)", "(int, (str, Device)[])", "Dict(str, Scalar[])",
-        "Union(int, NoneType)", "Long()", "Float", "Float(*, *, *)", "Double(4, 4, 5)", "Float(4:5, 5:1)",
-        "Half(2, strides=[1], requires_grad=0, device=cuda:1)", "__torch__.a.B", R"("odd name")", "Enum<__torch__.C>",
-        "NamedTuple(a : int, b : Tensor)", R"(m.Point(λ : int, "a b" : t1))"}) {
+  for (const char* text : {"int?",
+                           "float[]",
+                           "Tensor?[]?",
+                           "str",
+                           "()",
+                           "(int)",
+                           "(int, (str, Device)[])",
+                           "Dict(str, Scalar[])",
+                           "Union(int, NoneType)",
+                           "Long()",
+                           "Float",
+                           "Float(*, *, *)",
+                           "Double(4, 4, 5)",
+                           "Float(4:5, 5:1)",
+                           "Half(2, strides=[1], requires_grad=0, device=cuda:1)",
+                           "__torch__.a.B",
+                           R"("odd name")",
+                           "Enum<__torch__.C>",
+                           "NamedTuple(a : int, b : Tensor)",
+                           R"(m.Point(λ : int, "a b" : t1))"}) {
     EXPECT_EQ(Type::parse(text).str(), text);
   }
   EXPECT_EQ(Type::parse("string").str(), "str");

@@ -82,7 +82,8 @@ TEST(GraphText, ErrorsGiveTheLineAndColumn) {
   const std::pair<const char*, const char*> cases[] = {
       {"", "line 1, column 1: expected 'graph' but found the end"},
       {"graph(%λ):\r\n  return (%λ, %y)", "line 2, column 15: %y is not defined"},
-      {"graph(%c):\n = prim::If(%c)\n block0():\n %t = a::b()\n -> ()\n return (%t)", "line 6, column 10: %t is defined in"},
+      {"graph(%c):\n = prim::If(%c)\n block0():\n %t = a::b()\n -> ()\n return (%t)",
+       "line 6, column 10: %t is defined in"},
       {"graph():\n  %a = a::b[s=\"open]()\n return ()", "line 2, column 15: the string has no closing quote"},
       {"graph():\n  %a = a::b[i=9223372036854775808]()", "line 2, column 15: the number is out of range"},
       {"graph():\n  %a = a::b[i=1, i=2]()", "line 2, column 18: the attribute is given twice"},
@@ -140,7 +141,8 @@ TEST(Verifier, RefusesBrokenDefinitions) {
               ThrowsMessage<Error>(HasSubstr("%a is used before it is defined")));
   EXPECT_THAT(after([](Block& body) { body.results = body.nodes[1]->blocks[0]->nodes[0]->outputs; }),
               ThrowsMessage<Error>(HasSubstr("%b is used outside the block")));
-  EXPECT_THAT(after([](Block& body) { body.nodes[1]->blocks[0] = &body; }), ThrowsMessage<Error>(HasSubstr("listed twice")));
+  EXPECT_THAT(after([](Block& body) { body.nodes[1]->blocks[0] = &body; }),
+              ThrowsMessage<Error>(HasSubstr("listed twice")));
   EXPECT_THAT(after([](Block& body) { body.parameters.push_back(body.parameters[0]); }),
               ThrowsMessage<Error>(HasSubstr("%c is defined twice")));
 }

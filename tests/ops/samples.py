@@ -9,7 +9,8 @@ INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
 COMPLEX = [torch.complex64, torch.complex128]
 DTYPES = [*FLOATS, *INTEGERS, torch.bool, *COMPLEX]
 
-SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.5, -3.0, 1e-6, -1e-6, 20.5, -95.0, 1e5, -1e30]
+SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0]
+SPECIAL += [1.0, -1.0, 0.5, -0.5, 2.5, -3.0, 1e-6, -1e-6, 20.5, -95.0, 1e5, -1e30]
 
 
 def sample(*sizes, dtype=torch.float32, seed=0):

@@ -22,6 +22,7 @@ def calls(dtype):
     yield from [("matrix_power", [a, n], {}) for n in [-2, 0, 1, 5]]
     yield "linalg_solve", [a, b.mT], {"left": False}
     yield "nuclear_norm.dim", [tall, [2, 0], True], {}
+    yield from [("linalg_matrix_norm", [tall, order, [2, 0]], {}) for order in [2, -2]]
     yield "linalg_multi_dot", [[a[0, 0], a[1], b]], {}
     yield "linalg_vecdot", [a, b[:, 0]], {}
     yield "linalg_householder_product", [vectors, scales], {}

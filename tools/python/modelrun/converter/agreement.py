@@ -65,4 +65,5 @@ def _leaf_difference(got: Any, wanted: Any, tolerance: float) -> str | None:
     close = torch.isclose(got, wanted, rtol=0, atol=tolerance * max(largest, _SMALLEST_SCALE), equal_nan=True)
     if close.all():
         return None
-    return f"is off by up to {float((got - wanted)[~close].abs().max()):.3g}, where PyTorch's largest value is {largest:.3g}"
+    error = float((got - wanted)[~close].abs().max())
+    return f"is off by up to {error:.3g}, where PyTorch's largest value is {largest:.3g}"

@@ -19,7 +19,16 @@ from modelrun.converter.tensors import DTYPE_CODES, dtype_name
 aten = torch.ops.aten
 
 # An operator from anywhere else is custom, and waits for a plug-in.
-_PYTORCH_NAMESPACES = {"aten", "prim", "prims", "quantized", "quantized_decomposed", "torchvision", "mkldnn"}
+_PYTORCH_NAMESPACES = {
+    "aten",
+    "prim",
+    "prims",
+    "quantized",
+    "quantized_decomposed",
+    "torchvision",
+    "mkldnn",
+    "torch_nn",
+}
 _IGNORED = {
     "aten::_assert_tensor_metadata",
     "profiler::_record_function_enter_new",

@@ -43,11 +43,16 @@ def _trains(op: OpOverload, bound: dict[str, Any]) -> bool:
         return False
     if "running_mean" in bound:
         return bound["running_mean"] is not None and bool(bound.get("training") or bound.get("use_input_stats"))
-    if "dropout_p" in bound:
-        return bool(bound["dropout_p"])
+    return bool(bound.get("train") and bound.get("p"))
+
+
+def _only_trains(op: OpOverload, bound: dict[str, Any]) -> bool:
+    """Whether the call draws random numbers inside an operator whose kernel draws none."""
+    if op.namespace != "aten":
+        return False
     if "rrelu" in op._opname:
         return bool(bound["training"])
-    return bool(bound.get("train") and bound.get("p", bound.get("dropout")))
+    return bool(bound.get("dropout_p") or (bound.get("train") and bound.get("dropout")))
 
 
 class GraphWalker:
@@ -115,7 +120,8 @@ class GraphWalker:
         if target is torch.ops.aten._assert_scalar.default:
             args = [args[0], self._explain_assertion(args[1])]
         if isinstance(target, OpOverload):
-            if _trains(target, arguments.bind(target._schema, args, kwargs)) and not self._is_deliberate(node):
+            bound = arguments.bind(target._schema, args, kwargs)
+            if _only_trains(target, bound) or (_trains(target, bound) and not self._is_deliberate(node)):
                 raise Error("The layer is in training mode: call eval() on the module before exporting it")
             return self.operators.call(target, args, kwargs, example)
         name = getattr(target, "__name__", str(target))

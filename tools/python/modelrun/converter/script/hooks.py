@@ -1,16 +1,18 @@
-"""The root module's forward hooks. TorchScript compiles a submodule's hooks into its callers, but leaves these to Python."""
+"""The root's forward hooks. TorchScript compiles a submodule's hooks into its callers, but leaves these to Python."""
 
 from collections.abc import Sequence
 
+from modelrun.converter.graph_text import quote
 from modelrun.converter.script.graphs import Graph
 from modelrun.converter.script.syntax import TypeNames
-from modelrun.converter.graph_text import quote
 
 #: What the root's own `forward` is called once a hooked one takes its name.
 PLAIN_FORWARD = "_forward_without_hooks"
 
 
-def hooked_forward(types: TypeNames, forward: Graph, before: dict[str, Graph], after: dict[str, Graph]) -> tuple[str, str]:
+def hooked_forward(
+    types: TypeNames, forward: Graph, before: dict[str, Graph], after: dict[str, Graph]
+) -> tuple[str, str]:
     """The text and the result type of a function that calls `forward` between hooks, which are methods, by name."""
     self_type, *argument_types = (types.text(value.type()) for value in forward.inputs())
     arguments = [f"%argument{index}" for index in range(len(argument_types))]
