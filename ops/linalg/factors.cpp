@@ -1,4 +1,4 @@
-#include "ops/matrix_factors.h"
+#include "ops/linalg/factors.h"
 
 #include <algorithm>
 #include <cmath>
