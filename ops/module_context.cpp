@@ -3,17 +3,10 @@
 #include "core/builtin.h"
 #include "core/check.h"
 #include "core/context.h"
+#include "ops/tensor_options.h"
 
 namespace modelrun {
 namespace {
-
-/// A literal that export baked in may be a deliberate upcast, so it follows the module only to a wider type.
-DType float_dtype(DType literal) {
-  const Context& context = current_context();
-  const bool follows = literal == DType::Float32 || literal == context.package_dtype;
-  if (!follows || !context.converted_dtype || !is_floating(*context.converted_dtype)) return literal;
-  return promote_types(literal, *context.converted_dtype);
-}
 
 Value copy_literal(const Value& literal) {
   if (literal.is_tensor()) {
@@ -35,7 +28,7 @@ Value copy_literal(const Value& literal) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("modelrun::float_dtype(ScalarType literal) -> ScalarType", float_dtype);
+  register_op("modelrun::float_dtype(ScalarType literal) -> ScalarType", widen_literal);
   register_op("modelrun::device() -> Device", [] { return current_context().device; });
   register_op("modelrun::copy_literal(t literal) -> t", copy_literal, {.any_device = true});
   register_op("modelrun::check(bool condition, str message) -> ()",

@@ -166,3 +166,9 @@ def test_float_literals_widen_and_never_narrow():
     for loaded in both_ways(exported(module_of(forward, one=torch.ones(())), torch.ones(2))):
         assert loaded.to("float64")(np.array([1 + 2**-40, 0])).tolist() == [1 + 2**-40, 1]
         assert loaded.to("float16")(np.float16([1000, 0])).tolist() == [1000, 1]
+
+
+def test_a_complex_literal_widens_with_the_module():
+    path = exported(lambda self, x: torch.view_as_real(x.to(torch.complex64)), torch.ones(1))
+    for loaded in both_ways(path):
+        assert loaded.to("float64")(np.array([1 + 2**-40])).tolist() == [[1 + 2**-40, 0]]
