@@ -1,8 +1,20 @@
 cmake_minimum_required(VERSION 3.25)
-project(modelrun VERSION 0.1.0 LANGUAGES CXX)
+project(modelrun VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs PyTorch modules without libtorch")
 
-option(MODELRUN_PYTHON "Build the Python package" ON)
+set(provision_by_default ON)
+if(DEFINED dnnl_DIR)
+  set(provision_by_default OFF)
+endif()
+option(MODELRUN_PROVISION "Fetch the pinned libraries, and bundle them with an installation" ${provision_by_default})
+set(MODELRUN_ENVIRONMENT ${PROJECT_SOURCE_DIR}/.conda CACHE PATH "Where MODELRUN_PROVISION puts the libraries")
+option(MODELRUN_PYTHON "Build the Python package" OFF)
 option(MODELRUN_TESTS "Build the C++ tests" OFF)
+
+# Unoptimised kernels are of no use to someone who has not asked for them.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  string(PREPEND CMAKE_CXX_FLAGS "-O2 -DNDEBUG ")
+endif()
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
@@ -15,14 +27,17 @@ add_subdirectory(backends)
 add_subdirectory(ops)
 add_subdirectory(runtime)
 add_subdirectory(loader)
+add_subdirectory(interop)
 
 add_library(modelrun SHARED)
 add_library(modelrun::modelrun ALIAS modelrun)
 target_link_libraries(modelrun PRIVATE ${MODELRUN_LAYERS})
 target_include_directories(modelrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(modelrun PUBLIC cxx_std_20)
-target_link_options(modelrun PRIVATE LINKER:-Bsymbolic-functions)
-set_target_properties(modelrun PROPERTIES INSTALL_RPATH "$ORIGIN" VERSION ${PROJECT_VERSION}
+target_link_options(modelrun PRIVATE LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set_target_properties(modelrun PROPERTIES INSTALL_RPATH "$ORIGIN;${MODELRUN_DEPENDENCY_RPATH}"
+                                          LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map
                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 add_subdirectory(tools/cli)

@@ -14,7 +14,7 @@ $(RUN) cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)
 $(RUN) cmake --build --preset release --target install
 endef
 
-.PHONY: build demo test test-models conformance bench lint format clean build-tests
+.PHONY: build demo dist test test-installs test-models conformance bench lint format clean build-tests
 .NOTPARALLEL:
 
 # The library, the command line, the Python package and the converter.
@@ -27,6 +27,12 @@ demo:
 	$(PROVISION) build
 	$(call compile,OFF)
 	.conda/bin/modelrun models/digits.pkg --input models/digit.npy --top 3
+
+# A wheel for the environment's Python and an archive for C and C++, in dist/, from one build.
+dist:
+	$(PROVISION) build
+	$(RUN) python -m pip wheel --no-deps --wheel-dir dist .
+	$(RUN) cpack --config build/wheel/CPackConfig.cmake -B build/archive -D CPACK_OUTPUT_FILE_PREFIX="$(CURDIR)/dist"
 
 build-tests:
 	$(PROVISION) build convert test
@@ -41,6 +47,10 @@ test: build-tests
 test-models: build-tests
 	$(RUN) python -m pytest -q -m "pretrained or large" $(ARGS)
 
+# Installs from fresh clones in every way that docs/installing.md lists, and runs the Ray example.
+test-installs: build-tests
+	PYTHON3="$$($(PYTHON3) -c 'import sys; print(sys.executable)')" $(RUN) python -m pytest -q -m installs tests/installs $(ARGS)
+
 # Runs PyTorch's own operator samples.
 conformance: build-tests
 	$(RUN) python -m tests.conformance $(ARGS)
@@ -53,7 +63,7 @@ bench:
 
 lint: build-tests
 	$(PROVISION) lint
-	$(SOURCES) '*.h' '*.cpp' '*.cu' '*.cuh' | $(RUN) xargs -0 clang-format --dry-run --Werror
+	$(SOURCES) '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | $(RUN) xargs -0 clang-format --dry-run --Werror
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy
@@ -61,10 +71,10 @@ lint: build-tests
 
 format:
 	$(PROVISION) build lint
-	$(SOURCES) '*.h' '*.cpp' '*.cu' '*.cuh' | $(RUN) xargs -0 clang-format -i
+	$(SOURCES) '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | $(RUN) xargs -0 clang-format -i
 	$(RUN) ruff check --select I --fix
 	$(RUN) ruff format
 
 # Keeps the environment.
 clean:
-	rm -rf build
+	rm -rf build dist

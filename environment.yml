@@ -1,15 +1,11 @@
 # Every conda-forge package that the project needs, pinned. The file is an ordinary conda environment;
 # scripts/provision.py also reads the "group" comments, so that each make target installs only its share.
+# The libraries are part of every share, and are all that pip and plain CMake install.
 name: modelrun
 channels:
   - conda-forge
 dependencies:
-  # group: build
-  - python=3.12
-  - numpy=2.5.4
-  - cmake=4.4.4
-  - ninja=1.13.2
-  - ccache=4.14
+  # group: libraries
   - onednn=3.13.4=omp*
   # One OpenMP runtime for oneDNN, modelrun and PyTorch, whether or not PyTorch is installed.
   - _openmp_mutex=4.5=*_llvm
@@ -23,6 +19,14 @@ dependencies:
   - cli11=2.7.2
   - nlohmann_json=3.12.0
   - dlpack=1.3
+  # Points an installation at its own copies of the libraries.
+  - patchelf=0.19.2
+  # group: build
+  - python=3.12
+  - numpy=2.5.4
+  - cmake=4.4.4
+  - ninja=1.13.2
+  - ccache=4.14
   - nanobind=2.12.0
   - pip=26.2.1
   # group: convert
@@ -32,6 +36,7 @@ dependencies:
   - gmock=1.17.0
   - rapidcheck=2023.4.13
   - pytest=9.1.1
+  - pkgconf=2.5.1
   - hypothesis=6.170.1
   - torchvision=0.28.0=cpu*
   - timm=1.0.27

@@ -104,7 +104,7 @@ def main() -> None:
     prefix = arguments.prefix.resolve()
 
     installed = read_installed(prefix)
-    wanted = [package for name in arguments.groups for package in groups[name]]
+    wanted = [package for name in ["libraries", *arguments.groups] for package in groups[name]]
     # An interrupted run may have linked the pinned packages but not all that they need.
     unfinished = prefix.with_name(prefix.name + ".unfinished")
     if not unfinished.exists() and all(package.is_met_by(installed.get(package.name)) for package in wanted):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("exporting", "ops.harness")
+pytest.register_assert_rewrite("exporting", "installs.checks", "ops.harness", "outside")
 
 
 @pytest.fixture(autouse=True)

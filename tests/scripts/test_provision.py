@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -7,13 +8,20 @@ from scripts import provision
 from scripts.provision import Package
 
 GROUPS = provision.read_groups(provision.ROOT / "environment.yml")
+TO_BUILD = GROUPS["libraries"] + GROUPS["build"]
 
 
 def test_every_package_is_pinned_and_in_one_group():
     lines = (provision.ROOT / "environment.yml").read_text().partition("dependencies:")[2].splitlines()
     names = [package.name for group in GROUPS.values() for package in group]
     assert len(set(names)) == sum(line.strip().startswith("- ") for line in lines)
-    assert "pytorch" not in [package.name for package in GROUPS["build"]]
+    assert "pytorch" not in [package.name for package in TO_BUILD]
+
+
+def test_pip_builds_with_the_pinned_nanobind():
+    requires = tomllib.loads((provision.ROOT / "pyproject.toml").read_text())["build-system"]["requires"]
+    (pin,) = (package for package in TO_BUILD if package.name == "nanobind")
+    assert f"nanobind=={pin.version}" in requires
 
 
 @pytest.mark.parametrize(
@@ -27,7 +35,7 @@ def test_a_pin_matches_whole_parts_of_the_version_and_the_build(version, build, 
 def run(tmp_path):
     """Provisions an environment that has the build group, with a micromamba that only repeats its arguments."""
     (tmp_path / "env/conda-meta").mkdir(parents=True)
-    for package in GROUPS["build"]:
+    for package in TO_BUILD:
         (tmp_path / f"env/conda-meta/{package.name}-{package.version}-{package.build.replace('*', '0')}.json").touch()
     (tmp_path / "micromamba").write_text('#!/bin/sh\necho "$@"\nexit $STATUS\n')
     (tmp_path / "micromamba").chmod(0o755)
@@ -48,7 +56,7 @@ def test_an_installed_group_costs_nothing(run):
 def test_adding_a_group_keeps_the_pins_of_the_others(run):
     command = run("lint").stdout
     assert command.startswith("install ")
-    assert all(package.spec() in command for package in GROUPS["build"] + GROUPS["lint"])
+    assert all(package.spec() in command for package in TO_BUILD + GROUPS["lint"])
     assert "pytorch" not in command
 
 

@@ -10,6 +10,6 @@ target_compile_definitions(modelrun_cli PRIVATE MODELRUN_VERSION="${PROJECT_VERS
 # The time goes to the library, so optimising further would only lengthen the build.
 target_compile_options(modelrun_cli PRIVATE -Wall -Wextra -Wno-missing-field-initializers -O1)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
-set_target_properties(modelrun_cli PROPERTIES OUTPUT_NAME modelrun INSTALL_RPATH "$ORIGIN/../lib")
+set_target_properties(modelrun_cli PROPERTIES OUTPUT_NAME modelrun INSTALL_RPATH "$ORIGIN/../lib;${MODELRUN_DEPENDENCY_RPATH}")
 
 install(TARGETS modelrun_cli RUNTIME DESTINATION bin)

@@ -1,13 +1,12 @@
 #include "dlpack_tensors.h"
 
 #include <dlpack/dlpack.h>
+#include <modelrun/dlpack.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
-
-#include <algorithm>
 
 #include "numpy_arrays.h"
 
@@ -23,36 +22,6 @@ constexpr const char* kCapsuleName = kIsVersioned<Managed> ? "dltensor_versioned
 template <class Managed>
 constexpr const char* kUsedCapsuleName = kIsVersioned<Managed> ? "used_dltensor_versioned" : "used_dltensor";
 
-DLDataType describe(DType dtype) {
-  uint8_t code = kDLInt;
-  if (dtype == DType::Bool) code = kDLBool;
-  if (dtype == DType::UInt8) code = kDLUInt;
-  if (is_floating(dtype)) code = dtype == DType::BFloat16 ? kDLBfloat : kDLFloat;
-  if (is_complex(dtype)) code = kDLComplex;
-  return {.code = code, .bits = static_cast<uint8_t>(8 * element_size(dtype)), .lanes = 1};
-}
-
-DLDevice describe(Device device) { return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index()}; }
-
-DType read_dtype(DLDataType type) {
-  using enum DType;
-  for (const DType dtype :
-       {Float32, Int64, Bool, BFloat16, Float16, Float64, Int32, Int16, Int8, UInt8, Complex64, Complex128}) {
-    const DLDataType known = describe(dtype);
-    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return dtype;
-  }
-  throw Error("modelrun has no dtype for DLPack's type code " + std::to_string(type.code) + " with " +
-              std::to_string(type.bits) + " bits");
-}
-
-Device read_device(DLDevice device) {
-  if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return {};
-  if (device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged) {
-    return {DeviceType::Cuda, static_cast<int16_t>(device.device_id)};
-  }
-  throw Error("modelrun cannot read tensors on DLPack's device type " + std::to_string(device.device_type));
-}
-
 template <class Managed>
 void release(Managed* managed) {
   if (managed->deleter != nullptr) managed->deleter(managed);
@@ -64,75 +33,57 @@ Tensor consume(nb::handle capsule) {
   if (managed == nullptr) throw nb::python_error();
   PyCapsule_SetName(capsule.ptr(), kUsedCapsuleName<Managed>);
   const std::shared_ptr<const void> owner = make_owner(managed, &release<Managed>);
-
-  const DLTensor& source = managed->dl_tensor;
-  const DType dtype = read_dtype(source.dtype);
-  const Device device = read_device(source.device);
-  const Shape sizes(std::span<const int64_t>(source.shape, source.ndim));
-  if (sizes.product() == 0) return empty(sizes, dtype, device);
-  std::byte* data = static_cast<std::byte*>(source.data) + source.byte_offset;
-  if (reinterpret_cast<uintptr_t>(data) % std::min<int64_t>(element_size(dtype), 8) != 0 && !is_complex(dtype)) {
-    throw Error("The tensor's memory is not aligned for its dtype: pass a copy");
-  }
-  Tensor tensor =
-      source.strides == nullptr
-          ? from_blob(data, sizes, dtype, device, owner)
-          : from_blob(data, sizes, std::span<const int64_t>(source.strides, source.ndim), dtype, device, owner);
   if constexpr (kIsVersioned<Managed>) {
-    if ((managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) {
-      tensor.storage()->refuse_writes("the argument is a read-only tensor: pass a copy");
-    }
+    return modelrun::from_dlpack(*managed, owner);
+  } else {
+    return modelrun::from_dlpack({.version = {DLPACK_MAJOR_VERSION, 0}, .dl_tensor = managed->dl_tensor}, owner);
   }
-  return tensor;
 }
 
-template <class Managed>
-nb::object produce(const Tensor& tensor) {
-  // It has sizes of its own, because an in-place operator may change the tensor's.
-  struct Export {
-    Managed managed;
-    Ref<Storage> storage;
-    Shape sizes;
-    Shape strides;
+/// For a consumer that is older than DLPack's versions. Takes over `managed`.
+DLManagedTensor* without_version(DLManagedTensorVersioned* managed) {
+  const auto deleter = [](DLManagedTensor* self) {
+    release(static_cast<DLManagedTensorVersioned*>(self->manager_ctx));
+    delete self;
   };
-  auto held = std::make_unique<Export>(Export{{}, tensor.storage(), tensor.sizes(), tensor.strides()});
-  Managed& managed = held->managed;
-  if constexpr (kIsVersioned<Managed>) managed.version = {DLPACK_MAJOR_VERSION, 0};
-  managed.manager_ctx = held.get();
-  managed.deleter = [](Managed* self) { delete static_cast<Export*>(self->manager_ctx); };
-  managed.dl_tensor = {.data = tensor.raw_data(),
-                       .device = describe(tensor.device()),
-                       .ndim = static_cast<int32_t>(tensor.dim()),
-                       .dtype = describe(tensor.dtype()),
-                       .shape = held->sizes.data(),
-                       .strides = held->strides.data()};
-  nb::object capsule = checked(PyCapsule_New(&managed, kCapsuleName<Managed>, [](PyObject* self) {
+  return new DLManagedTensor{.dl_tensor = managed->dl_tensor, .manager_ctx = managed, .deleter = deleter};
+}
+
+/// Takes over `managed`.
+template <class Managed>
+nb::object to_capsule(Managed* managed) {
+  PyObject* capsule = PyCapsule_New(managed, kCapsuleName<Managed>, [](PyObject* self) {
     if (PyCapsule_IsValid(self, kCapsuleName<Managed>) == 0) return;
     release(static_cast<Managed*>(PyCapsule_GetPointer(self, kCapsuleName<Managed>)));
-  }));
-  std::ignore = held.release();
-  return capsule;
+  });
+  if (capsule == nullptr) release(managed);
+  return checked(capsule);
 }
 
 using IntPair = std::pair<int, int>;
 
 IntPair dlpack_device(const TensorHandle& self) {
-  const DLDevice device = describe(self.tensor.device());
-  return {device.device_type, device.device_id};
+  const Device device = self.tensor.device();
+  return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index()};
+}
+
+Device read_device(IntPair device) {
+  if (device.first == kDLCPU) return {};
+  if (device.first != kDLCUDA) throw nb::buffer_error("A tensor can be exported only to the CPU or to a CUDA device");
+  return Device("cuda:" + std::to_string(device.second));
 }
 
 // The stream needs no attention, because a call has finished on the device by the time it returns.
 nb::object to_dlpack(const TensorHandle& self, nb::handle /*stream*/, std::optional<IntPair> max_version,
                      std::optional<IntPair> device, std::optional<bool> copy) {
-  const Device target =
-      device ? read_device({static_cast<DLDeviceType>(device->first), device->second}) : self.tensor.device();
+  const Device target = device ? read_device(*device) : self.tensor.device();
   // PyTorch ignores DLPack's read-only flag, so only a copy keeps a module's tensors safe.
   const bool must_copy = !self.writable || target != self.tensor.device();
   if (must_copy && copy == false) throw nb::buffer_error("This tensor can only be exported as a copy");
   Tensor tensor = self.tensor.to(target);
   if ((must_copy || copy == true) && tensor.is_same(self.tensor)) tensor = tensor.clone();
-  return max_version && max_version->first >= 1 ? produce<DLManagedTensorVersioned>(tensor)
-                                                : produce<DLManagedTensor>(tensor);
+  DLManagedTensorVersioned* managed = modelrun::to_dlpack(tensor);
+  return max_version && max_version->first >= 1 ? to_capsule(managed) : to_capsule(without_version(managed));
 }
 
 nb::object to_array(const TensorHandle& self, nb::handle dtype, std::optional<bool> copy) {

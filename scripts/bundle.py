@@ -1,0 +1,111 @@
+"""Makes an installation self-contained, by copying in the environment's libraries that it needs, and their licences.
+
+`cmake --install` runs this. Like provision.py, it uses only the standard library of whatever Python 3.8+ there is.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from provision import ROOT, read_groups
+
+PRIVATE_FOLDER = "lib/modelrun"
+# A process must have one unwinder, so the system's is used.
+UNWINDER = "libgcc_s.so.1"
+# A process should have one OpenMP runtime, so this keeps the name under which PyTorch and others look for theirs.
+OPENMP = "libgomp.so.1"
+# modelrun's own files keep the system's, which they were compiled for, and which their callers use. It then comes first
+# in every look-up, and the bundled copy supplies only the newer symbols that the other libraries want.
+CXX_RUNTIME = "libstdc++.so.6"
+
+
+def private_name(name: str) -> str:
+    """A name under which a library cannot be mistaken for another version that the process has loaded."""
+    return name if name == OPENMP else name.replace(".so", "-modelrun.so", 1)
+
+
+class Bundle:
+    def __init__(self, environment: Path, prefix: Path, strip: str) -> None:
+        self.environment = environment.resolve()
+        self.prefix = prefix
+        self.strip = strip
+        self.copied: set[str] = set()
+
+    def patchelf(self, *arguments: str | Path) -> str:
+        return subprocess.check_output([self.environment / "bin/patchelf", *arguments], text=True)
+
+    def relink(self, binary: Path, from_system: set[str]) -> None:
+        """Points `binary` at private copies of the environment's libraries, and makes those copies."""
+        for name in self.patchelf("--print-needed", binary).split():
+            if name in from_system or name.startswith("libmodelrun") or not (self.environment / "lib" / name).exists():
+                continue
+            self.copy_library(name)
+            self.patchelf("--replace-needed", name, private_name(name), binary)
+        folders = [os.path.relpath(self.prefix / folder, binary.parent) for folder in (PRIVATE_FOLDER, "lib")]
+        self.patchelf("--set-rpath", ":".join(f"$ORIGIN/{folder}" for folder in folders), binary)
+
+    def copy_library(self, name: str) -> None:
+        if name in self.copied:
+            return
+        self.copied.add(name)
+        copy = self.prefix / PRIVATE_FOLDER / private_name(name)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # A program may be running on the old file.
+        copy.unlink(missing_ok=True)
+        subprocess.run([self.strip, "--strip-unneeded", "-o", copy, self.environment / "lib" / name], check=True)
+        if name != OPENMP:
+            self.patchelf("--set-soname", copy.name, copy)
+        self.relink(copy, from_system={UNWINDER})
+
+    def copy_licences(self) -> None:
+        """Of the packages that the copies came from, and of those that were compiled in."""
+        sources = {
+            str((self.environment / "lib" / name).resolve().relative_to(self.environment)) for name in self.copied
+        }
+        pinned = {package.name for package in read_groups(ROOT / "environment.yml")["libraries"]}
+        compiled_in = pinned - {"_openmp_mutex", "patchelf"}
+        for path in self.environment.glob("conda-meta/*.json"):
+            record = json.loads(path.read_text(encoding="utf-8"))
+            if record["name"] in compiled_in or not sources.isdisjoint(record["files"]):
+                self.copy_licence(record)
+
+    def copy_licence(self, record: dict[str, Any]) -> None:
+        # Most packages leave their licences in the installer's cache, and some install them.
+        cached = Path(record["extracted_package_dir"], "info/licenses")
+        texts = {path.relative_to(cached): path for path in cached.rglob("*") if path.is_file()}
+        for name in record["files"]:
+            if name.startswith("share/licenses/"):
+                texts[Path(Path(name).name)] = self.environment / name
+        if not texts:
+            sys.exit(f"bundle: {cached} is gone: delete {self.environment}, and configure again to fetch it")
+        folder = self.prefix / "share/licenses/modelrun" / record["name"]
+        for relative, text in texts.items():
+            (folder / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(text, folder / relative)
+        origin = f"{record['name']} {record['version']}, from conda-forge's build {record['build']}"
+        (folder / "ORIGIN").write_text(f"{origin}\nLicence: {record['license']}\n", encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("binaries", nargs="+", help="modelrun's own, relative to the prefix")
+    parser.add_argument("--prefix", type=Path, required=True, help="the installation")
+    parser.add_argument("--environment", type=Path, required=True, help="the environment that it was built with")
+    parser.add_argument("--strip", default="strip", help="the toolchain's strip program")
+    arguments = parser.parse_args()
+
+    bundle = Bundle(arguments.environment, arguments.prefix, arguments.strip)
+    for binary in arguments.binaries:
+        bundle.relink(arguments.prefix / binary, from_system={UNWINDER, CXX_RUNTIME})
+    bundle.copy_licences()
+
+
+if __name__ == "__main__":
+    main()
