@@ -7,7 +7,7 @@ import torch
 
 from modelrun._native import Error
 from modelrun.converter import scalars
-from modelrun.converter.graph_text import GraphText, Variable, type_of
+from modelrun.converter.graph_text import SIMPLE_TYPES, GraphText, Variable, type_of
 from modelrun.converter.tensors import DTYPE_CODES, dtype_name
 
 _ENUM_CODES = {
@@ -18,19 +18,6 @@ _ENUM_CODES = {
     torch.channels_last_3d: 3,
 }
 _DTYPES_THAT_WIDEN = {torch.float32, torch.float16, torch.bfloat16, torch.complex64}
-_SIMPLE_TYPES = {
-    "TensorType": "Tensor",
-    "IntType": "int",
-    "SymIntType": "int",
-    "FloatType": "float",
-    "BoolType": "bool",
-    "SymBoolType": "bool",
-    "ComplexType": "complex",
-    "NumberType": "Scalar",
-    "StringType": "str",
-    "DeviceObjType": "Device",
-    "NoneType": "NoneType",
-}
 
 
 def type_text(declared: Any) -> str:
@@ -39,7 +26,7 @@ def type_text(declared: Any) -> str:
         return type_text(declared.getElementType()) + "?"
     if declared.kind() == "ListType":
         return type_text(declared.getElementType()) + "[]"
-    return _SIMPLE_TYPES.get(declared.kind(), "Any")
+    return SIMPLE_TYPES.get(declared.kind(), "Any")
 
 
 def type_of_example(example: Any) -> str:

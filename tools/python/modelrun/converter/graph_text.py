@@ -10,6 +10,20 @@ from typing import Any, NamedTuple
 from modelrun._native import Error
 
 _SCALAR_TYPES = {type(None): "NoneType", bool: "bool", int: "int", float: "float", complex: "complex", str: "str"}
+# By the kind that PyTorch's compiler gives them.
+SIMPLE_TYPES = {
+    "TensorType": "Tensor",
+    "IntType": "int",
+    "SymIntType": "int",
+    "FloatType": "float",
+    "BoolType": "bool",
+    "SymBoolType": "bool",
+    "ComplexType": "complex",
+    "NumberType": "Scalar",
+    "StringType": "str",
+    "DeviceObjType": "Device",
+    "NoneType": "NoneType",
+}
 
 
 @dataclasses.dataclass(eq=False)

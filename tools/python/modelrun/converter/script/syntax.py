@@ -11,21 +11,7 @@ from modelrun.converter.graph_text import quote
 # PyTorch's stubs describe too little of its compiler's classes to check against.
 JitType = Any
 
-_SIMPLE_TYPES = {
-    "TensorType": "Tensor",
-    "IntType": "int",
-    "SymIntType": "int",
-    "FloatType": "float",
-    "BoolType": "bool",
-    "ComplexType": "complex",
-    "NumberType": "Scalar",
-    "StringType": "str",
-    "NoneType": "NoneType",
-    "DeviceObjType": "Device",
-    "GeneratorType": "Generator",
-    "AnyListType": "list",
-    "AnyTupleType": "tuple",
-}
+_SIMPLE_TYPES = graph_text.SIMPLE_TYPES | {"GeneratorType": "Generator", "AnyListType": "list", "AnyTupleType": "tuple"}
 
 
 def literal(value: Any) -> str | None:
