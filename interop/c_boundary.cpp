@@ -21,6 +21,11 @@ modelrun_status report(modelrun_status status, const char* message) noexcept {
   return status;
 }
 
+/// A device reaches C as its name.
+modelrun_value* new_handle(const Value& value) {
+  return new modelrun_value{value.is_device() ? Value(value.to_device().str()) : value};
+}
+
 }  // namespace
 
 modelrun_status guarded(FunctionRef<void()> work) noexcept {
@@ -41,10 +46,7 @@ modelrun_status guarded(FunctionRef<void()> work) noexcept {
 }
 
 modelrun_status produce_value(modelrun_value** output, FunctionRef<Value()> make) noexcept {
-  return produce(output, [&] {
-    const Value value = make();
-    return new modelrun_value{value.is_device() ? Value(value.to_device().str()) : value};
-  });
+  return produce(output, [&] { return new_handle(make()); });
 }
 
 Value replace_tensors(const Value& value, FunctionRef<Value(const Value&)> replace) {

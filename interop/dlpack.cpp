@@ -46,10 +46,25 @@ Shape read_sizes(const DLTensor& source) {
 
 /// It has sizes of its own, because an in-place operator may change the tensor's.
 struct Export {
-  DLManagedTensorVersioned managed;
+  explicit Export(const Tensor& tensor)
+      : storage(tensor.storage()),
+        sizes(tensor.sizes()),
+        strides(tensor.strides()),
+        managed{.version = {DLPACK_MAJOR_VERSION, 0},
+                .manager_ctx = this,
+                .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
+                .flags = storage->refuses_writes() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
+                .dl_tensor = {.data = tensor.raw_data(),
+                              .device = {tensor.device().is_cuda() ? kDLCUDA : kDLCPU, tensor.device().index()},
+                              .ndim = static_cast<int32_t>(tensor.dim()),
+                              .dtype = describe(tensor.dtype()),
+                              .shape = sizes.data(),
+                              .strides = strides.data()}} {}
+
   Ref<Storage> storage;
   Shape sizes;
   Shape strides;
+  DLManagedTensorVersioned managed;
 };
 
 }  // namespace
@@ -84,19 +99,7 @@ Tensor from_dlpack(const DLManagedTensorVersioned& source, std::shared_ptr<const
 
 DLManagedTensorVersioned* to_dlpack(const Tensor& tensor) {
   MODELRUN_CHECK(tensor.defined(), "to_dlpack() was given an undefined tensor");
-  auto* held = new Export{{}, tensor.storage(), tensor.sizes(), tensor.strides()};
-  const Device device = tensor.device();
-  held->managed = {.version = {DLPACK_MAJOR_VERSION, 0},
-                   .manager_ctx = held,
-                   .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
-                   .flags = tensor.storage()->refuses_writes() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-                   .dl_tensor = {.data = tensor.raw_data(),
-                                 .device = {device.is_cuda() ? kDLCUDA : kDLCPU, device.index()},
-                                 .ndim = static_cast<int32_t>(tensor.dim()),
-                                 .dtype = describe(tensor.dtype()),
-                                 .shape = held->sizes.data(),
-                                 .strides = held->strides.data()}};
-  return &held->managed;
+  return &(new Export(tensor))->managed;
 }
 
 }  // namespace modelrun

@@ -49,7 +49,8 @@ class Bundle:
             self.copy_library(name)
             self.patchelf("--replace-needed", name, private_name(name), binary)
         folders = [os.path.relpath(self.prefix / folder, binary.parent) for folder in (PRIVATE_FOLDER, "lib")]
-        self.patchelf("--set-rpath", ":".join(f"$ORIGIN/{folder}" for folder in folders), binary)
+        # Unlike a RUNPATH, an RPATH goes on to the program's own, where a conda Python has the libstdc++ that it needs.
+        self.patchelf("--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{folder}" for folder in folders), binary)
 
     def copy_library(self, name: str) -> None:
         if name in self.copied:

@@ -71,6 +71,8 @@ def cluster_on_loopback(workers: int) -> Iterator[None]:
             PYTHONUSERBASE=site.getuserbase(),
             HOME=home,
             RAY_USAGE_STATS_ENABLED="0",
+            # Arrow's S3 client would ask too.
+            AWS_EC2_METADATA_DISABLED="true",
             # Despite its name, this is what keeps Ray to the loopback address on any system.
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         )

@@ -10,7 +10,9 @@ import pytest
 from outside import ROOT, run
 
 # What a machine may need to reach its package mirrors and its caches.
-INHERITED = re.compile(r"HOME|CCACHE_DIR|CMAKE_BUILD_PARALLEL_LEVEL|(PIP|MAMBA|SSL)_.*|.*_(CA_BUNDLE|PROXY|proxy)")
+INHERITED = re.compile(
+    r"HOME|LANG|CCACHE_DIR|CMAKE_BUILD_PARALLEL_LEVEL|(LC|PIP|MAMBA|SSL)_.*|.*_(CA_BUNDLE|PROXY|proxy)"
+)
 
 
 class User:
@@ -30,6 +32,7 @@ class User:
             "PATH": f"{tools}:{os.defpath}",
             "TMPDIR": str(folder / "tmp"),
             # Builds that are laid out alike then compile each file once between them.
+            "CXX": shutil.which("c++"),
             "CMAKE_CXX_COMPILER_LAUNCHER": shutil.which("ccache"),
             "CCACHE_BASEDIR": str(folder),
             "CCACHE_SLOPPINESS": "pch_defines,time_macros",

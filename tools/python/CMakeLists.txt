@@ -17,6 +17,8 @@ install(TARGETS modelrun_python LIBRARY DESTINATION ${MODELRUN_PYTHON_DIR} COMPO
 install(DIRECTORY modelrun/ DESTINATION ${MODELRUN_PYTHON_DIR} COMPONENT python PATTERN __pycache__ EXCLUDE)
 
 if(MODELRUN_PROVISION)
+  # An RPATH rather than a RUNPATH, as scripts/bundle.py explains.
+  target_link_options(modelrun_python PRIVATE LINKER:--disable-new-dtags)
   # A self-contained installation has the licences of all that is in it. nanobind holds a copy of robin-map.
   file(GLOB nanobind_licence ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
   file(READ ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h robin_map)
