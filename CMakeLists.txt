@@ -1,11 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(modelrun VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs PyTorch modules without libtorch")
 
-set(provision_by_default ON)
-if(DEFINED dnnl_DIR)
-  set(provision_by_default OFF)
-endif()
-option(MODELRUN_PROVISION "Fetch the pinned libraries, and bundle them with an installation" ${provision_by_default})
+option(MODELRUN_PROVISION "Fetch the pinned libraries, and bundle them with an installation" ON)
 set(MODELRUN_ENVIRONMENT ${PROJECT_SOURCE_DIR}/.conda CACHE PATH "Where MODELRUN_PROVISION puts the libraries")
 option(MODELRUN_PYTHON "Build the Python package" OFF)
 option(MODELRUN_TESTS "Build the C++ tests" OFF)

@@ -24,7 +24,7 @@ class User:
         tools.mkdir()
         (tools / "python3").symlink_to(os.environ.get("PYTHON3", sys.executable))
         for program in programs:
-            if found := shutil.which(program, path=os.defpath) or shutil.which(program):
+            if found := shutil.which(program):
                 (tools / program).symlink_to(found)
         (folder / "tmp").mkdir()
         self.environment = {

@@ -13,6 +13,9 @@ from outside import DIGIT, DIGITS, ROOT, VERSION_1, run
 
 pytestmark = pytest.mark.installs
 
+# The system's is likely to be nearer the oldest that is supported.
+CMAKE = shutil.which("cmake", path=os.defpath) or shutil.which("cmake")
+
 FETCH_CONTENT = """
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES C CXX)
@@ -73,8 +76,8 @@ def test_archive(dist, tmp_path):
 
 
 def test_pip_from_git(new_user, repository):
-    """With the machine's own Python, and without micromamba."""
-    user = new_user()
+    """With the machine's own Python, and without micromamba. Another CMake would miss the compiler's cache."""
+    user = new_user("cmake")
     venv = user.make_venv()
     user.run(venv / "bin/pip", "install", f"git+{repository.as_uri()}")
     shutil.rmtree(user.folder / "tmp")
@@ -82,26 +85,26 @@ def test_pip_from_git(new_user, repository):
 
 
 def test_plain_cmake(new_user, repository):
-    user = new_user("cmake", "micromamba")
+    user = new_user("micromamba")
     # The folders have FetchContent's names, so that the two builds share the compiler's cache.
     clone = user.clone(repository, "modelrun-src")
-    user.run("cmake", "-B", "../modelrun-build", "-DMODELRUN_CUDA=OFF", cwd=clone)
-    user.run("cmake", "--build", "modelrun-build")
+    user.run(CMAKE, "-B", "../modelrun-build", "-DMODELRUN_CUDA=OFF", cwd=clone)
+    user.run(CMAKE, "--build", "modelrun-build")
     # A second installation replaces the first.
     for _ in range(2):
-        user.run("cmake", "--install", "modelrun-build", "--prefix", "installed")
+        user.run(CMAKE, "--install", "modelrun-build", "--prefix", "installed")
     shutil.rmtree(clone)
     shutil.rmtree(user.folder / "modelrun-build")
     check_prefix(user.folder / "installed", user.folder)
 
 
 def test_fetch_content(new_user, repository):
-    user = new_user("cmake", "micromamba")
+    user = new_user("micromamba")
     (user.folder / "CMakeLists.txt").write_text(FETCH_CONTENT.format(url=repository.as_uri()))
     shutil.copy(ROOT / "tests/cmake/consumer/main.cpp", user.folder)
     shutil.copy(ROOT / "examples/c/classify.c", user.folder)
-    user.run("cmake", "-B", "build", "-DMODELRUN_CUDA=OFF")
-    user.run("cmake", "--build", "build", "--target", "consumer", "classify")
+    user.run(CMAKE, "-B", "build", "-DMODELRUN_CUDA=OFF")
+    user.run(CMAKE, "--build", "build", "--target", "consumer", "classify")
     assert run(user.folder / "build/consumer", VERSION_1) == "5.5\n10.5\n"
     assert run(user.folder / "build/classify", DIGITS) == "7\n"
     shutil.rmtree(user.folder / "build")
