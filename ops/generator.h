@@ -10,7 +10,7 @@ namespace modelrun {
 /// The state behind a `Generator` value: a Mersenne Twister, seeded as PyTorch's CPU generator is. Thread-safe.
 class Generator final : public RefCounted {
  public:
-  explicit Generator(uint64_t seed) { reseed(seed); }
+  explicit Generator(uint64_t seed) : engine_(seed) { reseed(seed); }
 
   /// The generator that an optional argument names. None is the process's default one.
   static Generator& of(const Value& argument);

@@ -26,7 +26,7 @@ Tensor weighted(const Tensor& losses, const MaybeTensor& weight) {
 
 /// Quadratic where the gap is below `threshold`, and linear with a slope of 1 beyond it.
 Tensor smooth_gap(const Tensor& input, const Tensor& target, double threshold) {
-  const Tensor gap = op<"aten::abs">(input - target);
+  Tensor gap = op<"aten::abs">(input - target);
   if (threshold == 0) return gap;
   return op<"aten::where.self">(op<"aten::lt.Scalar">(gap, threshold), 0.5 * gap * gap / threshold,
                                 gap - 0.5 * threshold);

@@ -29,7 +29,7 @@ HWY_INLINE float mask_scores(const ScoreRow& row, float scale) {
     const int64_t available = row.visible - i;
     Lanes x = Lanes(hn::LoadU(kFloats, row.scores + i)) * scale;
     if (row.added_mask) x = x + Lanes::load(row.added_mask + i, available);
-    if (row.bool_mask) x = select(load_flags(row.bool_mask + i, available), x, -INFINITY);
+    if (row.bool_mask != nullptr) x = select(load_flags(row.bool_mask + i, available), x, -INFINITY);
     if (available < Lanes::kCount) x = select({hn::FirstN(kFloats, available)}, x, -INFINITY);
     hn::StoreU(x.raw, kFloats, row.scores + i);
     largest = hn::Max(largest, x.raw);

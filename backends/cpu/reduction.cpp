@@ -152,7 +152,8 @@ void reduce_pieces(const Problem& problem, int64_t pieces) {
               .columns = std::min(width, inner - column),
               .center = problem.center != nullptr ? problem.center + (matrix * inner + column) * size : nullptr,
               .out = problem.out + ((matrix * pieces + piece) * inner + column) * size});
-      if ((column += width) < inner) continue;
+      column += width;
+      if (column < inner) continue;
       column = 0;
       if (++piece < pieces) continue;
       piece = 0;

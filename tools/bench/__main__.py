@@ -10,6 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import geometric_mean
 
+from tools.bench import chart
 from tools.bench.cache import prepare
 from tools.bench.measure import MEASURES, Result, RuntimeFailed, Settings
 from tools.bench.rows import all_rows
@@ -34,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--convert-again", action="store_true", help="discard modelrun's cached packages")
     parser.add_argument("--prepare-only", action="store_true", help="export the models, and time nothing")
     parser.add_argument("--json", type=Path, help="also write the results to this file")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios in this .svg or .png file")
     arguments = parser.parse_args()
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
@@ -88,6 +90,8 @@ def main() -> int:
         print(f"Geometric mean of {len(headline)} headline rows: {geometric_mean(headline):.2f}x")
     if arguments.json:
         arguments.json.write_text(json.dumps({name: dataclasses.asdict(r) for name, r in results.items()}, indent=1))
+    if arguments.chart:
+        chart.draw({name: result.ratio for name, result in results.items() if result.ratio}, arguments.chart)
     return 0 if all(result.values for result in results.values()) else 1
 
 

@@ -182,6 +182,28 @@ class AotInductor(PyTorch):
         return torch._inductor.aoti_load_package(str(path))
 
 
+class ExecuTorch(PyTorch):
+    title, library, file = "ExecuTorch", "executorch.runtime", "model.pte"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import torch
+        from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+        from executorch.exir import to_edge_transform_and_lower
+
+        source = example()
+        program = torch.export.export(source.module, source.args)
+        lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
+        path.write_bytes(lowered.to_executorch().buffer)
+
+    def load(self, path: Path, threads: int) -> Runner:
+        from executorch.extension.pybindings.portable_lib import _unsafe_reset_threadpool
+        from executorch.runtime import Runtime as Executor
+
+        _unsafe_reset_threadpool(threads)
+        self.program = Executor.get().load_program(path)
+        return self.program.load_method("forward").execute
+
+
 class LlamaCpp(Runtime):
     title, library, file = "llama.cpp", "llama_cpp", "model.gguf"
     least_tolerance = 0.01  # Its cache is float16, whatever the weights are.
@@ -202,5 +224,6 @@ RUNTIMES: dict[str, Runtime] = {
     "openvino": OpenVino(),
     "pytorch": PyTorch(),
     "aotinductor": AotInductor(),
+    "executorch": ExecuTorch(),
     "llama.cpp": LlamaCpp(),
 }

@@ -14,7 +14,7 @@ def _class_for(qualified_name: str, fields: tuple[str, ...]) -> Any:
         name = "NamedTuple"
     made: Any = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
     # The class cannot be imported by name, which is how pickle would otherwise find it.
-    made.__reduce__ = lambda self: (make, (qualified_name, fields, tuple(self)))
+    made.__reduce__ = lambda self: (make, (qualified_name, fields, tuple(self)))  # type: ignore[method-assign,arg-type]
     return made
 
 

@@ -19,7 +19,7 @@ std::string_view python_type_name(nb::handle object) { return Py_TYPE(object.ptr
 
 std::string printed(nb::handle object) { return std::string(text_of(nb::str(object))); }
 
-const Type& without_optional(const Type& type) { return type.kind() == TypeKind::Optional ? type.elements()[0] : type; }
+Type without_optional(const Type& type) { return type.kind() == TypeKind::Optional ? type.elements()[0] : type; }
 
 const Type& element_type(const Type& container, size_t index) {
   static const Type kAny;
@@ -60,7 +60,7 @@ class ValueReader {
   Value read(nb::handle object, const Type& declared, int depth) {
     if (is_numpy_array(object)) return from_numpy(object);
     if (object.is_none()) return {};
-    const Type& expected = without_optional(declared);
+    const Type expected = without_optional(declared);
     if (is_numpy_scalar(object)) {
       const Tensor tensor = from_numpy(object);
       return expected.kind() == TypeKind::Tensor ? Value(tensor) : Value(tensor.item());

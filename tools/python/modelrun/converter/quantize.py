@@ -66,7 +66,7 @@ def _values_and_scales(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor
 def _quantize_weights(programs: Sequence[ExportedProgram]) -> dict[Any, tuple[torch.Tensor, torch.Tensor]]:
     """By identity, so that tied weights stay tied. All of a weight's uses must read it along the same dimension."""
     tensors = {}
-    layouts = collections.defaultdict(set)
+    layouts: dict[Any, set[bool | None]] = collections.defaultdict(set)
     for program in programs:
         placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
         for spec, tensor in stored_tensors(program):
