@@ -1,17 +1,16 @@
 #include "core/allocator.h"
 
 #include <pthread.h>
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <mutex>
+#include <new>
 
 #include "core/check.h"
 #include "core/context.h"
+#include "core/machine.h"
 
 namespace modelrun {
 namespace {
@@ -25,14 +24,23 @@ constexpr size_t kMostCachedLargeBytes = size_t{512} << 20U;
 constexpr size_t kMostCachedLargeBlocks = 256;
 constexpr size_t kLargestRequest = size_t{1} << 46U;
 
+// AddressSanitizer sees an overrun or a use after free only in blocks of exact size that are not reused at once.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool kCachesBlocks = false;
+#else
+constexpr bool kCachesBlocks = true;
+#endif
+
 [[noreturn]] void fail_out_of_memory(size_t bytes) { fail("out of memory: cannot allocate {} bytes", bytes); }
 
 void* system_allocate(size_t bytes) {
   count_event(&Counters::system_allocations);
-  void* block = std::aligned_alloc(kAlignment, bytes);
+  void* block = ::operator new(bytes, std::align_val_t{kAlignment}, std::nothrow);
   if (block == nullptr) fail_out_of_memory(bytes);
   return block;
 }
+
+void system_free(void* block) { ::operator delete(block, std::align_val_t{kAlignment}); }
 
 // Small blocks, which are mostly tensor headers and lists, sit in free lists that belong to one thread.
 
@@ -49,9 +57,11 @@ struct ThreadHeap {
   /// Allocated less freed on this thread, which is negative when it frees what others allocated.
   int64_t bytes_in_use;
   int64_t ceiling;
+  /// What the innermost MemoryLimitScope was given, unless an outer one was given less.
+  size_t limit;
 };
 
-constinit thread_local ThreadHeap thread_heap{{}, {}, false, 0, INT64_MAX};
+constinit thread_local ThreadHeap thread_heap{{}, {}, false, 0, INT64_MAX, SIZE_MAX};
 
 /// Steps of 64 bytes up to 384, and then powers of two from 512.
 size_t small_class(size_t bytes) {
@@ -67,7 +77,7 @@ struct ThreadHeapCleaner {
   ~ThreadHeapCleaner() {
     thread_heap.room = {};
     for (FreeBlock*& head : thread_heap.free_lists) {
-      while (head != nullptr) std::free(std::exchange(head, head->next));
+      while (head != nullptr) system_free(std::exchange(head, head->next));
     }
   }
 };
@@ -113,11 +123,10 @@ LargeBlock* new_large_block(size_t bytes) {
 }
 
 void delete_large_block(LargeBlock* block) {
-  ASAN_UNPOISON_MEMORY_REGION(block, block->capacity);
   if (block->capacity >= kHugePage) {
     munmap(block, block->capacity);
   } else {
-    std::free(block);
+    system_free(block);
   }
 }
 
@@ -126,9 +135,10 @@ class LargeBlockCache {
   static LargeBlockCache& instance() {
     // Never destroyed: tensors in static variables are freed later than any destructor of ours could run.
     static LargeBlockCache* const cache = [] {
+      auto* created = new LargeBlockCache;
       pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
                      [] { instance().mutex_.unlock(); });
-      return new LargeBlockCache;
+      return created;
     }();
     return *cache;
   }
@@ -182,7 +192,6 @@ class LargeBlockCache {
 [[gnu::noinline]] void* allocate_large(size_t bytes) {
   LargeBlock* block = LargeBlockCache::instance().take(bytes + kAlignment);
   if (block == nullptr) block = new_large_block(bytes + kAlignment);
-  ASAN_POISON_MEMORY_REGION(block->payload(), block->capacity - kAlignment);
   return block->payload();
 }
 
@@ -199,16 +208,16 @@ void* cached_allocate(size_t bytes) {
   ThreadHeap& heap = thread_heap;
   check_limit(heap, bytes);
   void* block = nullptr;
-  if (bytes > kLargestSmallBlock) {
+  if (!kCachesBlocks) {
+    block = system_allocate(bytes);
+  } else if (bytes > kLargestSmallBlock) {
     block = allocate_large(bytes);
   } else if (const size_t size_class = small_class(bytes); heap.free_lists[size_class] != nullptr) {
     block = std::exchange(heap.free_lists[size_class], heap.free_lists[size_class]->next);
     heap.room[size_class] += small_capacity(size_class);
   } else {
     block = new_small_block(size_class);
-    ASAN_POISON_MEMORY_REGION(block, small_capacity(size_class));
   }
-  ASAN_UNPOISON_MEMORY_REGION(block, std::max(bytes, sizeof(FreeBlock)));
   heap.bytes_in_use += static_cast<int64_t>(bytes);
   return block;
 }
@@ -216,25 +225,41 @@ void* cached_allocate(size_t bytes) {
 void cached_free(void* block, size_t bytes) noexcept {
   ThreadHeap& heap = thread_heap;
   heap.bytes_in_use -= static_cast<int64_t>(bytes);
-  if (bytes > kLargestSmallBlock) {
-    ASAN_POISON_MEMORY_REGION(block, bytes);
-    return LargeBlockCache::instance().give(LargeBlock::of(block));
-  }
+  if (!kCachesBlocks) return system_free(block);
+  if (bytes > kLargestSmallBlock) return LargeBlockCache::instance().give(LargeBlock::of(block));
   const size_t size_class = small_class(bytes);
   const size_t capacity = small_capacity(size_class);
-  if (heap.room[size_class] < capacity) return std::free(block);
+  if (heap.room[size_class] < capacity) return system_free(block);
   heap.room[size_class] -= capacity;
   heap.free_lists[size_class] = new (block) FreeBlock{heap.free_lists[size_class]};
-  ASAN_POISON_MEMORY_REGION(heap.free_lists[size_class] + 1, capacity - sizeof(FreeBlock));
 }
 
-MemoryLimitScope::MemoryLimitScope(std::optional<size_t> limit) : previous_ceiling_(thread_heap.ceiling) {
-  static const auto machine_memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  const auto allowed = static_cast<int64_t>(std::min(limit.value_or(machine_memory), machine_memory));
+size_t default_memory_limit() { return usable_memory() / 4 * 3; }
+
+MemoryLimitScope::MemoryLimitScope(size_t limit)
+    : previous_ceiling_(thread_heap.ceiling), previous_limit_(thread_heap.limit) {
+  thread_heap.limit = std::min(limit, previous_limit_);
+  const auto allowed = static_cast<int64_t>(std::min(limit, kLargestRequest));
   thread_heap.ceiling = std::min(previous_ceiling_, thread_heap.bytes_in_use + allowed);
 }
 
-MemoryLimitScope::~MemoryLimitScope() { thread_heap.ceiling = previous_ceiling_; }
+MemoryLimitScope::~MemoryLimitScope() {
+  thread_heap.ceiling = previous_ceiling_;
+  thread_heap.limit = previous_limit_;
+}
+
+size_t view_limit() {
+  constexpr size_t kFactor = 64;
+  constexpr size_t kLeastLimit = size_t{256} << 10U;
+  return std::clamp(thread_heap.limit, kLeastLimit, SIZE_MAX / kFactor) * kFactor;
+}
+
+size_t memory_allowance() {
+  const ThreadHeap& heap = thread_heap;
+  return heap.ceiling == INT64_MAX ? kLargestRequest : std::max<int64_t>(heap.ceiling - heap.bytes_in_use, 0);
+}
+
+void check_memory(size_t bytes) { check_limit(thread_heap, bytes); }
 
 void charge_memory(size_t bytes) {
   check_limit(thread_heap, bytes);

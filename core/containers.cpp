@@ -1,7 +1,9 @@
 #include <modelrun/containers.h>
 
+#include <bit>
 #include <cmath>
 #include <list>
+#include <random>
 #include <unordered_map>
 
 #include "core/check.h"
@@ -10,27 +12,62 @@ namespace modelrun {
 namespace {
 
 constexpr int kDeepestKey = 32;
+/// Tuples may share their items, so that a small key has any number of parts.
+constexpr int kMostKeyParts = 1 << 16;
+/// Only keys that differ although they look alike, as NaNs do, come near this.
+constexpr int kMostCollisions = 256;
 
-/// Values that values_equal() calls equal hash alike, so 1, 1.0 and True are one key.
-size_t hash_key(const Value& key, int depth = 0) {
-  MODELRUN_CHECK(!key.is_list() && !key.is_dict(), "TypeError: unhashable type: '{}'", key.is_list() ? "list" : "dict");
-  MODELRUN_CHECK(depth < kDeepestKey, "a dict key is nested too deeply");
-  if (key.is_int() || key.is_bool()) return std::hash<int64_t>()(key.to_int());
-  if (key.is_scalar()) {
-    const double real = key.to_complex().real();
+/// Keyed by a secret of the process, so that a package cannot choose keys that collide and make a dict quadratic.
+class KeyHasher {
+ public:
+  /// Values that values_equal() calls equal hash alike, so 1, 1.0 and True are one key.
+  void add(const Value& key, int depth) {
+    MODELRUN_CHECK(!key.is_list() && !key.is_dict(), "TypeError: unhashable type: '{}'",
+                   key.is_list() ? "list" : "dict");
+    MODELRUN_CHECK(depth < kDeepestKey && ++parts_ <= kMostKeyParts, "a dict key is too large or nested too deeply");
+    if (key.is_int() || key.is_bool()) return mix(key.to_int());
+    if (key.is_scalar()) return add_number(key.to_complex());
+    if (key.is_string()) return mix(std::hash<std::string>()(key.to_string()));
+    if (key.is_device()) return mix(key.to_device().index());
+    if (key.is_tuple()) {
+      mix(key.items().size());
+      for (const Value& item : key.items()) add(item, depth + 1);
+    } else if (key.is_object() && key.to_object().type->kind == Class::Kind::Enum) {
+      add(key.to_object().attribute("value"), depth + 1);
+    } else {
+      mix(reinterpret_cast<uintptr_t>(key.identity()));
+    }
+  }
+
+  size_t hash() const { return state_; }
+
+ private:
+  static uint64_t secret() {
+    static const uint64_t bits = uint64_t{std::random_device()()} << 32U | std::random_device()();
+    return bits;
+  }
+
+  void add_number(std::complex<double> number) {
+    const double real = number.real();
     const bool is_whole = real == std::trunc(real) && real >= -0x1p63 && real < 0x1p63;
-    return is_whole ? std::hash<int64_t>()(static_cast<int64_t>(real)) : std::hash<double>()(real);
+    mix(is_whole ? static_cast<int64_t>(real) : std::bit_cast<int64_t>(real));
+    if (number.imag() != 0) mix(std::bit_cast<int64_t>(number.imag()));
   }
-  if (key.is_string()) return std::hash<std::string>()(key.to_string());
-  if (key.is_tuple()) {
-    size_t hash = 0;
-    for (const Value& item : key.items()) hash = hash * 1000003 + hash_key(item, depth + 1);
-    return hash;
+
+  void mix(uint64_t word) {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15U;
+    const __uint128_t product = static_cast<__uint128_t>(state_ ^ word) * kGoldenRatio;
+    state_ = static_cast<uint64_t>(product) ^ static_cast<uint64_t>(product >> 64U);
   }
-  if (key.is_object() && key.to_object().type->kind == Class::Kind::Enum) {
-    return hash_key(key.to_object().attribute("value"), depth + 1);
-  }
-  return std::hash<const void*>()(key.identity());
+
+  uint64_t state_ = secret();
+  int parts_ = 0;
+};
+
+size_t hash_key(const Value& key) {
+  KeyHasher hasher;
+  hasher.add(key, 0);
+  return hasher.hash();
 }
 
 const Value& item_at(const ValueList& items, size_t index, std::string_view container) {
@@ -92,7 +129,12 @@ const Value& Dict::at(const Value& key) const {
 }
 
 void Dict::set(Value key, Value value) {
-  if (const auto slot = table_->locate(key); slot != table_->index.end()) {
+  int collisions = 0;
+  const auto matches = [&](const Entry& entry) {
+    MODELRUN_CHECK(++collisions < kMostCollisions, "a dict has {} keys that look alike but differ", kMostCollisions);
+    return values_equal(entry.first, key);
+  };
+  if (const auto slot = table_->locate(key, matches); slot != table_->index.end()) {
     slot->second->second = std::move(value);
     return;
   }

@@ -7,6 +7,7 @@
 #include "core/autograd/record.h"
 #include "core/check.h"
 #include "core/context.h"
+#include "core/frozen.h"
 
 namespace modelrun {
 namespace {
@@ -86,7 +87,9 @@ void begin_writes(const Operator& op, Call call) {
   if (op.written_arguments() == 1 && op.schema().name == std::string_view("aten::requires_grad_")) return;
   for (uint64_t rest = op.written_arguments(); rest != 0; rest &= rest - 1) {
     const auto index = static_cast<size_t>(std::countr_zero(rest));
-    if (call[index].is_tensor()) call[index].to_tensor().storage()->begin_write();
+    const Value& target = call[index];
+    if (target.is_tensor()) target.to_tensor().storage()->begin_write();
+    if (target.is_list() || target.is_dict()) FrozenSet::check_writable(target);
   }
 }
 

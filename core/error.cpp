@@ -3,19 +3,13 @@
 
 #include "core/check.h"
 #include "core/context.h"
+#include "core/printable.h"
 
 namespace modelrun {
 namespace {
 
-/// A model's text must not be able to drive the terminal, so control characters are spelled out.
 void write_line(std::FILE* stream, std::string_view prefix, std::string_view text) {
-  std::string line(prefix);
-  for (const char character : text) {
-    const auto code = static_cast<unsigned char>(character);
-    const bool is_control = (code < 0x20 && character != '\n' && character != '\t') || code == 0x7f;
-    line += is_control ? fmt::format("\\x{:02x}", code) : std::string(1, character);
-  }
-  line += '\n';
+  const std::string line = fmt::format("{}{}\n", prefix, text);
   std::fwrite(line.data(), 1, line.size(), stream);
 }
 
@@ -32,7 +26,7 @@ class TextChannel {
     std::unique_lock lock(mutex_);
     const TextHandler handler = handler_;
     lock.unlock();
-    if (handler) handler(text);
+    if (handler) handler(printable(text));
   }
 
  private:
@@ -54,7 +48,9 @@ TextChannel& prints() {
 
 }  // namespace
 
-void throw_formatted(fmt::string_view format, fmt::format_args args) { throw Error(fmt::vformat(format, args)); }
+void throw_formatted(fmt::string_view format, fmt::format_args args) {
+  throw Error(printable(fmt::vformat(format, args)));
+}
 
 TextHandler set_warning_handler(TextHandler handler) { return warnings().exchange(std::move(handler)); }
 

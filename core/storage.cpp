@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/device_memory.h"
 #include "core/dispatch.h"
+#include "core/frozen.h"
 
 namespace modelrun {
 namespace {
@@ -37,6 +38,7 @@ Storage::~Storage() {
 
 void Storage::begin_write() {
   MODELRUN_CHECK(write_refusal_ == nullptr, "cannot write to this tensor in place: {}", write_refusal_);
+  if (is_watched()) FrozenSet::check_writable(*this);
   // Only a change matters, and a writer has the storage to itself, so this need not be one atomic step.
   version_.store(version() + 1, std::memory_order_relaxed);
   if (is_watched()) watched_writes.fetch_add(1, std::memory_order_release);

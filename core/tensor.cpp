@@ -1,5 +1,6 @@
 #include <modelrun/tensor.h>
 
+#include "core/allocator.h"
 #include "core/check.h"
 #include "core/context.h"
 #include "core/layout.h"
@@ -38,7 +39,9 @@ Tensor::Tensor(Ref<Storage> storage, DType dtype, Shape sizes, Shape strides, in
     state.contiguous &= sizes[dim] == 1 || strides[dim] == count;
     count = checked_mul(count, std::max<int64_t>(sizes[dim], 1));
   }
-  checked_mul(count, modelrun::element_size(dtype));
+  const int64_t described = checked_mul(count, modelrun::element_size(dtype));
+  MODELRUN_CHECK(described <= span || static_cast<size_t>(described) <= view_limit(),
+                 "a view of sizes {} is too large for the call's memory limit", sizes);
   state.numel = span == 0 ? 0 : count;
   state.contiguous |= span == 0;
   state.storage = std::move(storage);

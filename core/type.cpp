@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "core/context.h"
 #include "core/type_parts.h"
 
 namespace modelrun {
@@ -156,6 +157,8 @@ const TensorAnnotation* Type::annotation() const {
 }
 
 bool Type::accepts(const Value& value) const {
+  // Containers may share their items so widely that visiting them never ends.
+  if (value.is_list() || value.is_tuple() || value.is_dict()) check_interrupt();
   switch (kind_) {
     case TypeKind::Any:
     case TypeKind::Variable:

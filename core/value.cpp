@@ -4,6 +4,7 @@
 
 #include "core/allocator.h"
 #include "core/check.h"
+#include "core/context.h"
 
 namespace modelrun {
 namespace {
@@ -43,6 +44,8 @@ bool equal_at_depth(const Value& a, const Value& b, int depth) {
   if (a.kind() != b.kind()) return false;
   if (a.is_device()) return a.to_device() == b.to_device();
   if (a.identity() == b.identity()) return true;
+  // Containers may share their items so widely that comparing them never ends.
+  if (depth > 0 && !a.is_string()) check_interrupt();
   const auto equal = [depth](const Value& x, const Value& y) { return equal_at_depth(x, y, depth + 1); };
   if (a.is_string()) return a.to_string() == b.to_string();
   if (a.is_list() || a.is_tuple()) return std::ranges::equal(a.items(), b.items(), equal);

@@ -23,6 +23,9 @@ inline constexpr uint64_t kMebibyte = uint64_t{1} << 20U;
 inline constexpr uint64_t kMaxProgramBytes = 128 * kMebibyte;
 /// Of types in types, values in values and blocks in blocks. It bounds the stack of all that walks them.
 inline constexpr uint32_t kMaxNesting = 256;
+/// How many bytes a stored tensor may describe beyond its storage's, by repeating elements or by being empty.
+inline constexpr uint64_t kMaxRepeatedBytes = 256 * kMebibyte;
+
 /// Weights up to this size are read and checksummed, which frees the module from its file.
 inline constexpr uint64_t kMaxReadWeightBytes = 4 * kMebibyte;
 

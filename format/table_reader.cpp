@@ -141,8 +141,10 @@ const Value& TableReader::value(uint32_t index) {
   return row.item;
 }
 
-const std::shared_ptr<const ir::Location>& TableReader::location(uint32_t index) const {
-  return row_at(locations_, index, "location");
+const std::shared_ptr<const ir::Location>& TableReader::location(uint32_t index) {
+  const std::shared_ptr<const ir::Location>& row = row_at(locations_, index, "location");
+  charge(row->file.size() + row->scope.size());
+  return row;
 }
 
 std::vector<std::string> TableReader::strings(const flatbuffers::Vector<uint32_t>* indices) {
@@ -232,6 +234,12 @@ void TableReader::read_tensors(const fb::Program& program, uint64_t weight_bytes
     MODELRUN_CHECK(strides.size() == sizes.size(), "{} size(s), but {} stride(s)", sizes.size(), strides.size());
     tensors_.emplace_back(row_at(storages, row.storage(), "storage"), dtype_from_code(row.dtype()), sizes, strides,
                           row.offset());
+    const Tensor& tensor = tensors_.back();
+    uint64_t described = tensor.element_size();
+    for (const int64_t size : sizes) described *= std::max<int64_t>(size, 1);
+    MODELRUN_CHECK(described <= tensor.storage()->size() + kMaxRepeatedBytes,
+                   "its sizes {} describe over {} MiB more than its storage holds", tensor.sizes(),
+                   kMaxRepeatedBytes / kMebibyte);
   });
   check_bools(tensors_);
 }

@@ -24,7 +24,7 @@ class TableReader {
   const std::string& string(uint32_t index);
   const Type& type(uint32_t index);
   const Value& value(uint32_t index);
-  const std::shared_ptr<const ir::Location>& location(uint32_t index) const;
+  const std::shared_ptr<const ir::Location>& location(uint32_t index);
   const std::vector<std::shared_ptr<const Class>>& classes() const { return classes_; }
 
   std::vector<std::string> strings(const flatbuffers::Vector<uint32_t>* indices);

@@ -73,7 +73,7 @@ void check_operators(const Package& package) {
     message +=
         "\nLoad the library that defines a custom operator first: --load-ops LIBRARY on the command line, or "
         "load_ops() in C++ and Python.";
-  throw Error(message);
+  fail("{}", message);
 }
 
 }  // namespace modelrun

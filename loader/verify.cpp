@@ -13,6 +13,44 @@ namespace {
 
 using ClassesByName = std::map<std::string_view, const Class*>;
 
+/// Each attribute and method of each submodule gets its own records, and objects that share a class multiply them.
+constexpr size_t kMostMembers = 2'000'000;
+
+/// Literals and defaults are read by all calls at once, so they must not lead to anything that a method can change.
+class LiteralChecker {
+ public:
+  explicit LiteralChecker(const Value& stored) {
+    for_each_reachable(stored, [&](const Value& value) {
+      if (value.is_tensor() || value.is_list() || value.is_dict()) stored_.insert(memory_identity(value));
+    });
+  }
+
+  void check(const Function& function) const {
+    for (const Argument& argument : function.schema.arguments) {
+      if (argument.default_value) check(*argument.default_value, false);
+    }
+    for (const InputRule& rule : function.input_rules) {
+      check(rule.constant, false);
+      for (const Value& step : rule.path) check(step, false);
+    }
+    for_each_node(function.graph.body(), [&](const ir::Node* node) {
+      for (const NodeAttribute& attribute : node->attributes) check(attribute.value, true);
+    });
+  }
+
+ private:
+  void check(const Value& literal, bool may_hold_tensors) const {
+    if (memory_identity(literal) == nullptr) return;
+    for_each_reachable(literal, [&](const Value& value) {
+      MODELRUN_CHECK(!value.is_object() && (may_hold_tensors || !value.is_tensor()),
+                     "a literal or a default holds {}, which belongs among the package's constants", value.repr());
+      MODELRUN_CHECK(!stored_.contains(memory_identity(value)), "a literal or a default is also stored in the module");
+    });
+  }
+
+  std::unordered_set<const RefCounted*> stored_;
+};
+
 void verify_class(const Package& package, const Class& type) {
   std::set<std::string_view> names;
   for (const Class::Attribute& attribute : type.attributes) {
@@ -79,22 +117,29 @@ void verify_package(const Package& package) {
     MODELRUN_CHECK(type && classes.emplace(type->name, type.get()).second, "a class is missing, or defined twice");
     verify_class(package, *type);
   }
+  const Value stored = Value::list({package.root, package.constants});
+  const LiteralChecker literals(stored);
   for (const auto& [name, function] : package.functions) {
     try {
       MODELRUN_CHECK(function, "it has no body");
       verify_function(package, classes, *function);
+      literals.check(*function);
     } catch (const Error& error) {
       fail("the function '{}' is invalid: {}", name, error.what());
     }
   }
   MODELRUN_CHECK(package.root && is_module(package.root), "the package has no top module");
-  for_each_reachable(Value::list({package.root, package.constants}), [&](const Value& value) {
+  size_t members = 0;
+  for_each_reachable(stored, [&](const Value& value) {
     if (!value.is_object()) return;
     const Object& object = value.to_object();
     const auto found = classes.find(object.type->name);
     MODELRUN_CHECK(found != classes.end() && found->second == object.type.get() &&
                        object.slots.size() == object.type->attributes.size(),
                    "an object does not match its class, '{}'", object.type->name);
+    if (is_module(value)) members += object.slots.size() + object.type->methods.size();
+    MODELRUN_CHECK(members <= kMostMembers, "its modules have more than {} attributes and methods in all",
+                   kMostMembers);
   });
 }
 

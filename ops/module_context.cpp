@@ -15,7 +15,8 @@ Value copy_literal(const Value& literal) {
   }
   if (literal.is_dict()) {
     Value copy = Value::dict();
-    for (const auto& [key, item] : literal.to_dict().entries()) copy.to_dict().set(key, copy_literal(item));
+    for (const auto& [key, item] : literal.to_dict().entries())
+      copy.to_dict().set(copy_literal(key), copy_literal(item));
     return copy;
   }
   if (!literal.is_list() && !literal.is_tuple()) return literal;

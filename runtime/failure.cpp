@@ -3,6 +3,8 @@
 #include <fmt/ranges.h>
 
 #include "core/check.h"
+#include "core/printable.h"
+#include "core/value_repr.h"
 #include "runtime/interpreter.h"
 #include "runtime/linker.h"
 #include "runtime/stored_values.h"
@@ -23,7 +25,7 @@ struct LocatedError final : Error {
 };
 
 std::string describe_operand(const Value& operand) {
-  std::string text = operand.repr();
+  std::string text = abridged_repr(operand, kLongestOperand);
   if (text.size() <= kLongestOperand) return text;
   size_t end = kLongestOperand;
   while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0U) == 0x80U) --end;
@@ -77,7 +79,7 @@ void rethrow_located(const std::exception& cause, const ir::Node& node, Call cal
       message += fmt::format("\n  {} {}:{}", frames == 0 ? "at" : "called from", location->file, location->line);
     if (frames++ == kMostFramesShown) message += "\n  ...";
   }
-  throw LocatedError(message, node.location ? frames : frames + 1, names_module);
+  throw LocatedError(printable(message), node.location ? frames : frames + 1, names_module);
 }
 
 }  // namespace modelrun

@@ -9,13 +9,17 @@ namespace modelrun {
 /// line. When a call fails inside a call, each adds its line. `self` is the failing function's first argument.
 [[noreturn]] void rethrow_located(const std::exception& cause, const ir::Node& node, Call call, const Value& self);
 
-/// Runs `work`, and reports the standard library's lack of memory as an Error, the only exception that users expect.
+/// Runs `work`, and reports the failures of other libraries as an Error, the only exception that users expect.
 template <class Work>
 decltype(auto) translate_exceptions(const Work& work) {
   try {
     return work();
+  } catch (const Error&) {
+    throw;
   } catch (const std::bad_alloc&) {
     throw Error("out of memory");
+  } catch (const std::exception& error) {
+    throw Error(error.what());
   }
 }
 

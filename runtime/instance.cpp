@@ -5,10 +5,12 @@
 #include "core/allocator.h"
 #include "core/autograd/record.h"
 #include "core/check.h"
+#include "core/dispatch.h"
 #include "runtime/arguments.h"
 #include "runtime/conversion.h"
+#include "runtime/failure.h"
 #include "runtime/interpreter.h"
-#include "runtime/result_snapshot.h"
+#include "runtime/results.h"
 
 namespace modelrun {
 namespace {
@@ -16,6 +18,19 @@ namespace {
 constexpr double kLongestTimeout = 1e9;
 
 bool is_inside_call() { return current_context().options != nullptr; }
+
+std::optional<std::chrono::steady_clock::time_point> deadline_of(const CallOptions& options) {
+  if (!options.timeout) return std::nullopt;
+  const double seconds = options.timeout->count();
+  MODELRUN_CHECK(seconds > 0, "a timeout must be positive, not {}", seconds);
+  const std::chrono::duration<double> timeout(std::min(seconds, kLongestTimeout));
+  return std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(timeout);
+}
+
+/// A view that was made outside the call meets the call's view_limit() when it is made again.
+void check_view_size(const Tensor& tensor) {
+  if (tensor.numel() == 0 || tensor.nbytes() > tensor.storage()->size()) tensor.detach();
+}
 
 std::unordered_map<const Object*, size_t> index_modules(const std::vector<NamedModule>& modules) {
   std::unordered_map<const Object*, size_t> indexes;
@@ -55,7 +70,8 @@ Instance::SharedAccess Instance::lock_shared() {
   return SharedAccess(access_);
 }
 
-Instance::SharedAccess Instance::lock_for_call() {
+Instance::SharedAccess Instance::lock_for_call(const CallOptions& options, Deadline deadline) {
+  check_file();
   for (;;) {
     SharedAccess lock = lock_shared();
     if (specializations_ && !specializations_->state().is_stale()) return lock;
@@ -63,6 +79,7 @@ Instance::SharedAccess Instance::lock_for_call() {
     lock_exclusive([&] {
       if (specializations_ && !specializations_->state().is_stale()) return;
       specializations_.reset();
+      const ContextScope scope(make_context(options, deadline));
       const std::vector<NamedModule> modules = named_modules(*program_, *root_);
       module_indexes_ = index_modules(modules);
       specializations_ = std::make_shared<Specializations>(*program_, modules, *constants_);
@@ -81,15 +98,27 @@ void Instance::lock_exclusive(FunctionRef<void()> writer) {
   writer();
 }
 
+std::unique_lock<std::recursive_timed_mutex> Instance::take_turn() {
+  constexpr std::chrono::milliseconds kPatience(20);
+  std::unique_lock turn(state_, std::try_to_lock);
+  while (!turn.owns_lock() && !turn.try_lock_for(kPatience)) check_interrupt();
+  return turn;
+}
+
+void Instance::check_file() const {
+  if (program_->file() != nullptr) program_->file()->check_unchanged();
+}
+
 void Instance::read(FunctionRef<void()> reader) {
+  check_file();
   const SharedAccess lock = lock_shared();
   const std::scoped_lock turn(state_);
-  reader();
+  translate_exceptions(reader);
 }
 
 void Instance::modify(FunctionRef<void()> writer) {
   lock_exclusive([&] {
-    writer();
+    translate_exceptions(writer);
     specializations_.reset();
   });
 }
@@ -104,22 +133,15 @@ Device Instance::device() {
   return device_;
 }
 
-Context Instance::make_context(const CallOptions& options) const {
-  Context context{.threads = options_.threads,
-                  .device = device_,
-                  .converted_dtype = converted_dtype_,
-                  .package_dtype = package_dtype_,
-                  .allow_tf32 = options_.allow_tf32,
-                  .options = &options,
-                  .call_depth = current_context().call_depth};
-  if (options.timeout) {
-    const double seconds = options.timeout->count();
-    MODELRUN_CHECK(seconds > 0, "a timeout must be positive, not {}", seconds);
-    context.deadline =
-        std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(
-                                               std::chrono::duration<double>(std::min(seconds, kLongestTimeout)));
-  }
-  return context;
+Context Instance::make_context(const CallOptions& options, Deadline deadline) const {
+  return {.threads = options_.threads,
+          .device = device_,
+          .converted_dtype = converted_dtype_,
+          .package_dtype = package_dtype_,
+          .allow_tf32 = options_.allow_tf32,
+          .options = &options,
+          .deadline = deadline,
+          .call_depth = current_context().call_depth};
 }
 
 Specializations::Method* Instance::find_method(const Object& self, const Routine& method) const {
@@ -128,7 +150,7 @@ Specializations::Method* Instance::find_method(const Object& self, const Routine
 }
 
 bool Instance::reaches_gradient(const ValueList& arguments) {
-  const std::scoped_lock turn(state_);
+  const std::unique_lock turn = take_turn();
   bool found = false;
   for_each_reachable(Value::list({Value::list(arguments), constants_}), [&](const Value& value) {
     found = found || (value.is_tensor() && value.to_tensor().requires_grad());
@@ -139,9 +161,10 @@ bool Instance::reaches_gradient(const ValueList& arguments) {
 Value Instance::call(Object& self, const Routine& method, const std::vector<Value>& args, const Kwargs& kwargs,
                      const CallOptions& options) {
   ValueList arguments = bind_arguments(method.function().schema, self, args, kwargs);
-  if (program_->file() != nullptr) program_->file()->check_unchanged();
-  const SharedAccess lock = lock_for_call();
-  const Context context = make_context(options);
+  const Deadline deadline = deadline_of(options);
+  const SharedAccess lock = lock_for_call(options, deadline);
+  const FrozenSet::Use weights(specializations_->state().frozen());
+  const Context context = make_context(options, deadline);
   check_input_rules(method.function(), arguments, context);
   const ContextScope context_scope(context);
 
@@ -151,14 +174,19 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
   const bool differentiates = (program_->differentiates() && effects.differentiates) ||
                               (autograd::is_in_use() && is_grad_enabled() && reaches_gradient(arguments));
   const bool is_optimized = entry != nullptr && options_.optimize && !differentiates;
-  const Code& code =
-      is_optimized ? *specializations_->optimized(*entry, method, self, *constants_).code : method.code();
-  std::unique_lock turn(state_, std::defer_lock);
-  if (effects.uses_state) turn.lock();
+  const Specialization* optimized =
+      is_optimized ? &specializations_->optimized(*entry, method, self, *constants_) : nullptr;
+  std::optional<FrozenSet::Use> folded_constants;
+  if (is_optimized) folded_constants.emplace(*optimized->frozen);
+  std::unique_lock<std::recursive_timed_mutex> turn;
+  if (effects.uses_state) turn = take_turn();
   std::optional<autograd::RecordingScope> recording;
   if (differentiates) recording.emplace();
 
-  const MemoryLimitScope memory_limit(options.memory_limit);
+  const size_t memory_limit = options.memory_limit ? *options.memory_limit : default_memory_limit();
+  const MemoryLimitScope memory_scope(memory_limit);
+  for (const Value& argument : arguments)
+    for_each_tensor(argument, [](const Tensor& tensor) { check_view_size(tensor); });
   const EnvironmentScope environment({program_.get(), constants_.get(), root_.get()});
   // A model that fails inside `with torch.no_grad()` must not leave its caller there.
   const GradModeGuard grad_mode(is_grad_enabled());
@@ -167,15 +195,16 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
   if (casts_floats && !effects.writes_arguments) {
     for (Value& argument : arguments) argument = follow_module_dtype(argument, context);
   }
-  Value result = interpret(code, arguments);
-  if (effects.uses_state) result = snapshot_state(result, *root_, *constants_, specializations_->state());
+  const ModuleState state{*root_, *constants_, specializations_->state()};
+  const Value result = hand_over(interpret(is_optimized ? *optimized->code : method.code(), arguments), arguments,
+                                 effects.uses_state ? &state : nullptr, memory_limit);
   return casts_floats ? follow_module_dtype(result, context) : result;
 }
 
 ir::Graph Instance::optimized_graph(Object& self, const Routine& method) {
-  const SharedAccess lock = lock_for_call();
   const CallOptions options;
-  const ContextScope scope(make_context(options));
+  const SharedAccess lock = lock_for_call(options, {});
+  const ContextScope scope(make_context(options, {}));
   Specializations::Method* entry = find_method(self, method);
   if (entry == nullptr || !options_.optimize) return method.graph().clone();
   return specializations_->optimized(*entry, method, self, *constants_).graph.clone();
@@ -183,6 +212,7 @@ ir::Graph Instance::optimized_graph(Object& self, const Routine& method) {
 
 void Instance::convert(DType dtype) {
   modify([&] {
+    check_file();
     convert_places(stored_places(*program_, *root_, *constants_), *package_dtypes_, dtype);
     converted_dtype_ = dtype;
   });
@@ -192,13 +222,14 @@ void Instance::move_to(Device device) {
   // Also reports a missing driver or device for a module that holds no tensor.
   empty({1}, DType::UInt8, device);
   modify([&] {
+    check_file();
     move_places(stored_places(*program_, *root_, *constants_), device);
     device_ = device;
   });
 }
 
 std::pair<std::shared_ptr<Instance>, Ref<Object>> Instance::clone(Object& self) {
-  const SharedAccess lock = lock_for_call();
+  const SharedAccess lock = lock_for_call({}, {});
   const std::scoped_lock turn(state_);
   const NoGradGuard no_grad;
   StorageCopier storages;

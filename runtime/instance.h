@@ -37,14 +37,19 @@ class Instance {
 
  private:
   using SharedAccess = std::shared_lock<std::shared_mutex>;
+  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
   Instance(const Instance& original, ValueCopier& copier);
 
   SharedAccess lock_shared();
   void lock_exclusive(FunctionRef<void()> writer);
   /// Returns with specializations_ up to date, until the lock is released.
-  SharedAccess lock_for_call();
-  Context make_context(const CallOptions& options) const;
+  SharedAccess lock_for_call(const CallOptions& options, Deadline deadline);
+  /// Waits for the calls that use state, but not past the current call's deadline or cancellation.
+  std::unique_lock<std::recursive_timed_mutex> take_turn();
+  /// Anything that reads weights must ask first: a mapping of a file that was cut short is a bus error.
+  void check_file() const;
+  Context make_context(const CallOptions& options, Deadline deadline) const;
   /// Whether any tensor in the arguments, which include the module, requires a gradient.
   bool reaches_gradient(const ValueList& arguments);
   /// Null for a module that is state itself, and so has no place in the analysis.
@@ -64,7 +69,7 @@ class Instance {
   std::mutex turnstile_;
   std::atomic<int> waiting_writers_{0};
   /// Held, after access_, by calls that use state. Recursive, for handlers that look at the module during a call.
-  std::recursive_mutex state_;
+  std::recursive_timed_mutex state_;
 
   std::optional<DType> converted_dtype_;
   Device device_;

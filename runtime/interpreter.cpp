@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "core/context.h"
 #include "core/dispatch.h"
+#include "core/machine.h"
 #include "runtime/code.h"
 #include "runtime/failure.h"
 
@@ -12,6 +13,9 @@ namespace modelrun {
 namespace {
 
 constexpr int kDeepestCall = 1000;
+/// Calls nested less deeply than this fit any stack, and an operator fits the reserve.
+constexpr int kShallowCall = 8;
+constexpr size_t kStackReserve = size_t{256} << 10U;
 constexpr uint32_t kTurnsBetweenPolls = 64;
 
 constinit thread_local const Environment* thread_environment = nullptr;
@@ -28,7 +32,9 @@ void poll_interrupt() {
 class Frame {
  public:
   Frame(const Code& code, Context& context) : code_(code), context_(context) {
-    MODELRUN_CHECK(context.call_depth < kDeepestCall, "RecursionError: maximum recursion depth exceeded");
+    const int depth = context.call_depth;
+    MODELRUN_CHECK(depth < kShallowCall || (depth < kDeepestCall && unused_stack().value_or(SIZE_MAX) > kStackReserve),
+                   "RecursionError: maximum recursion depth exceeded");
     for (std::atomic<Value*>& spare : code.spare_registers) {
       if (spare.load(std::memory_order_relaxed) != nullptr)
         registers_.reset(spare.exchange(nullptr, std::memory_order_acquire));

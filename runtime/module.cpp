@@ -92,7 +92,8 @@ const Function& Module::method(std::string_view name) const {
 }
 
 ir::Graph Module::optimized_graph(std::string_view method_name) const {
-  return instance_->optimized_graph(*object_, routine_of(*instance_, *object_, method_name));
+  return translate_exceptions(
+      [&] { return instance_->optimized_graph(*object_, routine_of(*instance_, *object_, method_name)); });
 }
 
 std::vector<Tensor> Module::parameters(bool recurse) const { return without_names(named_parameters(recurse)); }

@@ -9,6 +9,8 @@ namespace modelrun {
 struct Specialization {
   ir::Graph graph;
   std::unique_ptr<Code> code;
+  /// What the passes made constants of.
+  std::optional<FrozenSet> frozen;
 };
 
 /// All that is derived from a module's weights in one epoch. Clones share it, and each drops it when its own epoch

@@ -49,6 +49,17 @@ Observation observe(const FlatFunction& flat, Identities& written) {
   return seen;
 }
 
+bool may_hold_object(const Type& type) {
+  const TypeKind kind = type.kind();
+  return kind == TypeKind::Class || kind == TypeKind::Function || kind == TypeKind::Any || kind == TypeKind::Variable ||
+         std::ranges::any_of(type.elements(), may_hold_object);
+}
+
+/// A caller may hand back an object that is part of the state.
+bool takes_objects(const Schema& schema) {
+  return std::ranges::any_of(std::span(schema.arguments).subspan(1), may_hold_object, &Argument::type);
+}
+
 /// Whatever sits in an attribute that some method assigns may be reached through it and written.
 void add_assigned_attributes(const Program& program, const Value& everything, Identities& written) {
   ValueList assigned;
@@ -72,6 +83,13 @@ void add_assigned_attributes(const Program& program, const Value& everything, Id
 
 StateAnalysis::StateAnalysis(const Program& program, const std::vector<NamedModule>& modules, const List& constants)
     : checked_write_count_(Storage::watched_write_count()) {
+  analyze(program, modules, constants);
+  Identities members;
+  for (const auto& [identity, value] : read_only_) members.insert(identity);
+  frozen_.emplace(std::move(members));
+}
+
+void StateAnalysis::analyze(const Program& program, const std::vector<NamedModule>& modules, const List& constants) {
   Identities written;
   std::vector<Observation> observations;
   int64_t budget = kNodeBudget;
@@ -94,8 +112,16 @@ StateAnalysis::StateAnalysis(const Program& program, const std::vector<NamedModu
   const Value everything = Value::list({modules[0].object, Value::list(constants.items)});
   add_assigned_attributes(program, everything, written);
   for_each_reachable(everything, [&](const Value& value) { classify(value, written, 0); });
+  // The lock covers whatever is not frozen, so that false types cannot leave anything unguarded.
+  for_each_reachable(everything, [&](const Value& value) {
+    const bool is_holder =
+        value.identity() == everything.identity() || value.identity() == everything.items()[1].identity();
+    if ((value.is_tensor() || value.is_list() || value.is_dict()) && !is_holder && !is_read_only(value))
+      written.insert(memory_identity(value));
+  });
   for (const Observation& seen : observations) {
-    bool uses_state = seen.uses_assigned_attributes || (seen.has_opaque_calls && !written.empty());
+    const bool may_reach_anything = seen.has_opaque_calls || takes_objects(seen.method.second->function().schema);
+    bool uses_state = seen.uses_assigned_attributes || (may_reach_anything && !written.empty());
     if (!uses_state && !written.empty()) {
       for_each_reachable(Value(seen.used),
                          [&](const Value& value) { uses_state |= written.contains(memory_identity(value)); });
@@ -131,6 +157,12 @@ bool StateAnalysis::is_read_only(const Value& value) const {
 MethodEffects StateAnalysis::effects(size_t module_index, const Routine& method) const {
   const auto found = effects_.find({module_index, &method});
   return found == effects_.end() ? MethodEffects() : found->second;
+}
+
+size_t StateAnalysis::weight_bytes() const {
+  size_t bytes = 0;
+  for (const Weight& weight : weights_) bytes += weight.storage->size();
+  return bytes;
 }
 
 bool StateAnalysis::is_stale() const {

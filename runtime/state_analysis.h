@@ -2,6 +2,7 @@
 
 #include <unordered_set>
 
+#include "core/frozen.h"
 #include "runtime/program.h"
 #include "runtime/stored_values.h"
 
@@ -28,6 +29,9 @@ class StateAnalysis {
   MethodEffects effects(size_t module_index, const Routine& method) const;
   /// Whether the user has written to a weight since the analysis. Thread-safe, and cheap until some weight is written.
   bool is_stale() const;
+  /// What is_read_only() holds of, for calls to enforce.
+  const FrozenSet& frozen() const { return *frozen_; }
+  size_t weight_bytes() const;
 
  private:
   struct Weight {
@@ -35,6 +39,7 @@ class StateAnalysis {
     uint64_t version;
   };
 
+  void analyze(const Program& program, const std::vector<NamedModule>& modules, const List& constants);
   bool classify(const Value& value, const std::unordered_set<const RefCounted*>& written, int depth);
 
   /// By memory_identity(). The values keep the identities from being reused.
@@ -42,6 +47,7 @@ class StateAnalysis {
   std::unordered_set<const RefCounted*> state_;
   std::vector<Weight> weights_;
   std::map<std::pair<size_t, const Routine*>, MethodEffects> effects_;
+  std::optional<FrozenSet> frozen_;
   mutable std::atomic<uint64_t> checked_write_count_;
 };
 

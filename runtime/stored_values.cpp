@@ -9,6 +9,8 @@ namespace modelrun {
 namespace {
 
 constexpr int kDeepestCopy = 512;
+/// A path is spelled out again for everything below it, which would otherwise make a small package list gigabytes.
+constexpr size_t kLongestModulePath = 1024;
 
 }  // namespace
 
@@ -57,6 +59,8 @@ std::vector<NamedModule> named_modules(const Program& program, Object& root) {
     NamedModule next = std::move(pending.back());
     pending.pop_back();
     if (!seen.insert(next.object.get()).second) continue;
+    MODELRUN_CHECK(next.path.size() <= kLongestModulePath, "a submodule's path is longer than {} bytes",
+                   kLongestModulePath);
     for (size_t slot = next.object->slots.size(); slot-- > 0;) {
       const Value& child = next.object->slots[slot];
       if (!is_child_slot(program, *next.object, slot)) continue;

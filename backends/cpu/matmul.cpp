@@ -24,6 +24,8 @@ class LazyWeight final : public PackedWeight {
   LazyWeight(const Tensor& matrix, const Tensor& scales, std::function<void()> on_copied)
       : matrix_(matrix), on_copied_(std::move(on_copied)) {
     if (scales.defined()) scales_.emplace(MatrixView::of(scales.to(DType::Float32)));
+    // Views of one small weight could otherwise make copies without a bound.
+    charge_memory(matrix.nbytes());
     constexpr size_t kLeastBytesToDefer = size_t{128} << 10U;
     if (matrix.nbytes() < kLeastBytesToDefer) pack();
   }
@@ -41,7 +43,7 @@ class LazyWeight final : public PackedWeight {
   void pack() const {
     const std::lock_guard lock(packing_);
     if (is_packed_) return;
-    // The copy is the module's, so it does not count against the memory limit of the call that happens to make it.
+    // The copy was charged to the method's preparation, and not to the call that happens to make it.
     refund_memory(matrix_.nbytes());
     packed_ = PackedMatrix(MatrixView::of(matrix_));
     count_event(&Counters::weights_packed);

@@ -3,12 +3,14 @@
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <exception>
-#include <fstream>
 
+#include "core/allocator.h"
 #include "core/context.h"
+#include "core/machine.h"
 
 namespace modelrun::cpu {
 namespace {
@@ -34,26 +36,30 @@ class FlagScope {
   bool previous_;
 };
 
-/// The cores that the container's CPU quota pays for, rounded up, under cgroup version 2 or 1. 0 if there is none.
-int64_t quota_cores() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? (quota + period - 1) / period : 0;
+int allowed_cores() {
+  // Asked to bind threads, OpenMP narrows the affinity of the thread that starts it, but remembers what it found.
+  cpu_set_t allowed;
+  const bool is_intact =
+      omp_get_proc_bind() == omp_proc_bind_false && sched_getaffinity(getpid(), sizeof(allowed), &allowed) == 0;
+  return is_intact ? CPU_COUNT(&allowed) : omp_get_num_procs();
+}
+
+void share_out(int64_t first, int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
+  const int64_t most_ranges = count / grain;
+  if (most_ranges < 2) return body(first, first + count);
+  parallel_region(static_cast<int>(std::min<int64_t>(most_ranges, INT32_MAX)), [&](int thread, int threads) {
+    const auto boundary = [&](int64_t index) {
+      return first + count / threads * index + std::min(index, count % threads);
+    };
+    body(boundary(thread), boundary(thread + 1));
+  });
 }
 
 }  // namespace
 
 int default_thread_count() {
-  static const int count = [] {
-    cpu_set_t allowed;
-    const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : omp_get_num_procs();
-    const int64_t quota = quota_cores();
-    return static_cast<int>(quota > 0 ? std::min<int64_t>(cores, quota) : cores);
-  }();
+  static const auto count =
+      static_cast<int>(std::min<int64_t>(allowed_cores(), read_quotas().cores.value_or(INT32_MAX)));
   return count;
 }
 
@@ -71,10 +77,12 @@ void parallel_region(int threads, FunctionRef<void(int, int)> body) {
   }
   std::exception_ptr failure;
   std::atomic_flag failed;
+  const size_t allowance = memory_allowance();
 #pragma omp parallel num_threads(threads)
   {
     const FlagScope inside(in_parallel_region, true);
     const FlagScope together(has_team, true);
+    const MemoryLimitScope limit(allowance);
     try {
       body(omp_get_thread_num(), omp_get_num_threads());
     } catch (...) {
@@ -91,12 +99,15 @@ void barrier() {
 
 void parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= 0) return;
-  const int64_t most_ranges = count / std::max<int64_t>(grain, 1);
-  if (most_ranges < 2) return body(0, count);
-  parallel_region(static_cast<int>(std::min<int64_t>(most_ranges, INT32_MAX)), [&](int thread, int threads) {
-    const auto boundary = [&](int64_t index) { return count / threads * index + std::min(index, count % threads); };
-    body(boundary(thread), boundary(thread + 1));
-  });
+  grain = std::max<int64_t>(grain, 1);
+  // Views can describe far more elements than memory holds, so vast jobs go in rounds that a deadline can end.
+  constexpr int64_t kGrainsInRound = 8192;
+  if (in_parallel_region || count / grain < 2 * kGrainsInRound) return share_out(0, count, grain, body);
+  const int64_t round = grain * kGrainsInRound;
+  for (int64_t first = 0; first < count; first += std::min(round, count - first)) {
+    check_interrupt();
+    share_out(first, std::min(round, count - first), grain, body);
+  }
 }
 
 OpenMpScope::OpenMpScope() : previous_(omp_get_max_threads()) { omp_set_num_threads(thread_count()); }

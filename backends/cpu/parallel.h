@@ -13,13 +13,14 @@ int default_thread_count();
 int thread_count();
 
 /// Runs body(thread, threads) on up to `threads` threads at once. The first exception is rethrown afterwards.
-/// Workers have the default Context, so read the caller's beforehand.
+/// Workers have the default Context, so read the caller's beforehand. Each may allocate what the caller still may.
 void parallel_region(int threads, FunctionRef<void(int, int)> body);
 
 /// Waits for all threads of the enclosing parallel_region(). Nothing in such a region may throw.
 void barrier();
 
-/// Runs body(begin, end) over 0..count, with one range for each thread and at least `grain` items in a range.
+/// Runs body(begin, end) over 0..count, with about `grain` items or more in a range. Each thread gets one range,
+/// unless the job is so long that it goes in rounds, between which the call may be interrupted.
 void parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body);
 
 /// The grain for items that each touch about `elements` numbers.

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/allocator.h"
 #include "core/builtin.h"
 #include "core/check.h"
 #include "ops/prims/python_semantics.h"
@@ -54,6 +55,7 @@ void format(Call call) {
       MODELRUN_CHECK(next < call.argument_count(), "IndexError: too few arguments for format string: {}",
                      call[0].repr());
       text += field_text(call[next++]);
+      check_memory(text.size());
       pattern.remove_prefix(2);
     } else {
       text += pattern.front();
@@ -101,6 +103,7 @@ void percent_format(Call call) {
     } else {
       MODELRUN_CHECK(next < arguments.size(), "TypeError: not enough arguments for format string");
       text += percent_field(pattern.substr(i, end - i + 1), arguments[next++]);
+      check_memory(text.size());
     }
     i = end;
   }

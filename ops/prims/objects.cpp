@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "core/allocator.h"
 #include "core/builtin.h"
 #include "core/check.h"
 #include "core/context.h"
@@ -147,7 +148,10 @@ Tensor map_elements(const Value& function, const Tensor& tensor) {
 
 void print(Call call) {
   std::string line;
-  for (size_t i = 0; i < call.argument_count(); ++i) line.append(i > 0 ? " " : "").append(to_text(call[i]));
+  for (size_t i = 0; i < call.argument_count(); ++i) {
+    line.append(i > 0 ? " " : "").append(to_text(call[i]));
+    check_memory(line.size());
+  }
   print_line(line);
 }
 

@@ -1,5 +1,6 @@
 // Indexing, searching, splitting and padding strings.
 
+#include "core/allocator.h"
 #include "core/builtin.h"
 #include "core/check.h"
 #include "ops/prims/python_semantics.h"
@@ -29,6 +30,7 @@ std::string slice(Text text, std::optional<int64_t> start, std::optional<int64_t
 
 void check_length(size_t bytes) {
   MODELRUN_CHECK(bytes <= static_cast<size_t>(kMaxSequenceLength), "MemoryError: the string is too long");
+  check_memory(bytes);
 }
 
 std::string repeated(Text text, int64_t times) {

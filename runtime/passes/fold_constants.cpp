@@ -3,6 +3,7 @@
 
 #include "core/allocator.h"
 #include "core/check.h"
+#include "core/context.h"
 #include "core/dispatch.h"
 #include "runtime/linker.h"
 #include "runtime/passes/aliases.h"
@@ -101,6 +102,7 @@ class Folder {
     }
     const Operator* op = operator_of(node);
     if (op == nullptr || !op->is_pure() || op->written_arguments() != 0) return false;
+    check_interrupt();
     const auto is_exposed = [&](const ir::Variable* output) {
       return aliases_.is_written(output) || aliases_.escapes(output);
     };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/allocator.h"
+#include "core/context.h"
 #include "runtime/stored_values.h"
 
 namespace modelrun {
@@ -9,11 +11,27 @@ namespace {
 
 /// Calls and blocks together. Passes recurse over blocks, so this bounds their stack.
 constexpr int kDeepestInlining = 128;
+/// Roughly what a node of one output takes, with its share of the passes' tables.
+constexpr size_t kBytesPerNode = 256;
+
+/// What a copy of `node` costs, in nodes. Its text counts too, since a package may make that as long as it likes.
+int64_t cost_of(const ir::Node& node) {
+  size_t bytes = node.kind.size() + node.overload.size();
+  for (const NodeAttribute& attribute : node.attributes)
+    bytes += sizeof(attribute) + attribute.name.size() + attribute.types.size() * sizeof(Type);
+  for (const ir::Variable* output : node.outputs) bytes += output->name.size();
+  for (const ir::Block* block : node.blocks) {
+    bytes += block->results.size() * sizeof(ir::Variable*);
+    for (const ir::Variable* parameter : block->parameters) bytes += parameter->name.size();
+  }
+  return static_cast<int64_t>(std::max<size_t>(node.inputs.size(), node.outputs.empty() ? 1 : 0) +
+                              bytes / kBytesPerNode);
+}
 
 class Inliner {
  public:
   Inliner(const Program& program, const List& constants, int64_t& budget)
-      : program_(program), constants_(constants), budget_(budget) {}
+      : program_(program), constants_(constants), budget_(budget), first_budget_(budget) {}
 
   FlatFunction run(const Routine& routine, Object* self) {
     ir::Block& body = flat_.graph.body();
@@ -58,7 +76,7 @@ class Inliner {
     ++depth_;
     for (const ir::Node* node : block.nodes) {
       std::vector<ir::Variable*> inputs = copies_of(node->inputs, expansion);
-      budget_ -= static_cast<int64_t>(inputs.size());
+      budget_ -= cost_of(*node);
       if (!copy_known_branch(*node, inputs, expansion, nodes) && !expand_call(*node, inputs, expansion, nodes)) {
         nodes.push_back(copy_node(*node, std::move(inputs), expansion));
       }
@@ -106,6 +124,9 @@ class Inliner {
         depth_ >= kDeepestInlining || is_recursive(callee, inputs[0])) {
       return false;
     }
+    // Calls that each make two calls grow a small package into a vast graph.
+    check_interrupt();
+    check_memory((first_budget_ - budget_) * kBytesPerNode);
     const auto path = paths_.find(inputs[0]);
     expansion.copies[node.outputs[0]->id] = expand(*callee, arguments, locate(node, expansion),
                                                    path != paths_.end() ? path->second : expansion.scope, nodes);
@@ -120,11 +141,12 @@ class Inliner {
     return std::ranges::count(active_, callee) > allowed;
   }
 
-  static std::shared_ptr<const ir::Location> locate(const ir::Node& node, const Expansion& expansion) {
-    if (!expansion.caller && expansion.scope.empty()) return node.location;
+  std::shared_ptr<const ir::Location> locate(const ir::Node& node, const Expansion& expansion) {
+    if ((!expansion.caller && expansion.scope.empty()) || budget_ <= 0) return node.location;
     ir::Location location = node.location ? *node.location : ir::Location();
     location.scope = join_path(expansion.scope, location.scope);
     location.caller = expansion.caller;
+    budget_ -= static_cast<int64_t>((location.file.size() + location.scope.size()) / kBytesPerNode);
     return std::make_shared<const ir::Location>(std::move(location));
   }
 
@@ -170,7 +192,9 @@ class Inliner {
   void remember(const ir::Variable* variable, Value value, std::optional<std::string> path) {
     flat_.stored.resize(flat_.graph.variable_count());
     flat_.stored[variable->id] = std::move(value);
-    if (path) paths_.emplace(variable, std::move(*path));
+    if (!path || budget_ <= 0) return;
+    budget_ -= static_cast<int64_t>(path->size() / kBytesPerNode);
+    paths_.emplace(variable, std::move(*path));
   }
 
   const Value* stored(const ir::Variable* variable) const {
@@ -185,6 +209,7 @@ class Inliner {
   const Program& program_;
   const List& constants_;
   int64_t& budget_;
+  const int64_t first_budget_;
   FlatFunction flat_;
   /// The submodule that a variable holds, as a path below `self`.
   std::unordered_map<const ir::Variable*, std::string> paths_;
