@@ -5,6 +5,7 @@ option(MODELRUN_PROVISION "Fetch the pinned libraries, and bundle them with an i
 set(MODELRUN_ENVIRONMENT ${PROJECT_SOURCE_DIR}/.conda CACHE PATH "Where MODELRUN_PROVISION puts the libraries")
 option(MODELRUN_PYTHON "Build the Python package" OFF)
 option(MODELRUN_TESTS "Build the C++ tests" OFF)
+option(MODELRUN_FUZZER "Build the libFuzzer program with the tests; needs Clang" OFF)
 
 # Unoptimised kernels are of no use to someone who has not asked for them.
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)

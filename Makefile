@@ -15,6 +15,7 @@ $(RUN) cmake --build --preset release --target install
 endef
 
 .PHONY: build demo dist test test-installs test-models conformance bench lint format clean build-tests
+.PHONY: sanitize fuzz test-threads build-sanitizers
 .NOTPARALLEL:
 
 # The library, the command line, the Python package and the converter.
@@ -43,9 +44,33 @@ test: build-tests
 	$(RUN) ctest --preset release
 	$(RUN) python -m pytest -q $(ARGS)
 
-# Downloads pretrained models and compares them with PyTorch, and writes a package over 4 GiB.
+# Downloads pretrained models and compares them with PyTorch, and runs the long checks of memory and size.
 test-models: build-tests
 	$(RUN) python -m pytest -q -m "pretrained or large" $(ARGS)
+
+build-sanitizers:
+	$(PROVISION) build convert test clang
+	$(RUN) cmake --preset sanitizers --log-level=WARNING
+	$(RUN) cmake --build --preset sanitizers
+
+# The C++ tests and a short, seeded pass of each fuzz target, under AddressSanitizer and UndefinedBehaviorSanitizer.
+# The fuzzer's seeds already hold a call of every operator.
+sanitize: build-sanitizers
+	RC_PARAMS=seed=1 $(RUN) build/sanitizers/tests/modelrun_tests --gtest_brief=1 --gtest_filter='-EveryOperator.*'
+	rm -rf build/sanitizers/corpus
+	$(RUN) scripts/fuzz.sh build/sanitizers/corpus -seed=1 -runs=3000
+
+# Fuzzes each target for 15 minutes, going on from the last run. TARGETS chooses among them.
+fuzz: build-sanitizers
+	$(RUN) scripts/fuzz.sh build/corpus -max_total_time=900 $(ARGS)
+
+# The tests of concurrency under ThreadSanitizer. Archer tells it how OpenMP synchronises.
+test-threads:
+	$(PROVISION) build convert test clang
+	$(RUN) cmake --preset threads --log-level=WARNING
+	$(RUN) cmake --build --preset threads
+	OMP_TOOL_LIBRARIES="$(CURDIR)/.conda/lib/libarcher.so.bak" TSAN_OPTIONS=ignore_noninstrumented_modules=1 \
+	  build/threads/tests/modelrun_tests --gtest_filter='Concurrency*'
 
 # Installs from fresh clones in every way that docs/installing.md lists, and runs the Ray example.
 test-installs: build-tests
@@ -62,7 +87,7 @@ bench:
 	$(RUN) python -m tools.bench $(ARGS)
 
 lint: build-tests
-	$(PROVISION) lint
+	$(PROVISION) clang lint
 	$(SOURCES) '*.h' '*.c' '*.cpp' '*.cu' '*.cuh' | $(RUN) xargs -0 clang-format --dry-run --Werror
 	$(RUN) ruff check
 	$(RUN) ruff format --check

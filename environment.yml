@@ -43,10 +43,12 @@ dependencies:
   - transformers=5.17.0
   - pillow=12.3.0
   - scikit-learn=1.9.1
+  # group: clang
+  # Builds with the sanitizers, and holds the compiler headers, such as <stddef.h>, that clang-tidy needs.
+  - clang-22=22.1.0
+  - compiler-rt22=22.1.0
   # group: lint
   - clang-format=22.1.0
   - clang-tools=22.1.0
-  # Holds the compiler headers, such as <stddef.h>, that clang-tidy needs.
-  - clang-22=22.1.0
   - ruff=0.16.9
   - mypy=1.20.0
