@@ -29,7 +29,7 @@ struct Framing {
   int64_t window_start() const { return (length - window_length) / 2; }
   /// The window in the middle of a frame. Without one, it is rectangular and made like `signal`.
   Tensor padded_window(const Tensor& signal) const {
-    const Tensor values = window ? *window : ones({window_length}, signal.dtype(), signal.device());
+    Tensor values = window ? *window : ones({window_length}, signal.dtype(), signal.device());
     if (window_length == length) return values;
     return op<"aten::constant_pad_nd">(values, Shape{window_start(), length - window_length - window_start()});
   }

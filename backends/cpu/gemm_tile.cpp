@@ -86,6 +86,7 @@ void multiply_tile(const Tile& tile) {
   const auto* b = static_cast<const Weight*>(tile.b);
   const std::byte* prefetch = tile.prefetch;
   constexpr bool kScaled = std::is_same_v<Weight, int8_t>;
+  constexpr int64_t kElementsAhead = kStreamAhead / sizeof(Weight);
   const float* scales = tile.scales;
   for (const float* const end = a + tile.depth; a != end; scales += kScaled ? kPanelWidth : 0) {
     for (const float* const group_end = kScaled ? a + kInt8Group : end; a != group_end; ++a, b += tile.b_stride) {
@@ -96,7 +97,7 @@ void multiply_tile(const Tile& tile) {
         const int64_t lane = v % kPanelVectors * kLanes;
         weights[v] = load_as_float(kFloats, b + panel * tile.panel_stride + lane);
         if (Rows <= kMostStreamingRows && lane * sizeof(Weight) % 64 == 0) {
-          __builtin_prefetch(b + panel * tile.panel_stride + lane + kStreamAhead / sizeof(Weight));
+          __builtin_prefetch(b + panel * tile.panel_stride + lane + kElementsAhead);
         }
         if constexpr (kScaled) {
           weights[v] =

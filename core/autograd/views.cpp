@@ -111,7 +111,7 @@ Edge view_edge(const Tensor& view, const Tensor& parent) {
 
 uint64_t writes_to(const Tensor& base) { return history_of(base) != nullptr ? history_of(base)->writes : 0; }
 
-const Tensor& base_of(const Tensor& tensor) {
+Tensor base_of(const Tensor& tensor) {
   const History* history = history_of(tensor);
   return history != nullptr && history->base.defined() ? history->base : tensor;
 }
@@ -129,7 +129,7 @@ Edge edge_of(const Tensor& tensor) {
 }
 
 void attach_view(const Tensor& view, const Tensor& parent) {
-  const Tensor& base = base_of(parent);
+  const Tensor base = base_of(parent);
   // Strides cannot say which of an expanded parent's equal elements is meant, but the base has each only once.
   const bool bypasses = !base.is_same(parent) && may_overlap(parent);
   if (bypasses) history_of(parent)->is_bypassed = true;
@@ -141,7 +141,7 @@ void attach_view(const Tensor& view, const Tensor& parent) {
 }
 
 void check_recordable_write(const Tensor& target) {
-  const Tensor& base = base_of(target);
+  const Tensor base = base_of(target);
   MODELRUN_CHECK(leaf_of(base) == nullptr, "{}a leaf tensor that requires grad is being used in an in-place operation",
                  base.is_same(target) ? "" : "a view of ");
   MODELRUN_CHECK(base.requires_grad() || base.storage()->is_unique() || base.nbytes() == base.storage()->size(),

@@ -77,7 +77,7 @@ inline constexpr TypeOf kTypesOf[] = {&Boxing<std::remove_cvref_t<T>>::type..., 
 template <class Result>
 struct Returning {
   static constexpr const TypeOf* kTypes = kTypesOf<Result>;
-  static void store(Call call, Result result) { call.result() = Value(std::move(result)); }
+  static void store(Call call, Result result) { call.result() = Value(std::move(result)); }  // NOLINT(performance-*)
 };
 
 template <>
