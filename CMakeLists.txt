@@ -4,6 +4,12 @@ project(modelrun VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs PyTorch modules w
 option(MODELRUN_PROVISION "Fetch the pinned libraries, and bundle them with an installation" ON)
 set(MODELRUN_ENVIRONMENT ${PROJECT_SOURCE_DIR}/.conda CACHE PATH "Where MODELRUN_PROVISION puts the libraries")
 option(MODELRUN_PYTHON "Build the Python package" OFF)
+# A wheel is made to go to other machines.
+set(cuda_by_default ${PROJECT_IS_TOP_LEVEL})
+if(SKBUILD)
+  set(cuda_by_default OFF)
+endif()
+option(MODELRUN_CUDA "Build the GPU plug-in, if the CUDA toolkit and cuDNN are found" ${cuda_by_default})
 option(MODELRUN_TESTS "Build the C++ tests" OFF)
 option(MODELRUN_FUZZER "Build the libFuzzer program with the tests; needs Clang" OFF)
 
@@ -37,6 +43,9 @@ set_target_properties(modelrun PROPERTIES INSTALL_RPATH "$ORIGIN;${MODELRUN_DEPE
                                           LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map
                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+if(MODELRUN_CUDA)
+  add_subdirectory(backends/cuda)
+endif()
 add_subdirectory(tools/cli)
 if(MODELRUN_PYTHON)
   add_subdirectory(tools/python)

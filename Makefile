@@ -5,17 +5,19 @@ PYTHON3 ?= python3
 PROVISION := $(PYTHON3) scripts/provision.py
 RUN = env PATH="$(CURDIR)/.conda/bin:$$PATH" PYTHONNOUSERSITE=1
 PIP_INSTALL = $(RUN) python -m pip install --quiet --root-user-action=ignore --requirement
+GPU_TESTS = tests/gpu tests/ops $(addprefix --ignore tests/ops/test_,gradients.py prims.py schemas.py)
 SOURCES = git ls-files -z --cached --others --exclude-standard
 
-# Builds with the release preset and installs into .conda/. The argument says whether to build the C++ tests too.
+# Builds with the release preset and installs into .conda/. The arguments say whether to build the C++ tests too,
+# and whether to leave out the GPU plug-in.
 define compile
 $(RUN) cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/.conda/bin/python" \
-  -DCMAKE_INSTALL_MESSAGE=NEVER -DMODELRUN_TESTS=$(1)
+  -DCMAKE_INSTALL_MESSAGE=NEVER -DMODELRUN_TESTS=$(1) -DMODELRUN_CUDA=$(if $(2),OFF,ON)
 $(RUN) cmake --build --preset release --target install
 endef
 
 .PHONY: build demo dist test test-installs test-models conformance bench lint format clean build-tests
-.PHONY: sanitize fuzz test-threads build-sanitizers
+.PHONY: sanitize fuzz test-threads build-sanitizers gpu-bundle test-gpu
 .NOTPARALLEL:
 
 # The library, the command line, the Python package and the converter.
@@ -26,7 +28,7 @@ build:
 # Recognises a handwritten digit. Needs no PyTorch.
 demo:
 	$(PROVISION) build
-	$(call compile,OFF)
+	$(call compile,OFF,without-gpu)
 	.conda/bin/modelrun models/digits.pkg --input models/digit.npy --top 3
 
 # A wheel for the environment's Python and an archive for C and C++, in dist/, from one build.
@@ -43,6 +45,17 @@ build-tests:
 test: build-tests
 	$(RUN) ctest --preset release
 	$(RUN) python -m pytest -q $(ARGS)
+	$(if $(ARGS),,$(RUN) python -m pytest -q --device simulated -m "not hypothesis" $(GPU_TESTS))
+
+# The operator tests and the backend's own on this machine's GPU. With none, they are skipped.
+test-gpu: build-tests
+	$(RUN) python -m pytest -q --device cuda $(GPU_TESTS) $(ARGS)
+
+# One archive, in dist/, that checks and times the GPU backend on a machine with no build tools.
+gpu-bundle:
+	$(PROVISION) build convert test
+	$(call compile,OFF)
+	$(RUN) python scripts/gpu_bundle.py build/release
 
 # Downloads pretrained models and compares them with PyTorch, and runs the long checks of memory and size.
 test-models: build-tests

@@ -14,7 +14,7 @@ struct Attention {
   /// [batch, key heads, keys, value depth].
   Tensor value;
   /// Undefined, or [batch, heads, queries, keys] with stride 1 along the keys and any other, 0 included.
-  /// A bool says whether a query sees a key, and a float32 is added to the score.
+  /// A bool says whether a query sees a key, and a float32 is added to the score. On a GPU, so is the operands' dtype.
   Tensor mask;
   float scale = 1;
   /// Whether query i sees only the keys up to i.

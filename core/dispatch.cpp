@@ -7,7 +7,9 @@
 #include "core/autograd/record.h"
 #include "core/check.h"
 #include "core/context.h"
+#include "core/device_memory.h"
 #include "core/frozen.h"
+#include "core/operand_devices.h"
 
 namespace modelrun {
 namespace {
@@ -18,21 +20,6 @@ Value moved_to(const Value& value, Device device) {
   ValueList items;
   for (const Value& item : value.items()) items.push_back(item.is_tensor() ? item.to_tensor().to(device) : item);
   return Value::list(std::move(items));
-}
-
-/// Where the call's tensors are. As in PyTorch, a CPU tensor with no dimensions goes with any device.
-Device operand_device(Call call) {
-  std::optional<Device> found;
-  for (size_t index = 0; index < call.argument_count(); ++index) {
-    for_each_tensor(call[index], [&](const Tensor& tensor) {
-      if (tensor.dim() == 0 && tensor.device().is_cpu()) return;
-      MODELRUN_CHECK(!found || *found == tensor.device(),
-                     "Expected all tensors to be on the same device, but found at least two devices, {} and {}", *found,
-                     tensor.device());
-      found = tensor.device();
-    });
-  }
-  return found.value_or(Device());
 }
 
 void run_through_host(const Operator& op, Call call, Device device) {
@@ -46,7 +33,7 @@ void run_through_host(const Operator& op, Call call, Device device) {
     const ContextScope scope(on_host);
     returned = op(arguments);
   }
-  note_kernel("through the CPU");
+  note_kernel(kThroughTheCpu);
   const std::span<const Value> results =
       call.result_count() > 1 ? returned.items() : std::span(&returned, call.result_count());
   for (size_t index = 0; index < results.size(); ++index) call.result(index) = moved_to(results[index], device);
@@ -100,10 +87,11 @@ void Operator::run(Call call) const {
 
 void Operator::run_kernel(Call call) const {
   begin_writes(*this, call);
-  if (any_device_ || !needs_dispatch()) return cpu_(call);
-  const Device device = operand_device(call);
-  if (kernel(device.type())) return kernel(device.type())(call);
-  run_through_host(*this, call, device);
+  if (!needs_dispatch()) return cpu_(call);
+  const Device device = operand_device(*this, call);
+  if (device.is_cpu() || (any_device_ && !cuda_)) return cpu_(call);
+  if (!cuda_) return run_through_host(*this, call, device);
+  device_memory(device).run_on_stream(device, [&] { cuda_(call); });
 }
 
 Value Operator::operator()(std::span<const Value> arguments) const {

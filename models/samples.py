@@ -5,7 +5,6 @@ import wave
 from collections.abc import Callable
 
 import numpy as np
-import sklearn.datasets
 import torch
 import transformers
 
@@ -24,6 +23,9 @@ SENTENCES = [
 
 def photographs(count: int, height: int, width: int) -> torch.Tensor:
     """The temple and the flower that come with scikit-learn, in turn, normalised as for ImageNet."""
+    # The GPU check uses the recipes on machines that lack it.
+    import sklearn.datasets
+
     images = torch.from_numpy(np.stack(sklearn.datasets.load_sample_images().images)).permute(0, 3, 1, 2) / 255
     images = torch.nn.functional.interpolate(images, (height, width), mode="bilinear", antialias=True)
     mean, deviation = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]

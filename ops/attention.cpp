@@ -153,8 +153,9 @@ Tensor attend(const Inputs& inputs, bool heads_inner) {
                     .causal = inputs.causal,
                     .unattended = inputs.unattended};
   if (const Tensor& mask = inputs.mask; mask.defined()) {
-    problem.mask =
-        in_kernel_form(mask.dtype() == DType::Bool ? mask : mask.to(DType::Float32), batch, heads, queries, keys);
+    // A GPU adds a half-precision mask as it is.
+    const bool is_kept = mask.dtype() == DType::Bool || (mask.dtype() == query.dtype() && !query.device().is_cpu());
+    problem.mask = in_kernel_form(is_kept ? mask : mask.to(DType::Float32), batch, heads, queries, keys);
   }
 
   const int64_t entries = problem.query.size(0);

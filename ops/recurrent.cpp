@@ -113,10 +113,18 @@ Tensor composed_sweep(Cell cell, const CellWeights& weights, bool backwards, con
 
 /// The network as other operators, for any dtype and device, and for gradients.
 Tensor run_composed(const Network& network, Tensor rows, const Shape& batch_sizes, State& state) {
+  // Half types compute in float32, as in the fused kernel.
+  const auto widened = [](const Tensor& x) { return x.defined() && is_half(x.dtype()) ? x.to(DType::Float32) : x; };
+  rows = widened(rows);
+  state = state.map(widened);
   TensorList hiddens, memories, outputs;
   for (int64_t i = 0; i < std::ssize(network.weights); ++i) {
     State own = state.map([i](const Tensor& all) { return all.select(0, i); });
-    outputs.push_back(composed_sweep(network.cell, network.weights[i], !outputs.empty(), rows, batch_sizes, own));
+    CellWeights weights = network.weights[i];
+    for (Tensor* each :
+         {&weights.input, &weights.hidden, &weights.input_bias, &weights.hidden_bias, &weights.projection})
+      *each = widened(*each);
+    outputs.push_back(composed_sweep(network.cell, weights, !outputs.empty(), rows, batch_sizes, own));
     hiddens.push_back(own.hidden);
     memories.push_back(own.memory);
     if (std::ssize(outputs) == network.directions) rows = op<"aten::cat">(std::exchange(outputs, {}), 1);

@@ -2,6 +2,7 @@
 
 #include <modelrun/grad_mode.h>
 
+#include "backends/gpu/stream.h"
 #include "core/allocator.h"
 #include "core/autograd/record.h"
 #include "core/check.h"
@@ -78,7 +79,7 @@ Instance::SharedAccess Instance::lock_for_call(const CallOptions& options, Deadl
     lock.unlock();
     lock_exclusive([&] {
       if (specializations_ && !specializations_->state().is_stale()) return;
-      specializations_.reset();
+      end_epoch();
       const ContextScope scope(make_context(options, deadline));
       const std::vector<NamedModule> modules = named_modules(*program_, *root_);
       module_indexes_ = index_modules(modules);
@@ -109,6 +110,11 @@ void Instance::check_file() const {
   if (program_->file() != nullptr) program_->file()->check_unchanged();
 }
 
+void Instance::end_epoch() {
+  gpu_calls_.clear();
+  specializations_.reset();
+}
+
 void Instance::read(FunctionRef<void()> reader) {
   check_file();
   const SharedAccess lock = lock_shared();
@@ -119,7 +125,7 @@ void Instance::read(FunctionRef<void()> reader) {
 void Instance::modify(FunctionRef<void()> writer) {
   lock_exclusive([&] {
     translate_exceptions(writer);
-    specializations_.reset();
+    end_epoch();
   });
 }
 
@@ -167,6 +173,9 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
   const Context context = make_context(options, deadline);
   check_input_rules(method.function(), arguments, context);
   const ContextScope context_scope(context);
+  // What a call prepares or writes is for other threads too, so it cannot be left pending on an outer call's stream.
+  std::optional<gpu::NoStreamScope> own_stream;
+  if (!device_.is_cpu()) own_stream.emplace();
 
   Specializations::Method* entry = find_method(self, method);
   const MethodEffects effects = entry != nullptr ? entry->effects : MethodEffects();
@@ -195,9 +204,12 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
   if (casts_floats && !effects.writes_arguments) {
     for (Value& argument : arguments) argument = follow_module_dtype(argument, context);
   }
+  const Code& code = is_optimized ? *optimized->code : method.code();
   const ModuleState state{*root_, *constants_, specializations_->state()};
-  const Value result = hand_over(interpret(is_optimized ? *optimized->code : method.code(), arguments), arguments,
-                                 effects.uses_state ? &state : nullptr, memory_limit);
+  const auto slots = [&] { return state_slots(*program_, *root_, *constants_, specializations_->state()); };
+  const Value result = hand_over(
+      device_.is_cpu() ? interpret(code, arguments) : gpu_calls_.run({code, arguments, effects, is_optimized, slots}),
+      arguments, effects.uses_state ? &state : nullptr, memory_limit);
   return casts_floats ? follow_module_dtype(result, context) : result;
 }
 

@@ -5,6 +5,7 @@
 #include <shared_mutex>
 
 #include "core/context.h"
+#include "runtime/gpu_calls.h"
 #include "runtime/specializations.h"
 
 namespace modelrun {
@@ -50,6 +51,8 @@ class Instance {
   /// Anything that reads weights must ask first: a mapping of a file that was cut short is a bus error.
   void check_file() const;
   Context make_context(const CallOptions& options, Deadline deadline) const;
+  /// Drops all that was derived from the weights.
+  void end_epoch();
   /// Whether any tensor in the arguments, which include the module, requires a gradient.
   bool reaches_gradient(const ValueList& arguments);
   /// Null for a module that is state itself, and so has no place in the analysis.
@@ -74,6 +77,7 @@ class Instance {
   std::optional<DType> converted_dtype_;
   Device device_;
   std::shared_ptr<Specializations> specializations_;
+  GpuCalls gpu_calls_;
   /// Each module's place in named_modules(), which is the same in clones.
   std::unordered_map<const Object*, size_t> module_indexes_;
 };

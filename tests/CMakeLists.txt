@@ -25,6 +25,10 @@ target_precompile_headers(modelrun_tests PRIVATE ${MODELRUN_COMMON_HEADERS} <gmo
 add_test(NAME modelrun_tests COMMAND modelrun_tests --gtest_brief=1)
 set_tests_properties(modelrun_tests PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
 
+if(NOT MODELRUN_FUZZER)
+  add_subdirectory(gpu)
+endif()
+
 add_library(modelrun_fuzz_main OBJECT fuzz/main.cpp)
 target_link_libraries(modelrun_fuzz_main PRIVATE modelrun_internal)
 if(MODELRUN_FUZZER)

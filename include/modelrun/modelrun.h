@@ -3,6 +3,7 @@
 #include <modelrun/autograd.h>
 #include <modelrun/containers.h>
 #include <modelrun/error.h>
+#include <modelrun/gpu.h>
 #include <modelrun/module.h>
 #include <modelrun/npy.h>
 #include <modelrun/operator.h>

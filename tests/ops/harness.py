@@ -10,7 +10,11 @@ import modelrun
 import pytest
 import torch
 from modelrun.converter.tensors import SharedStorages, to_torch
+from ops.on_device import call_on_gpu
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+# Set by pytest's --device option.
+ON_GPU = False
 
 
 def torch_operator(full_name):
@@ -21,6 +25,8 @@ def torch_operator(full_name):
 
 def call(name, /, *args, **kwargs):
     """Runs the runtime's operator on the tensors' own memory, and returns PyTorch tensors."""
+    if ON_GPU:
+        return call_on_gpu(name, args, kwargs)
     args, kwargs = SharedStorages().view_all((args, kwargs))
     return to_torch(modelrun.call_op(name, *args, **kwargs))
 

@@ -43,6 +43,11 @@ def row(name, /, *args, **kwargs):
     return pytest.param(lambda: check(f"aten::{name}", *args, **kwargs), id=name)
 
 
+def open_on_a_gpu(entry):
+    """A row that depends on the order of ties or of writes to one place, which PyTorch fixes only on the CPU."""
+    return pytest.param(*entry.values, id=entry.id, marks=pytest.mark.cpu_only("PyTorch leaves it open on a GPU"))
+
+
 def refused(name, /, *args, **kwargs):
     """Both sides must raise."""
     return pytest.param(lambda: check_error(f"aten::{name}", *args, **kwargs), id=f"{name} refuses")

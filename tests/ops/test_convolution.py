@@ -44,6 +44,18 @@ def test_int64_is_exact():
         assert torch.equal(call("aten::convolution", *problem), torch.convolution(*widened).long())
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_gpu_sums_half_types_in_float32_and_may_round_before_the_bias(dtype):
+    for seed in range(15):
+        problem = random_problem(seed, dtype)
+        image, weight, bias, *rest = [value.float() if isinstance(value, torch.Tensor) else value for value in problem]
+        sums, expected = (torch.convolution(image, weight, added, *rest) for added in (None, bias))
+        two_roundings = torch.finfo(dtype).eps / 2 * (sums.abs() + expected.abs())
+        assert ((call("aten::convolution", *problem).float() - expected).abs() <= two_roundings + 1e-5).all()
+
+
+@pytest.mark.cpu_only("it rounds once")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_types_sum_in_float32(dtype):
     for seed in range(15):

@@ -1,3 +1,4 @@
+import pytest
 import torch
 from ops.harness import call as run
 from ops.rows import DTYPES, channels_last, distinct, numbers, refused, row, table
@@ -19,7 +20,7 @@ CPU = torch.device("cpu")
     row("_to_copy", X),
     row("_to_copy", distinct(2, 3, 4, 5), dtype=torch.float64, memory_format=torch.channels_last),
     *[row("type_as", X, other) for other in [X, torch.tensor(True)]],
-    row("cpu", X),
+    pytest.param(*row("cpu", X).values, id="cpu", marks=pytest.mark.cpu_only("from a GPU it is a copy")),
     *[row("contiguous", IMAGE, memory_format=form) for form in [torch.contiguous_format, torch.channels_last]],
     *[row("clone", x) for x in [IMAGE, IMAGE[:, :, ::2], X[0, :, :1].expand(3, 4)]],
     row("clone", IMAGE, memory_format=torch.contiguous_format),

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from modelrun import Error
 from ops.harness import call as run
 from ops.harness import check
-from ops.rows import DTYPES, REAL_DTYPES, distinct, numbers, positions, refused, row, table
+from ops.rows import DTYPES, REAL_DTYPES, distinct, numbers, open_on_a_gpu, positions, refused, row, table
 
 X = distinct(3, 4, 5)
 SCALAR = torch.tensor(2.5)
@@ -55,7 +55,9 @@ def test_reading(call):
 
 
 @table(
-    *[row(name, X, dim, SPOTS, X * 2) for name in ["scatter.src", "scatter_.src", "scatter_add_"] for dim in [0, 2]],
+    *[open_on_a_gpu(row(name, X, dim, SPOTS, X * 2)) for name in ["scatter.src", "scatter_.src"] for dim in [0, 2]],
+    *[row("scatter.src", X, dim, X.argsort(dim), X * 2) for dim in [0, 2]],
+    *[row("scatter_add_", X, dim, SPOTS, X * 2) for dim in [0, 2]],
     row("scatter.value", X, 1, SPOTS, 7),
     row("scatter.src", SCALAR, 0, ZERO, SCALAR * 2),
     row("scatter.value_reduce", X, 1, SPOTS, 2, reduce="multiply"),
@@ -77,7 +79,8 @@ def test_reading(call):
     row("index_fill_.int_Scalar", X, 2, REPEATS - 1, 9),
     row("index_fill.int_Tensor", X, 0, ZERO, SCALAR),
     *[row("index_reduce", X, 0, REPEATS, X * 2, how, include_self=False) for how in ["prod", "mean", "amax"]],
-    *[row("put_", X, REPEATS - 1, numbers(3), accumulate) for accumulate in [False, True]],
+    open_on_a_gpu(row("put_", X, REPEATS - 1, numbers(3), False)),
+    row("put_", X, REPEATS - 1, numbers(3), True),
     row("masked_scatter_", X, MASK[0], numbers(70)),
     row("masked_scatter", X[0], MASK, numbers(70)),
     refused("scatter_.src", X, 0, SPOTS + 1, X),

@@ -120,6 +120,7 @@ def test_refusals():
     check_error("aten::bilinear", whole(2, 3), whole(2, 4), whole(5, 4, 3), match="do not match")
 
 
+@pytest.mark.cpu_only("it runs the CPU's kernels")
 @pytest.mark.parametrize("cap", ["AVX2", "SSE41"])
 def test_kernels_for_older_cpus(cap):
     """The cap is read when the library loads, so this takes a process, which NumPy alone keeps quick."""

@@ -1,5 +1,5 @@
 import torch
-from ops.rows import REAL_DTYPES, distinct, numbers, positions, refused, row, table
+from ops.rows import REAL_DTYPES, distinct, numbers, open_on_a_gpu, positions, refused, row, table
 
 X = distinct(3, 4, 5)
 TIES = numbers(3, 200)
@@ -11,12 +11,8 @@ EDGES = torch.tensor([1.0, 3.0, 3.0, 7.0])
 
 
 @table(
-    *[
-        row("sort", x, dim, down)
-        for x in [X, TIES, SPECIAL, SCALAR, EMPTY]
-        for dim in [0, -1]
-        for down in [False, True]
-    ],
+    *[row("sort", x, dim, down) for x in [X, SPECIAL, SCALAR, EMPTY] for dim in [0, -1] for down in [False, True]],
+    *[open_on_a_gpu(row("sort", TIES, dim, down)) for dim in [0, -1] for down in [False, True]],
     *[row("sort.stable", (TIES - 4).to(torch.int8).to(dtype), stable=True, descending=True) for dtype in REAL_DTYPES],
     row("sort", SPECIAL.double()),
     row("sort", torch.tensor([2**63 - 1, -(2**63), 2**53 + 1, 2**53])),
@@ -25,13 +21,14 @@ EDGES = torch.tensor([1.0, 3.0, 3.0, 7.0])
     row("argsort", X, 1, True),
     row("msort", X),
     *[
-        row("topk", TIES, k, -1, largest, ordered)
+        open_on_a_gpu(row("topk", TIES, k, -1, largest, ordered))
         for k in [0, 3, 50, 200]
         for largest in [True, False]
         for ordered in [True, False]
     ],
     row("topk", X, 2, 0),
-    row("topk", SPECIAL, 3),
+    *[row("topk", distinct(3, 200), k, -1, largest) for k in [0, 50, 200] for largest in [True, False]],
+    open_on_a_gpu(row("topk", SPECIAL, 3)),
     row("topk", SCALAR, 1),
     refused("topk", X, 6),
     refused("topk", X, -1),

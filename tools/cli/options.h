@@ -30,6 +30,7 @@ struct Options {
   std::string dtype;
   int threads = 0;
   bool no_optimize = false;
+  bool allow_tf32 = false;
 
   // Calling.
   std::vector<std::string> inputs;

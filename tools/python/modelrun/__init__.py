@@ -12,11 +12,13 @@ from modelrun._native import (
     call_op,
     counters,
     device_count,
+    gpu_usage,
     grad,
     load,
     load_ops,
     manual_seed,
     operators,
+    release_gpu_cache,
 )
 
 __all__ = [
@@ -33,10 +35,12 @@ __all__ = [
     "counters",
     "device_count",
     "export",
+    "gpu_usage",
     "grad",
     "load",
     "load_ops",
     "manual_seed",
     "no_grad",
     "operators",
+    "release_gpu_cache",
 ]

@@ -5,8 +5,10 @@ from pathlib import Path
 from modelrun._native import Module, load
 
 
-def reload(path: Path, threads: int, optimize: bool, dtype: str | None, device: str, scope: str) -> Module:
-    module = load(path, threads or None, optimize)
+def reload(
+    path: Path, threads: int, optimize: bool, allow_tf32: bool, dtype: str | None, device: str, scope: str
+) -> Module:
+    module = load(path, threads or None, optimize, allow_tf32=allow_tf32)
     if dtype is not None:
         module.to(dtype)
     if device != module.device:

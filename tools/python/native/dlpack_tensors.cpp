@@ -112,14 +112,22 @@ Tensor from_dlpack(nb::handle object) {
   nb::object source = nb::borrow(object);
   // PyTorch exports no tensor that wants a gradient, and forgets a pending conjugation or negation.
   if (nb::hasattr(source, "resolve_neg")) source = source.attr("detach")().attr("resolve_conj")().attr("resolve_neg")();
+  // The producer puts its pending work ahead of CUDA's default stream, and every call waits for that one.
+  constexpr int kDefaultStream = 1;
+  nb::dict options;
+  if (nb::hasattr(source, "__dlpack_device__")) {
+    const int type = nb::cast<int>(nb::int_(source.attr("__dlpack_device__")()[0]));
+    if (type == kDLCUDA || type == kDLCUDAManaged) options["stream"] = kDefaultStream;
+  }
   nb::object capsule;
   try {
-    capsule = source.attr("__dlpack__")("max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+    capsule = source.attr("__dlpack__")("max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION),
+                                        **options);
   } catch (const nb::python_error& error) {
     if (error.matches(PyExc_BufferError)) throw Error(std::string(text_of(nb::str(error.value()))));
     // This is how the protocol says that a producer is older than versions.
     if (!error.matches(PyExc_TypeError)) throw;
-    capsule = source.attr("__dlpack__")();
+    capsule = source.attr("__dlpack__")(**options);
   }
   if (PyCapsule_IsValid(capsule.ptr(), kCapsuleName<DLManagedTensor>) != 0) return consume<DLManagedTensor>(capsule);
   return consume<DLManagedTensorVersioned>(capsule);
@@ -138,6 +146,16 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("dtype", [](const TensorHandle& self) { return dtype_name(self.tensor.dtype()); })
       .def_prop_ro("device", [](const TensorHandle& self) { return self.tensor.device().str(); })
       .def_prop_ro("shape", [](const TensorHandle& self) { return to_tuple(self.tensor.sizes()); })
+      .def("stride", [](const TensorHandle& self) { return to_tuple(self.tensor.strides()); })
+      .def("data_ptr", [](const TensorHandle& self) { return reinterpret_cast<uintptr_t>(self.tensor.raw_data()); })
+      .def(
+          "to",
+          [](const TensorHandle& self, std::string_view device) {
+            Tensor moved = without_gil([&] { return self.tensor.to(Device(device)); });
+            const bool writable = self.writable || !moved.is_same(self.tensor);
+            return TensorHandle{std::move(moved), writable};
+          },
+          "device"_a)
       .def("__array__", &to_array, "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", &to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())

@@ -1,6 +1,7 @@
 #include <modelrun/plugin.h>
 #include <modelrun/random.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string_view.h>
 
 #include "numpy_arrays.h"
 
@@ -53,6 +54,23 @@ NB_MODULE(_native, module) {
   bind_builder(module);
   module.attr("__version__") = MODELRUN_VERSION;
   module.def("device_count", &modelrun::device_count, "How many GPUs can be used.");
+  module.def(
+      "gpu_usage",
+      [](std::string_view device) {
+        const modelrun::GpuUsage usage = modelrun::gpu_usage(modelrun::Device(device));
+        nb::dict totals;
+        totals["bytes_in_use"] = usage.bytes_in_use;
+        totals["bytes_cached"] = usage.bytes_cached;
+        totals["graphs_captured"] = usage.graphs_captured;
+        totals["graphs_replayed"] = usage.graphs_replayed;
+        totals["host_transfers"] = usage.host_transfers;
+        return totals;
+      },
+      nb::arg("device") = "cuda", "One GPU's memory now, and its running totals.");
+  module.def(
+      "release_gpu_cache",
+      [](std::string_view device) { without_gil([&] { modelrun::release_gpu_cache(modelrun::Device(device)); }); },
+      nb::arg("device") = "cuda", "Hands the cached memory back to the driver.");
   module.def("load_ops", &modelrun::load_ops, nb::arg("library"), "Opens a shared library of custom operators.");
   module.def("manual_seed", &modelrun::manual_seed, nb::arg("seed"), "Seeds the random operators of every module.");
 }

@@ -207,8 +207,8 @@ std::string device_name(const ModuleHandle& self) {
 nb::tuple reduce(const ModuleHandle& self) {
   const LoadOptions& options = self.module.options();
   return nb::make_tuple(nb::module_::import_("modelrun._pickling").attr("reload"),
-                        nb::make_tuple(self.module.path(), options.threads, options.optimize, converted_dtype(self),
-                                       device_name(self), self.scope));
+                        nb::make_tuple(self.module.path(), options.threads, options.optimize, options.allow_tf32,
+                                       converted_dtype(self), device_name(self), self.scope));
 }
 
 nb::list list_names(nb::handle_t<ModuleHandle> self) {
@@ -219,9 +219,11 @@ nb::list list_names(nb::handle_t<ModuleHandle> self) {
   return names;
 }
 
-ModuleHandle load_module(const std::filesystem::path& path, std::optional<int> threads, bool optimize) {
+ModuleHandle load_module(const std::filesystem::path& path, std::optional<int> threads, bool optimize,
+                         bool allow_tf32) {
   if (threads && *threads < 1) throw Error("threads must be at least 1, or None for every core");
-  return {without_gil([&] { return load(path, {.threads = threads.value_or(0), .optimize = optimize}); })};
+  return {without_gil(
+      [&] { return load(path, {.threads = threads.value_or(0), .optimize = optimize, .allow_tf32 = allow_tf32}); })};
 }
 
 }  // namespace
@@ -269,8 +271,8 @@ void bind_module(nb::module_& module) {
       .def("__repr__",
            [](const ModuleHandle& self) { return to_text("<modelrun.Module " + self.module.type_name() + ">"); });
 
-  module.def("load", &load_module, "path"_a, "threads"_a = nb::none(), "optimize"_a = true,
-             "Reads, verifies and links a package.");
+  module.def("load", &load_module, "path"_a, "threads"_a = nb::none(), "optimize"_a = true, nb::kw_only(),
+             "allow_tf32"_a = false, "Reads, verifies and links a package.");
   module.def("counters", [] {
     const Counters totals = counters();
     return std::map<std::string, uint64_t>{{"system_allocations", totals.system_allocations},

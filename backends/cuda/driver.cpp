@@ -1,0 +1,231 @@
+// The plug-in's entry point, and its devices, memory and streams.
+
+#include "backends/gpu/driver.h"
+
+#include <cstring>
+#include <optional>
+
+#include "backends/cuda/check.h"
+#include "backends/cuda/cublas_plans.h"
+#include "backends/cuda/cudnn_plans.h"
+#include "backends/cuda/kernels.h"
+
+namespace modelrun::cuda {
+namespace {
+
+constexpr int kOldestArchitecture = 80;
+
+void check(cudnnStatus_t status, const char* task) {
+  if (status == CUDNN_STATUS_SUCCESS) return;
+  throw Error(std::string("cuDNN could not ") + task + ": " + cudnnGetErrorString(status));
+}
+using cuda::check;
+
+/// Makes a device the thread's current one, and returns the one before. Other libraries share that setting.
+int select_device(int device) {
+  int previous = 0;
+  check(cudaGetDevice(&previous), "find the current device");
+  // Even if it is the same, this gives a new thread the context that the libraries look for.
+  check(cudaSetDevice(device), "select the device");
+  return previous;
+}
+
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device) : device_(device), previous_(select_device(device)) {}
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() {
+    if (previous_ != device_) cudaSetDevice(previous_);
+  }
+
+ private:
+  int device_;
+  int previous_;
+};
+
+/// Owns a handle, which is a pointer.
+template <class Handle, auto Destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, std::integral_constant<decltype(Destroy), Destroy>>;
+
+template <class Handle, class Create>
+Handle created(const char* task, const Create& create) {
+  Handle handle = nullptr;
+  check(create(&handle), task);
+  return handle;
+}
+
+int architecture_of(int device) {
+  int major = 0;
+  int minor = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device), "ask about the device");
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device), "ask about the device");
+  if (10 * major + minor < kOldestArchitecture) {
+    throw Error("cannot use cuda:" + std::to_string(device) + ": its compute capability is " + std::to_string(major) +
+                "." + std::to_string(minor) + ", and modelrun needs 8.0");
+  }
+  return 10 * major + minor;
+}
+
+struct CudaGraph final : gpu::Graph {
+  Owned<cudaGraphExec_t, &cudaGraphExecDestroy> executable;
+};
+
+class CudaQueue final : public gpu::Queue {
+ public:
+  /// The device must be current. The stream is non-blocking, since otherwise any other thread's use of the default
+  /// stream would be an error while this one captures.
+  explicit CudaQueue(int device)
+      : device_(device),
+        architecture_(architecture_of(device)),
+        stream_(created<cudaStream_t>(
+            "make a stream", [](auto* made) { return cudaStreamCreateWithFlags(made, cudaStreamNonBlocking); })),
+        default_stream_mark_(created<cudaEvent_t>(
+            "make an event", [](auto* made) { return cudaEventCreateWithFlags(made, cudaEventDisableTiming); })),
+        cublas_(created<cublasLtHandle_t>("start", cublasLtCreate)),
+        cudnn_(created<cudnnHandle_t>("start", cudnnCreate)) {
+    check(cudnnSetStream(cudnn_.get(), stream()), "take a stream");
+  }
+
+  void enter() override {
+    selected_.emplace(device_);
+    check(cudaEventRecord(default_stream_mark_.get(), cudaStreamLegacy), "mark the default stream");
+    check(cudaStreamWaitEvent(stream(), default_stream_mark_.get(), 0), "wait for the default stream");
+  }
+  void leave() noexcept override { selected_.reset(); }
+  void finish() override { check(cudaStreamSynchronize(stream()), "finish its work"); }
+  void* native_handle() const override { return stream(); }
+
+  void launch(size_t kernel, gpu::Grid grid, const void* parameters) override {
+    check(cuda::launch(stream(), kernel, grid, parameters), "launch a kernel");
+  }
+
+  void copy(void* destination, const void* source, size_t bytes) override {
+    check(cudaMemcpyAsync(destination, source, bytes, cudaMemcpyDefault, stream()), "copy memory");
+  }
+
+  size_t sort(const gpu::SortTask& task, void* workspace, size_t workspace_bytes) override {
+    check(cuda::sort(stream(), task, workspace, workspace_bytes), "sort");
+    return workspace_bytes;
+  }
+
+  size_t scan(const gpu::ScanTask& task, void* workspace, size_t workspace_bytes) override {
+    check(cuda::scan(stream(), task, workspace, workspace_bytes), "scan");
+    return workspace_bytes;
+  }
+
+  std::shared_ptr<const gpu::Plan> plan(const gpu::Problem& problem) override {
+    if (const auto* product = std::get_if<gpu::MatmulProblem>(&problem))
+      return CublasPlan::make(cublas_.get(), *product);
+    const CudnnTarget target{.handle = cudnn_.get(), .architecture = architecture_};
+    const auto* convolution = std::get_if<gpu::ConvolutionProblem>(&problem);
+    return convolution != nullptr ? plan_convolution(target, *convolution)
+                                  : plan_attention(target, std::get<gpu::AttentionProblem>(problem));
+  }
+
+  void run(const gpu::Plan& plan, const gpu::Buffers& buffers) override {
+    if (const auto* product = dynamic_cast<const CublasPlan*>(&plan))
+      return product->run(cublas_.get(), stream(), buffers);
+    static_cast<const CudnnPlan&>(plan).run(cudnn_.get(), buffers);
+  }
+
+  /// The relaxed mode allows cudaMalloc meanwhile, on this thread and on others.
+  void begin_capture() override {
+    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeRelaxed), "begin a capture");
+  }
+
+  std::unique_ptr<gpu::Graph> end_capture() noexcept override {
+    cudaGraph_t captured = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    const bool is_made = cudaStreamEndCapture(stream(), &captured) == cudaSuccess &&
+                         cudaGraphInstantiate(&executable, captured, 0) == cudaSuccess;
+    if (captured != nullptr) cudaGraphDestroy(captured);
+    if (!is_made) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    auto graph = std::make_unique<CudaGraph>();
+    graph->executable.reset(executable);
+    return graph;
+  }
+
+  void replay(const gpu::Graph& graph) override {
+    check(cudaGraphLaunch(static_cast<const CudaGraph&>(graph).executable.get(), stream()), "launch a graph");
+  }
+
+ private:
+  cudaStream_t stream() const { return stream_.get(); }
+
+  const int device_;
+  const int architecture_;
+  const Owned<cudaStream_t, &cudaStreamDestroy> stream_;
+  const Owned<cudaEvent_t, &cudaEventDestroy> default_stream_mark_;
+  const Owned<cublasLtHandle_t, &cublasLtDestroy> cublas_;
+  const Owned<cudnnHandle_t, &cudnnDestroy> cudnn_;
+  std::optional<DeviceScope> selected_;
+};
+
+class CudaDriver final : public gpu::Driver {
+ public:
+  int device_count() override {
+    int version = 0;
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess && count > 0) return count;
+    if (status == cudaSuccess || status == cudaErrorNoDevice) throw Error("the NVIDIA driver finds no device");
+    if (status == cudaErrorStubLibrary || cudaDriverGetVersion(&version) != cudaSuccess || version == 0) {
+      throw Error("no NVIDIA driver is installed");
+    }
+    if (status == cudaErrorInsufficientDriver) {
+      throw Error("the NVIDIA driver is too old: it is for CUDA " + std::to_string(version / 1000) + ", not " +
+                  std::to_string(CUDART_VERSION / 1000));
+    }
+    throw Error(std::string("the NVIDIA driver does not start: ") + cudaGetErrorString(status));
+  }
+
+  size_t memory_bytes(int device) override {
+    const DeviceScope scope(device);
+    size_t available = 0;
+    size_t total = 0;
+    check(cudaMemGetInfo(&available, &total), "ask about the memory");
+    return total;
+  }
+
+  std::unique_ptr<gpu::Queue> make_queue(int device) override {
+    const DeviceScope scope(device);
+    return std::make_unique<CudaQueue>(device);
+  }
+
+  void* allocate(int device, size_t bytes) override {
+    const DeviceScope scope(device);
+    void* block = nullptr;
+    const cudaError_t status = cudaMalloc(&block, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    check(status, "allocate memory");
+    return block;
+  }
+
+  /// The address says which device it is.
+  void free(int /*device*/, void* block) noexcept override {
+    if (cudaFree(block) != cudaSuccess) cudaGetLastError();
+  }
+
+  /// With unified addressing, which every supported device has, mapped memory has one address on both sides.
+  void* allocate_shared(int device, size_t bytes) override {
+    const DeviceScope scope(device);
+    void* block = nullptr;
+    check(cudaHostAlloc(&block, bytes, cudaHostAllocMapped | cudaHostAllocPortable), "allocate pinned memory");
+    return block;
+  }
+};
+
+}  // namespace
+}  // namespace modelrun::cuda
+
+modelrun::gpu::Driver* modelrun_gpu_driver(const char* version) {
+  static auto* const driver = new modelrun::cuda::CudaDriver;
+  return std::strcmp(version, MODELRUN_VERSION) == 0 ? driver : nullptr;
+}

@@ -1,0 +1,116 @@
+#include "backends/elementwise.h"
+#include "backends/gpu/gpu_backend.h"
+#include "backends/gpu/kernels/reduce.h"
+#include "backends/gpu/stream.h"
+#include "backends/gpu/through_cpu.h"
+
+namespace modelrun::gpu {
+namespace {
+
+/// Enough teams to occupy any GPU.
+constexpr int64_t kWantedTeams = 512;
+/// With fewer terms than this for each lane, a second pass costs more than it saves.
+constexpr int64_t kLeastTermsOfAPiece = 64;
+constexpr int64_t kLeastTermsOfALane = 4;
+
+/// How many lanes share one result.
+int depth_for(Axis axis) {
+  constexpr int64_t kWarp = 32;
+  const auto power_up_to = [](int64_t wanted, int64_t most) {
+    return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(wanted, 1, most))));
+  };
+  // A warp reads across the inner dimension where there is one.
+  const int64_t most = kReduceLanes / power_up_to(axis.inner, kWarp);
+  return static_cast<int>(power_up_to(axis.length / kLeastTermsOfALane, most));
+}
+
+/// Completes `kernel`, and runs it in one pass, or in two when the results are too few to occupy the device.
+template <class V>
+void launch_reduction(Stream& stream, Reduce<V> kernel) {
+  const Axis axis = kernel.axis;
+  const int64_t results = axis.outer * axis.inner;
+  if (results == 0) return;
+  kernel.depth = depth_for(axis);
+  const int64_t teams = ceil_divide(results, kReduceLanes / kernel.depth);
+  const int64_t pieces =
+      std::max<int64_t>(std::min(kWantedTeams / teams, axis.length / kernel.depth / kLeastTermsOfAPiece), 1);
+  kernel.piece_length = ceil_divide(axis.length, pieces);
+  if (pieces == 1) return stream.launch(kernel, {teams, kReduceLanes});
+
+  const Tensor partial = empty({pieces, results}, dtype_of<V>(), stream.device());
+  const Reduce<V> rest{.input = stream.array(partial),
+                       .out = std::exchange(kernel.out, stream.array(partial)),
+                       .axis = {1, pieces, results},
+                       .reduction = kernel.reduction == Reduction::SumOfSquares ? Reduction::Sum : kernel.reduction,
+                       .divisor = std::exchange(kernel.divisor, 1)};
+  stream.launch(kernel, {teams * pieces, kReduceLanes});
+  launch_reduction(stream, rest);
+}
+
+DType accumulator_for(DType dtype) { return is_integral(dtype) ? DType::Int64 : DType::Float64; }
+
+class GpuReduction final : public ReductionKernels {
+ public:
+  void reduce(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out,
+              const ReductionOptions& options) const override {
+    const Tensor center = options.center != nullptr ? *options.center : Tensor();
+    if (is_complex(input.dtype()) || is_complex(out.dtype())) {
+      ThroughCpu trip;
+      trip.kernels().reduction().reduce(reduction, trip.read(input), axis, trip.written(out),
+                                        {options.divisor, center.defined() ? &trip.read(center) : nullptr});
+      return trip.finish();
+    }
+    with_stream(out.device(), [&](Stream& stream) {
+      dispatch<double, int64_t>(options.divisor == 1 ? accumulator_for(input.dtype()) : DType::Float64, [&]<class V>() {
+        launch_reduction(stream, Reduce<V>{.input = stream.array(input),
+                                           .out = stream.array(out),
+                                           .reference = stream.array(center),
+                                           .axis = axis,
+                                           .reduction = reduction,
+                                           .divisor = options.divisor});
+      });
+    });
+  }
+
+  void locate(const Tensor& input, Axis axis, const Tensor& values, const Tensor& indices) const override {
+    with_stream(input.device(), [&](Stream& stream) {
+      dispatch<double, int64_t>(accumulator_for(input.dtype()), [&]<class V>() {
+        launch_reduction(stream, Reduce<V>{.input = stream.array(input),
+                                           .out = stream.array(indices),
+                                           .reference = stream.array(values),
+                                           .axis = axis,
+                                           .reduction = Reduction::Minimum,
+                                           .locates = true});
+      });
+    });
+  }
+
+  void scan(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out) const override {
+    if (input.numel() == 0) return;
+    if (is_complex(input.dtype()) || is_complex(out.dtype())) {
+      ThroughCpu trip;
+      trip.kernels().reduction().scan(reduction, trip.read(input), axis, trip.written(out));
+      return trip.finish();
+    }
+    const Shape sizes{axis.outer, axis.inner, axis.length};
+    const Shape strides{axis.length * axis.inner, 1, axis.inner};
+    with_stream(out.device(), [&](Stream& stream) {
+      const Tensor rows = empty(sizes, accumulator_for(input.dtype()), stream.device());
+      elementwise_kernels().copy(input.detach().as_strided(sizes, strides), rows);
+      const ScanTask task{rows.raw_data(), rows.dtype(), rows.numel(), axis.length, reduction == Reduction::Product};
+      const size_t bytes = stream.queue().scan(task, nullptr, 0);
+      const Tensor workspace = empty({static_cast<int64_t>(bytes)}, DType::UInt8, stream.device());
+      stream.queue().scan(task, workspace.raw_data(), bytes);
+      elementwise_kernels().copy(rows, out.detach().as_strided(sizes, strides));
+    });
+  }
+};
+
+}  // namespace
+
+const ReductionKernels& reduction_kernels() {
+  static const GpuReduction instance;
+  return instance;
+}
+
+}  // namespace modelrun::gpu

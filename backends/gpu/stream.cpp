@@ -1,0 +1,196 @@
+#include "backends/gpu/stream.h"
+
+#include <modelrun/gpu.h>
+
+#include "core/check.h"
+
+namespace modelrun {
+namespace gpu {
+namespace {
+
+/// A longer graph would be a loop, unrolled.
+constexpr int64_t kMostCapturedLaunches = 20'000;
+
+constinit thread_local Stream* thread_stream = nullptr;
+constinit thread_local uint64_t thread_faults = 0;
+
+void lower(const Fault& fault, Queue& queue) {
+  static constexpr unsigned kLowered = 0;
+  *fault.report = {};
+  queue.copy(fault.is_raised, &kLowered, sizeof(kLowered));
+  queue.finish();
+}
+
+}  // namespace
+
+size_t Recording::bytes() const {
+  size_t total = 0;
+  for (const auto& [capacity, block] : temporaries_) total += capacity;
+  return total;
+}
+
+Stream::Stream(DeviceState& state)
+    : state_(state),
+      outer_(thread_stream),
+      queue_(state.queues.borrow([&] { return state.driver.make_queue(state.device.index()); })),
+      lease_{.queue = queue_.get()} {
+  queue_->enter();
+  state_.allocator.open(lease_);
+  thread_stream = this;
+}
+
+Stream::~Stream() {
+  try {
+    if (!is_idle_) queue_->finish();
+    if (fault_ && fault_->report->found) {
+      ++thread_faults;
+      lower(*fault_, *queue_);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // Another error is on its way out already, and a device that has failed says so again at its next use.
+  }
+  thread_stream = outer_;
+  state_.allocator.give_back(state_.allocator.close(lease_));
+  queue_->leave();
+}
+
+Stream* Stream::current() { return thread_stream; }
+
+uint64_t Stream::faults_met() { return thread_faults; }
+
+Array Stream::array(const Tensor& tensor) const {
+  if (!tensor.defined()) return {};
+  MODELRUN_CHECK(tensor.device() == device(),
+                 "Expected all tensors to be on the same device, but found at least two devices, {} and {}", device(),
+                 tensor.device());
+  return {tensor.raw_data(), tensor.dtype(), static_cast<uint8_t>(tensor.element_size())};
+}
+
+std::shared_ptr<Fault> Stream::borrow_fault() {
+  return state_.faults.borrow([&] {
+    auto fault = std::make_unique<Fault>(
+        Fault{static_cast<unsigned*>(state_.allocator.allocate(sizeof(unsigned), nullptr)),
+              static_cast<BadIndex*>(state_.driver.allocate_shared(device().index(), sizeof(BadIndex)))});
+    lower(*fault, *queue_);
+    return fault;
+  });
+}
+
+Fault Stream::fault_to_raise() {
+  if (!fault_) fault_ = borrow_fault();
+  may_fault_ = true;
+  return *fault_;
+}
+
+void Stream::count_launch() {
+  is_idle_ = false;
+  if (lease_.is_capturing && ++captured_launches_ > kMostCapturedLaunches) require_host();
+}
+
+void Stream::launch_at(size_t kernel, Grid grid, const void* parameters) {
+  if (grid.blocks == 0) return;
+  MODELRUN_CHECK(grid.blocks <= std::numeric_limits<int32_t>::max(), "the operands are too large for one GPU kernel");
+  count_launch();
+  queue_->launch(kernel, grid, parameters);
+}
+
+void Stream::run(const std::shared_ptr<const Plan>& plan, Buffers buffers) {
+  const Tensor workspace = empty({static_cast<int64_t>(plan->workspace_bytes())}, DType::UInt8, device());
+  buffers.workspace = workspace.raw_data();
+  plans_.insert(plan);
+  count_launch();
+  queue_->run(*plan, buffers);
+}
+
+void Stream::transfer(void* destination, const void* source, size_t bytes) {
+  require_host();
+  ++state_.host_transfers;
+  is_idle_ = false;
+  queue_->copy(destination, source, bytes);
+  finish();
+}
+
+void Stream::require_host() {
+  needs_host_ = lease_.is_capturing;
+  MODELRUN_CHECK(!needs_host_, "the call cannot be captured");
+}
+
+void Stream::finish() {
+  require_host();
+  if (!is_idle_) queue_->finish();
+  is_idle_ = true;
+  plans_.clear();
+  // The fault stays raised until the stream ends, so that no handler on the way can carry on with bad values.
+  if (fault_ && fault_->report->found) {
+    const BadIndex bad = *fault_->report;
+    fail("index {} is out of bounds for dimension {} with size {}", bad.position, bad.dim, bad.size);
+  }
+}
+
+std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
+  finish();
+  auto recording = std::make_unique<Recording>(state_.allocator);
+  // Making a Fault needs the host, so one must be at hand.
+  std::shared_ptr<Fault> outer_fault = std::exchange(fault_, borrow_fault());
+  const bool outer_may_fault = std::exchange(may_fault_, false);
+  const auto no_release = state_.allocator.forbid_release();
+  queue_->begin_capture();
+
+  Allocator::Lease outer_lease = std::exchange(lease_, {.queue = queue_.get(), .is_capturing = true});
+  state_.allocator.open(lease_);
+  captured_launches_ = 0;
+  std::exception_ptr error;
+  try {
+    work();
+  } catch (...) {
+    error = std::current_exception();
+  }
+  recording->graph_ = queue_->end_capture();
+  recording->temporaries_ = state_.allocator.close(lease_);
+  recording->plans_ = std::exchange(plans_, {});
+  recording->fault_ = std::exchange(fault_, std::move(outer_fault));
+  may_fault_ = outer_may_fault;
+  lease_ = std::move(outer_lease);
+
+  if (std::exchange(needs_host_, false) || !recording->graph_) return nullptr;
+  if (error) std::rethrow_exception(error);
+  ++state_.graphs_captured;
+  return recording;
+}
+
+void Stream::replay(const Recording& recording) {
+  // A stream watches one Fault at a time.
+  if (may_fault_) finish();
+  fault_ = recording.fault_;
+  may_fault_ = true;
+  ++state_.graphs_replayed;
+  is_idle_ = false;
+  queue_->replay(*recording.graph_);
+}
+
+void with_stream(Device device, FunctionRef<void(Stream&)> work) {
+  if (thread_stream != nullptr) {
+    if (thread_stream->device() == device) return work(*thread_stream);
+    thread_stream->finish();
+  }
+  Stream stream(DeviceState::of(device));
+  work(stream);
+  stream.finish();
+}
+
+NoStreamScope::NoStreamScope() : hidden_(thread_stream) {
+  if (hidden_ != nullptr) hidden_->finish();
+  thread_stream = nullptr;
+}
+
+NoStreamScope::~NoStreamScope() { thread_stream = hidden_; }
+
+}  // namespace gpu
+
+void* current_stream() {
+  gpu::Stream* stream = gpu::Stream::current();
+  MODELRUN_CHECK(stream != nullptr, "current_stream() is for the kernel that an operator registers as `cuda`");
+  return stream->queue().native_handle();
+}
+
+}  // namespace modelrun
