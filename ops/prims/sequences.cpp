@@ -165,7 +165,7 @@ void register_list_readers() {
   register_op("aten::select.t(t[](a) list, int idx) -> t(*)", &item_at, kSharesValues);
   register_op("aten::list.t(t[] l) -> t[]", copy, kSharesValues);
   register_op("aten::copy.t(t[](a) self) -> t[]", copy, kSharesValues);
-  register_op("aten::Size(int[] sizes) -> int[]", copy, kPlain);
+  register_op("aten::Size(int[] sizes) -> int[]", [](const Shape& sizes) { return sizes; }, kPlain);
   register_op(
       "aten::slice.t(t[] l, int? start=None, int? end=None, int step=1) -> t[]",
       [](const Value& list, std::optional<int64_t> start, std::optional<int64_t> end, int64_t step) {

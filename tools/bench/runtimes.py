@@ -144,8 +144,12 @@ class PyTorch(Runtime):
         module = example().module
         if isinstance(module, torch.jit.ScriptModule):
             module.save(str(path))
-        else:
-            torch.save(module, path)
+            return
+        # A parametrization cannot be pickled. Its result can, which also spares PyTorch computing it on every call.
+        for layer in list(module.modules()):
+            for name in list(getattr(layer, "parametrizations", ())):
+                torch.nn.utils.parametrize.remove_parametrizations(layer, name)
+        torch.save(module, path)
 
     def load(self, path: Path, threads: int) -> Runner:
         import torch
