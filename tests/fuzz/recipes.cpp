@@ -67,9 +67,7 @@ const Operator& operator_near(uint32_t hash) {
 template <class T>
 T take(std::string_view& bytes) {
   T record{};
-  const size_t count = std::min(sizeof(T), bytes.size());
-  std::copy_n(bytes.data(), count, reinterpret_cast<char*>(&record));
-  bytes.remove_prefix(count);
+  bytes.remove_prefix(bytes.copy(reinterpret_cast<char*>(&record), sizeof(T)));
   return record;
 }
 

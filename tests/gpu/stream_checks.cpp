@@ -95,6 +95,7 @@ TEST(GpuAllocator, TheCacheIsBoundedAndGivesWayWhenTheDeviceIsFull) {
 
 TEST(GpuElementwise, AProgramMayKeepMoreResultsThanThereAreRegisters) {
   std::vector<Step> steps;
+  steps.reserve(11);
   for (uint8_t k = 0; k < 6; ++k) steps.push_back({Math::Multiply, {0, static_cast<uint8_t>(k + 1)}});
   for (size_t k = 1; k < 6; ++k) steps.push_back({Math::Add, {result_of(k == 1 ? 0 : k + 4), result_of(k)}});
   const Tensor x = tensor<float>({1, 2}).to(kGpu);

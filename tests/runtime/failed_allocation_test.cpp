@@ -12,7 +12,10 @@ namespace {
 /// How many more allocations succeed before one fails. Negative when none is to.
 thread_local int64_t countdown = -1;
 
-bool should_fail() { return countdown >= 0 && countdown-- == 0; }
+bool should_fail() {
+  if (countdown < 0) return false;
+  return countdown-- == 0;
+}
 
 }  // namespace
 
@@ -113,7 +116,7 @@ TEST_F(FailedAllocation, InALoadIsAnError) {
   const ScratchFolder folder;
   const std::filesystem::path path = folder / "model.pkg";
   write_package(accumulator(), path);
-  const Module placeholder = load(path);
+  Module placeholder = load(path);
   fail_each_allocation([&] { return placeholder; }, [&](Module& module) { module = load(path); },
                        [](Module& module, bool) { EXPECT_EQ(module.run_method("length").to_int(), 0); });
 }

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "tests/gpu/simulated/simulated.h"
@@ -15,8 +16,12 @@ constexpr std::byte kFiller{0xff};
 /// Filling more of a new block than this would only make the tests of a full device slow.
 constexpr size_t kMostFilledBytes = size_t{4} << 20U;
 
-std::byte* reserve(int protection) {
-  void* mapping = mmap(nullptr, Memory::kCapacity, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+/// What sets a device's address apart from the real one. No host address has this bit.
+constexpr uintptr_t kDeviceBit = uintptr_t{1} << 62U;
+
+std::byte* reserve() {
+  void* mapping =
+      mmap(nullptr, Memory::kCapacity, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   require(mapping != MAP_FAILED, "address space");
   return static_cast<std::byte*>(mapping);
 }
@@ -27,7 +32,9 @@ size_t end_of(size_t offset, size_t bytes) {
 
 }  // namespace
 
-Memory::Memory() : addresses_(reserve(PROT_NONE)), contents_(reserve(PROT_READ | PROT_WRITE)) {}
+Memory::Memory()
+    : contents_(reserve()),
+      addresses_(std::bit_cast<std::byte*>(reinterpret_cast<uintptr_t>(contents_) | kDeviceBit)) {}
 
 bool Memory::holds(const void* address) const {
   return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(addresses_) < kCapacity;
@@ -56,22 +63,30 @@ void Memory::free(void* block) {
   blocks_.erase(static_cast<std::byte*>(block) - addresses_);
 }
 
-void* Memory::Access::operator()(const void* address) {
-  if (!memory_.holds(address)) return const_cast<void*>(address);
+void* Memory::Access::reach(const void* address) {
+  if (!memory_.holds(address)) return nullptr;
   const auto offset = static_cast<size_t>(static_cast<const std::byte*>(address) - memory_.addresses_);
   const std::scoped_lock lock(memory_.mutex_);
   auto block = memory_.blocks_.upper_bound(offset);
-  require(block != memory_.blocks_.begin(), "an address in a block");
+  if (block == memory_.blocks_.begin()) return nullptr;
   --block;
-  require(offset <= block->first + block->second, "an address in a block");
+  if (offset > block->first + block->second) return nullptr;
   guards_.push_back(memory_.contents_ + block->first + block->second);
   return memory_.contents_ + offset;
 }
 
+void* Memory::Access::operator()(const void* address) {
+  if (!memory_.holds(address)) return const_cast<void*>(address);
+  void* real = reach(address);
+  require(real != nullptr, "an address in a block");
+  return real;
+}
+
+// A word may be small members under padding that still holds the top of an old address. Translating it changes only
+// the padding, and it need not lie in a block. A true pointer that does not is left as it is, and faults when used.
 void Memory::Access::translate(std::span<uintptr_t> words) {
-  for (uintptr_t& word : words) {
-    word = reinterpret_cast<uintptr_t>((*this)(reinterpret_cast<void*>(word)));  // NOLINT(performance-no-int-to-ptr)
-  }
+  for (uintptr_t& word : words)
+    if (void* real = reach(std::bit_cast<const void*>(word))) word = reinterpret_cast<uintptr_t>(real);
 }
 
 void Memory::Access::check_guards() const {

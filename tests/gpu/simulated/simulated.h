@@ -20,7 +20,7 @@ inline void require(bool condition, const char* rule) {
   if (!condition) throw Error(std::string("the simulated GPU requires ") + rule);
 }
 
-/// One device's memory. Its addresses fault, and each stands for one in a second mapping. Thread-safe.
+/// One device's memory. Its addresses fault, and each stands for a real one. Thread-safe.
 class Memory {
  public:
   static constexpr size_t kCapacity = size_t{1} << 30U;
@@ -42,13 +42,16 @@ class Memory {
     void check_guards() const;
 
    private:
+    /// Null unless the address is in a block.
+    void* reach(const void* address);
+
     Memory& memory_;
     std::vector<const std::byte*> guards_;
   };
 
  private:
-  std::byte* addresses_;
   std::byte* contents_;
+  std::byte* addresses_;
   std::mutex mutex_;
   /// Offsets and sizes.
   std::map<size_t, size_t> blocks_;
