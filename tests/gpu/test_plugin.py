@@ -42,4 +42,5 @@ def test_the_command_line_says_whether_the_driver_or_the_device_is_missing():
 def test_a_missing_or_foreign_plugin_is_named(tmp_path):
     assert "absent.so' is missing" in complaint(MODELRUN_GPU_PLUGIN=str(tmp_path / "absent.so"))
     assert "does not load" in complaint(MODELRUN_GPU_PLUGIN=__file__)
-    assert "is not the GPU plug-in" in complaint(MODELRUN_GPU_PLUGIN=str(PLUGIN.with_name("libmodelrun.so")))
+    library = next(PLUGIN.parent.glob("libmodelrun.so.*"))
+    assert "is not the GPU plug-in" in complaint(MODELRUN_GPU_PLUGIN=str(library))

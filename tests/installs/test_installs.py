@@ -55,7 +55,7 @@ def test_wheel(new_user, wheel):
     check_cmake_package(check_venv(venv), user.folder)
 
 
-@pytest.mark.parametrize("order", ["torch, modelrun", "modelrun, torch"])
+@pytest.mark.parametrize("order", ["torch, modelrun", "modelrun, torch", "numpy, modelrun, torch"])
 def test_wheel_shares_one_openmp_runtime_with_torch(new_user, wheel, order):
     user = new_user()
     user.run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", "packages", wheel)
