@@ -20,13 +20,16 @@ def language_model():
     )
 
 
-def with_rounded_weights(module):
-    """What the package should compute: float32, from weights rounded to 255 steps in each group of 32 inputs."""
+def with_rounded_weights(module, path):
+    """What the package should compute: float32, from its weights, none of which is off by over half a step."""
+    stored = {name: torch.from_numpy(np.array(value)) for name, value in modelrun.load(path).named_parameters()}
     rounded = copy.deepcopy(module)
-    for weight in (each.data for each in rounded.parameters() if each.dim() == 2):
-        groups = weight.unflatten(1, (-1, 32))
-        step = groups.abs().amax(-1, keepdim=True) / 127
-        groups.copy_((groups / step).round() * step)
+    for name, weight in rounded.named_parameters():
+        if weight.dim() == 2:
+            groups = weight.data.unflatten(1, (-1, 32))
+            kept = stored[name].view_as(groups) * stored[f"{name}_scales"].unsqueeze(-1)
+            assert ((kept - groups).abs() <= groups.abs().amax(-1, keepdim=True) / 119 / 2).all()
+            groups.copy_(kept)
     return rounded
 
 
@@ -36,9 +39,36 @@ def test_int8_computes_in_float32_from_rounded_weights(capfd):
     path = exported(module, ids, dynamic=dynamic, quantize="int8")
     assert "results move by at most" in capfd.readouterr().out
     assert path.stat().st_size < 0.4 * exported(module, ids).stat().st_size
+    rounded = with_rounded_weights(module, path)
     for loaded in both_ways(path):
         for length in (1, 5, 40, 1):
-            assert_same(loaded(ids[:length]), with_rounded_weights(module)(ids[:length]).detach(), rtol=1e-4, atol=1e-5)
+            assert_same(loaded(ids[:length]), rounded(ids[:length]).detach(), rtol=1e-4, atol=1e-5)
+
+
+def test_the_weights_of_large_inputs_are_rounded_best():
+    layer = nn.Linear(64, 256).eval()
+    sizes = torch.ones(64).index_fill(0, torch.tensor([3, 40]), 100)
+    x = torch.randn(16, 64) * sizes
+
+    def error_after(example):
+        loaded = modelrun.load(exported(layer, example, quantize="int8"))
+        return (torch.as_tensor(loaded(x)) - layer(x).detach()).norm()
+
+    assert error_after(torch.randn(16, 64) * sizes) < error_after(torch.zeros(16, 64)) / 3
+
+
+@pytest.mark.parametrize("fill", [torch.nan, torch.inf, 1e30])
+def test_an_odd_example_does_no_harm(fill):
+    layer, x = nn.Linear(64, 64).eval(), torch.randn(2, 64)
+    path = exported(layer, torch.full((2, 64), fill), quantize="int8", check=False)
+    assert_same(modelrun.load(path)(x), with_rounded_weights(layer, path)(x).detach(), rtol=1e-4, atol=1e-5)
+
+
+def test_quantizing_leaves_the_state_as_it_was():
+    module = module_of(lambda self, x: self.layer(x) + self.calls.add_(1), layer=nn.Linear(64, 64))
+    module.register_buffer("calls", torch.zeros(1))
+    loaded = modelrun.load(exported(module, torch.ones(1, 64), quantize="int8"))
+    assert module.calls.item() == np.asarray(loaded.calls).item() == 0
 
 
 def test_the_command_quantizes(tmp_path):

@@ -98,7 +98,8 @@ def _convert_exported(sources: Mapping[str, Source], draft: Path, options: Optio
             sources[name].minimums = run.least_safe_sizes()
 
     if options.quantize:
-        programs = quantize.quantized([source.program for source in sources.values()])
+        state = [tensor for method in methods.values() for tensor in method.state]
+        programs = quantize.quantized([source.program for source in sources.values()], state)
         sources = {name: sources[name].with_program(program) for name, program in zip(sources, programs, strict=True)}
     if options.quantize or any(source.minimums for source in sources.values()):
         _write(exported.build_package(sources)[0], draft, options)

@@ -1,6 +1,7 @@
 """Weight-only int8: rewrites exported programs to store their matrices as int8 values and scales."""
 
 import collections
+import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,13 +14,13 @@ from torch.fx import Node
 from torch.utils._pytree import tree_leaves
 
 from modelrun._native import Error
+from modelrun.converter import reference
 from modelrun.converter.module_tree import identity_of, stored_tensors
+from modelrun.converter.rounding import GROUP, values_and_scales
 from modelrun.converter.tensors import to_torch
 
 aten = torch.ops.aten
 
-# How many neighbouring inputs share a scale. The runtime's kInt8Group is the same.
-GROUP = 32
 _FEWEST_ELEMENTS = 4096
 _DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -56,14 +57,47 @@ def _uses(weight: Node, transposed: bool = False) -> Iterator[_Use]:
             yield _Use(node, None)
 
 
-def _values_and_scales(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    groups = matrix.detach().float().contiguous().unflatten(1, (-1, GROUP))
-    scales = (groups.abs().amax(-1) / 127).to(matrix.dtype)
-    values = (groups / scales.unsqueeze(-1)).nan_to_num(0).round().clamp(-127, 127).to(torch.int8).flatten(1)
-    return torch.nn.Parameter(values, requires_grad=False), torch.nn.Parameter(scales, requires_grad=False)
+class _EnergyMeter(reference.ProgramRunner):
+    """Adds up the mean square of each input that a matrix is multiplied by, under the matrix's identity."""
+
+    def __init__(self, program: ExportedProgram, energies: dict[Any, torch.Tensor]) -> None:
+        super().__init__(program)
+        self._energies = energies
+        placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+        self._products = {
+            use.node: (identity_of(tensor), use)
+            for spec, tensor in stored_tensors(program)
+            if tensor.dim() == 2
+            for use in _uses(placeholders[spec.arg.name])
+            if use.transposed is not None and use.node.target != aten.embedding.default
+        }
+
+    def run_node(self, node: Node) -> Any:
+        if node in self._products:
+            key, use = self._products[node]
+            rows = self.env[use.input].float()
+            energy = rows.reshape(-1, rows.shape[-1]).square().mean(0).nan_to_num(0, 0)
+            known = self._energies.setdefault(key, torch.zeros_like(energy))
+            # A matrix that is read along both dimensions keeps its floats.
+            if known.shape == energy.shape:
+                known += energy
+        return super().run_node(node)
 
 
-def _quantize_weights(programs: Sequence[ExportedProgram]) -> dict[Any, tuple[torch.Tensor, torch.Tensor]]:
+def _input_energies(programs: Sequence[ExportedProgram], state: Sequence[torch.Tensor]) -> dict[Any, torch.Tensor]:
+    energies: dict[Any, torch.Tensor] = {}
+    for program in programs:
+        if (examples := reference.example_leaves(program)) is not None:
+            meter = _EnergyMeter(program, energies)
+            # Reporting that PyTorch cannot run a program is the check's job. Rounding can do without the figures.
+            with reference.state_restored(state, ()), contextlib.suppress(Exception):
+                meter(reference.copy_tensors(examples))
+    return energies
+
+
+def _quantize_weights(
+    programs: Sequence[ExportedProgram], energies: Mapping[Any, torch.Tensor]
+) -> dict[Any, tuple[torch.Tensor, torch.Tensor]]:
     """By identity, so that tied weights stay tied. All of a weight's uses must read it along the same dimension."""
     tensors = {}
     layouts: dict[Any, set[bool | None]] = collections.defaultdict(set)
@@ -80,7 +114,8 @@ def _quantize_weights(programs: Sequence[ExportedProgram]) -> dict[Any, tuple[to
             continue
         matrix = tensor.t() if layouts[key] == {True} else tensor
         if matrix.shape[1] % GROUP == 0 and matrix.isfinite().all():
-            weights[key] = _values_and_scales(matrix)
+            values, scales = values_and_scales(matrix, energies.get(key))
+            weights[key] = torch.nn.Parameter(values, False), torch.nn.Parameter(scales, False)
     return weights
 
 
@@ -111,6 +146,9 @@ def _erase_transposes(node: Node) -> None:
 
 def _rewritten(program: ExportedProgram, weights: Mapping[Any, tuple[torch.Tensor, torch.Tensor]]) -> ExportedProgram:
     graph = copy.deepcopy(program.graph)
+    # Copying renames a node that is called after a Python builtin, such as `input`, which the signature names.
+    for node, original in zip(graph.nodes, program.graph.nodes, strict=True):
+        node.name = original.name
 
     state = dict(program.state_dict)
     specs = []
@@ -129,12 +167,16 @@ def _rewritten(program: ExportedProgram, weights: Mapping[Any, tuple[torch.Tenso
         module_call_graph=program.module_call_graph,
         example_inputs=program.example_inputs,
         constants=program.constants,
+        verifiers=program.verifiers,
     )
 
 
-def quantized(programs: Sequence[ExportedProgram]) -> list[ExportedProgram]:
-    """New programs, in which the matrices that only products and embeddings read are int8."""
-    weights = _quantize_weights(programs)
+def quantized(programs: Sequence[ExportedProgram], state: Sequence[torch.Tensor]) -> list[ExportedProgram]:
+    """New programs, in which the matrices that only products and embeddings read are int8.
+
+    The programs are run on their example inputs, and `state`, the tensors that they write, is put back afterwards.
+    """
+    weights = _quantize_weights(programs, _input_energies(programs, state))
     if not weights:
         raise Error(
             f"There is nothing to quantize: int8 is for the weights of linear layers and embeddings that have at least "
@@ -152,8 +194,8 @@ def describe_error(actual: Any, exact: Any) -> str:
         if got.shape != wanted.shape:
             return f"the sizes of a result change from {list(wanted.shape)} to {list(got.shape)}"
         finite = wanted.isfinite()
-        if wanted.is_floating_point() and (reference := wanted[finite].double()).any():
-            error = (got[finite].double() - reference).nan_to_num(torch.inf, torch.inf).abs()
-            largest = max(largest, float(error.max() / reference.abs().max()))
-            mean = max(mean, float(error.norm() / reference.norm()))
+        if wanted.is_floating_point() and (exact_values := wanted[finite].double()).any():
+            error = (got[finite].double() - exact_values).nan_to_num(torch.inf, torch.inf).abs()
+            largest = max(largest, float(error.max() / exact_values.abs().max()))
+            mean = max(mean, float(error.norm() / exact_values.norm()))
     return f"results move by at most {largest:.2%} of their largest value, and by {mean:.2%} in root mean square"
