@@ -41,6 +41,9 @@ size_t Lexer::position() {
       while (offset_ < text_.size() && !is_line_end(text_[offset_])) ++offset_;
     } else if (is_blank(c) || is_line_end(c)) {
       ++offset_;
+    } else if (text_.substr(offset_).starts_with(kByteOrderMark)) {
+      // Joining two files leaves one in the middle, where it would be an invisible part of the next name.
+      offset_ += kByteOrderMark.size();
     } else {
       break;
     }

@@ -81,6 +81,10 @@ TEST(Schemas, PrintWhatTheyRead) {
   }
 }
 
+TEST(Schemas, AByteOrderMarkAfterTheStartIsNoPartOfAName) {
+  EXPECT_EQ(Schema::parse("\r\xEF\xBB\xBFn::op() -> ()").name, "n::op");
+}
+
 TEST(Schemas, DefaultsTakeTheirType) {
   const Schema schema = Schema::parse("a::b(float x=1, int[2] y=3, ScalarType? z=long, Tensor(a!) w) -> ()");
   EXPECT_EQ(schema.arguments[0].default_value->repr(), "1.0");

@@ -149,6 +149,7 @@ class PyTorch(Runtime):
         for layer in list(module.modules()):
             for name in list(getattr(layer, "parametrizations", ())):
                 torch.nn.utils.parametrize.remove_parametrizations(layer, name)
+                layer._load_state_dict_pre_hooks.clear()  # weight_norm leaves a local function there.
         torch.save(module, path)
 
     def load(self, path: Path, threads: int) -> Runner:
