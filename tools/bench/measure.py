@@ -8,7 +8,7 @@ import sys
 import timeit
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
@@ -66,7 +66,8 @@ class Worker:
     def ask(self, method: str, *arguments: object) -> Any:
         assert self.process.stdin and self.process.stdout
         self.process.send_signal(signal.SIGCONT)
-        print(json.dumps([method, *arguments]), file=self.process.stdin, flush=True)
+        with suppress(BrokenPipeError):  # A worker that has died gives no answer.
+            os.write(self.process.stdin.fileno(), f"{json.dumps([method, *arguments])}\n".encode())
         answer = self.process.stdout.readline()
         if not answer:
             raise RuntimeFailed(f"{self.runtime} failed, with the error above")

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from modelrun.converter.nesting import simplify_result
 
 from models.catalog import RECIPES
 from models.recipe import Recipe
@@ -21,7 +22,7 @@ class Positional(torch.nn.Module):
     def forward(self, *args: torch.Tensor) -> Any:
         if hasattr(self.model, "reset"):
             self.model.reset()
-        return self.model(**dict(zip(self.names, args, strict=True)))
+        return simplify_result(self.model(**dict(zip(self.names, args, strict=True))))
 
 
 def first_call(recipe: Recipe) -> list[tuple[Any, ...]]:

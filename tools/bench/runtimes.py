@@ -183,6 +183,7 @@ class AotInductor(PyTorch):
 
     def read(self, path: Path) -> Any:
         import torch._inductor
+        import transformers.modeling_outputs  # noqa: F401  The package names the classes of its results.
 
         return torch._inductor.aoti_load_package(str(path))
 
