@@ -57,18 +57,24 @@ def _uses(weight: Node, transposed: bool = False) -> Iterator[_Use]:
             yield _Use(node, None)
 
 
+def _stored_with_uses(program: ExportedProgram) -> Iterator[tuple[torch.Tensor, list[_Use] | None]]:
+    """Each stored tensor and its uses, or None if it is not a matrix that could be quantized."""
+    placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
+    for spec, tensor in stored_tensors(program):
+        is_matrix = spec.kind == InputKind.PARAMETER and tensor.dim() == 2 and tensor.dtype in _DTYPES
+        yield tensor, list(_uses(placeholders[spec.arg.name])) if is_matrix else None
+
+
 class _EnergyMeter(reference.ProgramRunner):
     """Adds up the mean square of each input that a matrix is multiplied by, under the matrix's identity."""
 
     def __init__(self, program: ExportedProgram, energies: dict[Any, torch.Tensor]) -> None:
         super().__init__(program)
         self._energies = energies
-        placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
         self._products = {
             use.node: (identity_of(tensor), use)
-            for spec, tensor in stored_tensors(program)
-            if tensor.dim() == 2
-            for use in _uses(placeholders[spec.arg.name])
+            for tensor, uses in _stored_with_uses(program)
+            for use in uses or ()
             if use.transposed is not None and use.node.target != aten.embedding.default
         }
 
@@ -102,12 +108,10 @@ def _quantize_weights(
     tensors = {}
     layouts: dict[Any, set[bool | None]] = collections.defaultdict(set)
     for program in programs:
-        placeholders = {node.name: node for node in program.graph.find_nodes(op="placeholder")}
-        for spec, tensor in stored_tensors(program):
+        for tensor, uses in _stored_with_uses(program):
             key = identity_of(tensor)
             tensors[key] = tensor
-            is_matrix = spec.kind == InputKind.PARAMETER and tensor.dim() == 2 and tensor.dtype in _DTYPES
-            layouts[key] |= {use.transposed for use in _uses(placeholders[spec.arg.name])} if is_matrix else {None}
+            layouts[key] |= {None} if uses is None else {use.transposed for use in uses}
     weights = {}
     for key, tensor in tensors.items():
         if layouts[key] not in ({False}, {True}) or tensor.numel() < _FEWEST_ELEMENTS:
