@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun::format {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "core/function_ref.h"
-#include "core/layout.h"
+#include "core/base/function_ref.h"
+#include "core/tensor/layout.h"
 #include "format/archive.h"
 #include "format/limits.h"
 #include "format/npy_header.h"

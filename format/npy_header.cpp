@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun::format {
 namespace {

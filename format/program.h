@@ -2,7 +2,7 @@
 
 #include <modelrun/package.h>
 
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 #include "format/file.h"
 
 /// A Package as the FlatBuffer of package.fbs, and the bytes of its tensors.

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "core/layout.h"
+#include "core/tensor/layout.h"
 #include "format/limits.h"
 
 namespace modelrun::format {

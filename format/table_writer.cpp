@@ -1,7 +1,7 @@
 #include "format/table_writer.h"
 
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
 #include "format/limits.h"
 
 namespace modelrun::format {

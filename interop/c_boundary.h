@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 struct modelrun_module {
   modelrun::Module module;

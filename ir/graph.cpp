@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/check.h"
-#include "core/literal.h"
+#include "core/base/check.h"
+#include "core/syntax/literal.h"
 #include "ir/elided_value.h"
 
 namespace modelrun::ir {

@@ -3,9 +3,9 @@
 #include <charconv>
 #include <set>
 
-#include "core/check.h"
-#include "core/literal.h"
-#include "core/type_syntax.h"
+#include "core/base/check.h"
+#include "core/syntax/literal.h"
+#include "core/syntax/type_syntax.h"
 #include "ir/elided_value.h"
 #include "ir/scoped_names.h"
 

@@ -2,8 +2,8 @@
 
 #include <unordered_set>
 
-#include "core/check.h"
-#include "core/lexer.h"
+#include "core/base/check.h"
+#include "core/syntax/lexer.h"
 #include "ir/elided_value.h"
 
 namespace modelrun::ir {

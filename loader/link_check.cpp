@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/failure.h"
 #include "runtime/linker.h"
 #include "runtime/passes/rewriter.h"

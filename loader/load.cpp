@@ -1,6 +1,6 @@
 #include <modelrun/module.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "loader/link_check.h"
 #include "runtime/failure.h"
 #include "runtime/instance.h"

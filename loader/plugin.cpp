@@ -5,8 +5,8 @@
 #include <map>
 #include <mutex>
 
-#include "core/check.h"
-#include "core/registry.h"
+#include "core/base/check.h"
+#include "core/dispatch/registry.h"
 
 namespace modelrun {
 namespace {

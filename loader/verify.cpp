@@ -4,7 +4,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/passes/rewriter.h"
 #include "runtime/stored_values.h"
 

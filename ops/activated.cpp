@@ -1,6 +1,6 @@
 #include "ops/activated.h"
 
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 

@@ -1,8 +1,8 @@
 // The activation functions of torch.nn.functional.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/pointwise.h"
 
 namespace modelrun {

@@ -1,7 +1,7 @@
 // `tensor[i, :, mask]`, for reading and for writing, and the coordinates of a mask.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/indexing.h"
 #include "ops/tensor_options.h"

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/matmul.h"
 
 namespace modelrun {

@@ -2,7 +2,7 @@
 
 #include <modelrun/autograd.h>
 
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 namespace {

@@ -1,8 +1,8 @@
 // Batch, instance and group normalisation. Each finds a scale and a shift for every channel, and applies them in one
 // elementwise pass, so a channels-last input stays channels-last.
 
-#include "core/builtin.h"
-#include "core/layout.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/expression.h"
 #include "ops/norm_parameters.h"
 #include "ops/reduction_plan.h"

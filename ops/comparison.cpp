@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/fill_value.h"
 #include "ops/pointwise.h"
 #include "ops/promotion.h"

@@ -1,10 +1,10 @@
 // einsum, and the other products that are built from bmm and broadcasting.
 #include <modelrun/tensor_math.h>
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/function_ref.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/base/function_ref.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/matmul.h"
 
 namespace modelrun {

@@ -1,7 +1,7 @@
 // Operators that copy or fill a tensor, or change its dtype, device or memory format.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/tensor_options.h"
 

@@ -1,9 +1,9 @@
 #include "ops/convolution.h"
 
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/image_planes.h"
 #include "ops/matmul.h"
 

@@ -1,7 +1,7 @@
 // Convolution as matrix products over unfolded windows, an image at a time so that memory does not grow with the batch.
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/convolution.h"
 
 namespace modelrun {

@@ -2,7 +2,7 @@
 #include <modelrun/tensor_math.h>
 
 #include "backends/cpu/parallel.h"
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/sampling.h"
 

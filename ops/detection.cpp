@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "backends/cpu/parallel.h"
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/sampling.h"
 

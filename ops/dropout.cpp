@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 namespace {

@@ -1,8 +1,8 @@
 #include "ops/expression.h"
 
 #include "backends/backend.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
 #include "ops/overlap.h"
 
 namespace modelrun {

@@ -1,8 +1,8 @@
 // Operators that make a tensor of one value, or of a simple pattern.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/tensor_options.h"
 #include "ops/views.h"
 

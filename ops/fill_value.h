@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun {
 

@@ -1,6 +1,6 @@
 // im2col and col2im, which are torch.nn.functional's unfold and fold.
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 
 namespace modelrun {

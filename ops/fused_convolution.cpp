@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/layout.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/convolution.h"
 #include "ops/image_planes.h"
 

@@ -1,7 +1,7 @@
 // Operators that read or write a tensor through one index tensor.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/indexing.h"
 #include "ops/overlap.h"

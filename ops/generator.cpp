@@ -4,7 +4,7 @@
 
 #include <numbers>
 
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/pixel_kernels.h"
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/sampling.h"
 

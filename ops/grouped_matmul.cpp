@@ -1,7 +1,7 @@
 // The product of a mixture of experts: each run of rows meets its own matrix.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 namespace {

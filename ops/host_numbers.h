@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 /// For rare operators that loop over host memory: two compute types hold every real dtype exactly.
 namespace modelrun {

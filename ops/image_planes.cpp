@@ -1,7 +1,7 @@
 #include "ops/image_planes.h"
 
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun {
 

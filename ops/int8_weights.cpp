@@ -3,8 +3,8 @@
 #include "ops/int8_weights.h"
 
 #include "backends/matmul.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 

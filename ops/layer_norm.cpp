@@ -4,7 +4,7 @@
 
 #include "backends/backend.h"
 #include "backends/normalization.h"
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 #include "ops/norm_parameters.h"
 
 namespace modelrun {

@@ -1,8 +1,8 @@
 // The common losses, composed of other operators so that they run on any device and can be differentiated.
 #include <modelrun/tensor_math.h>
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 namespace {

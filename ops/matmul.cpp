@@ -2,10 +2,10 @@
 
 #include "backends/backend.h"
 #include "backends/matmul.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun {
 

@@ -1,8 +1,8 @@
 // Operators through which a program follows the module that it runs in.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/tensor_options.h"
 
 namespace modelrun {

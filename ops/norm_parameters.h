@@ -2,8 +2,8 @@
 
 #include <modelrun/value.h>
 
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
 
 /// What layer, batch and group normalisation ask of their optional tensors.
 namespace modelrun {

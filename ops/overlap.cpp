@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun {
 namespace {

@@ -1,9 +1,9 @@
 #include "ops/packed_linear.h"
 
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/activated.h"
 #include "ops/matmul.h"
 

@@ -1,7 +1,7 @@
 // Batches of sequences of different lengths. Packed, they hold step 0 of every sequence, then step 1 of those that
 // have one, and so on.
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/recurrent.h"
 
 namespace modelrun {

@@ -1,5 +1,5 @@
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/fill_value.h"
 #include "ops/image_planes.h"
 

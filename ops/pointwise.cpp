@@ -2,9 +2,9 @@
 
 #include <unordered_map>
 
-#include "core/check.h"
-#include "core/context.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/layout.h"
 #include "ops/fill_value.h"
 #include "ops/promotion.h"
 

@@ -1,7 +1,7 @@
 #include "ops/pointwise_chain.h"
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun {
 namespace {

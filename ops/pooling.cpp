@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 
 namespace modelrun {

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "backends/cpu/parallel.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 
 namespace modelrun {

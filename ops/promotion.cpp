@@ -1,7 +1,7 @@
 #include "ops/promotion.h"
 
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun {
 namespace {

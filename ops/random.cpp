@@ -4,9 +4,9 @@
 #include <numbers>
 #include <numeric>
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/function_ref.h"
+#include "core/base/check.h"
+#include "core/base/function_ref.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/generator.h"
 #include "ops/overlap.h"

@@ -5,10 +5,10 @@
 
 #include "backends/backend.h"
 #include "backends/indexing.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
-#include "core/function_ref.h"
+#include "core/base/check.h"
+#include "core/base/function_ref.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/tensor_options.h"
 
 namespace modelrun {

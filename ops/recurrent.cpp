@@ -4,9 +4,9 @@
 #include <modelrun/grad_mode.h>
 #include <modelrun/tensor_math.h>
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/matmul.h"
 
 namespace modelrun {

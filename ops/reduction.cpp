@@ -1,8 +1,8 @@
 // Sums, products, extremes and tests of truth over dimensions.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/expression.h"
 #include "ops/reduction_plan.h"
 

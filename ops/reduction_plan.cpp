@@ -4,8 +4,8 @@
 
 #include "backends/backend.h"
 #include "backends/elementwise.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun {
 

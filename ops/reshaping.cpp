@@ -1,7 +1,7 @@
 // Operators that regroup a tensor's elements, or its bytes, in their logical order.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/promotion.h"
 #include "ops/tensor_options.h"

@@ -1,6 +1,6 @@
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/resize_bytes.h"
 

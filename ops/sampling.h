@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "backends/cpu/separable_filter.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
 
 /// What the operators that read images between their pixels have in common. They run on the host.
 namespace modelrun {

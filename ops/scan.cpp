@@ -3,8 +3,8 @@
 #include "backends/backend.h"
 #include "backends/elementwise.h"
 #include "backends/scalar_formulas.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/reduction_plan.h"
 
 namespace modelrun {

@@ -1,7 +1,7 @@
 // Operators that find which interval, bin or set each element belongs to.
 
 #include "backends/cpu/parallel.h"
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/host_numbers.h"
 #include "ops/indexing.h"

@@ -2,8 +2,8 @@
 
 #include "backends/backend.h"
 #include "backends/normalization.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/expression.h"
 #include "ops/reduction_plan.h"
 

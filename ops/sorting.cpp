@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/context.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/derived_forms.h"
 #include "ops/host_numbers.h"
 #include "ops/indexing.h"

@@ -4,9 +4,9 @@
 #include <numbers>
 
 #include "backends/cpu/parallel.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/promotion.h"
 
 namespace modelrun {

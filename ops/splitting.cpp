@@ -1,7 +1,7 @@
 // Operators that cut a tensor into a list of views.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/views.h"
 

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/expression.h"
 #include "ops/promotion.h"
 #include "ops/reduction_plan.h"

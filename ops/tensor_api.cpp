@@ -2,8 +2,8 @@
 
 #include <modelrun/tensor_math.h>
 
-#include "core/builtin.h"
-#include "core/layout.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun {
 

@@ -1,7 +1,7 @@
 #include "ops/tensor_options.h"
 
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <modelrun/operator.h>
 
-#include "core/layout.h"
+#include "core/tensor/layout.h"
 
 /// The dtype, layout, device and memory format arguments with which programs ask for a tensor.
 namespace modelrun {

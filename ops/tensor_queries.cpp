@@ -1,8 +1,8 @@
 // Operators that ask about a tensor, and the assertions that torch.export leaves in a program.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/derived_forms.h"
 #include "ops/tensor_options.h"
 

@@ -3,7 +3,7 @@
 
 #include "backends/backend.h"
 #include "backends/normalization.h"
-#include "core/builtin.h"
+#include "core/dispatch/builtin.h"
 #include "ops/expression.h"
 
 namespace modelrun {

@@ -1,8 +1,8 @@
 // Operators on the diagonals and triangles of matrices.
 
 #include "backends/backend.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/indexing.h"
 #include "ops/tensor_options.h"

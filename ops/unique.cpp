@@ -1,7 +1,7 @@
 // Operators that drop repeated elements or slices. As in PyTorch, a NaN equals nothing.
 
-#include "core/builtin.h"
-#include "core/layout.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/derived_forms.h"
 #include "ops/host_numbers.h"
 #include "ops/indexing.h"

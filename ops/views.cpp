@@ -2,8 +2,8 @@
 
 #include "ops/views.h"
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/tensor_options.h"
 

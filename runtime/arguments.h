@@ -2,7 +2,7 @@
 
 #include <modelrun/module.h>
 
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun {
 

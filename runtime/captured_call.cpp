@@ -1,6 +1,6 @@
 #include "runtime/captured_call.h"
 
-#include "core/layout.h"
+#include "core/tensor/layout.h"
 #include "runtime/interpreter.h"
 #include "runtime/stored_values.h"
 

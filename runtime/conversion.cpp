@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/stored_values.h"
 
 namespace modelrun {

@@ -2,9 +2,9 @@
 
 #include <fmt/ranges.h>
 
-#include "core/check.h"
-#include "core/printable.h"
-#include "core/value_repr.h"
+#include "core/base/check.h"
+#include "core/base/printable.h"
+#include "core/value/value_repr.h"
 #include "runtime/interpreter.h"
 #include "runtime/linker.h"
 #include "runtime/stored_values.h"

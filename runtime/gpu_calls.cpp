@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/context.h"
+#include "core/dispatch/context.h"
 #include "runtime/captured_call.h"
 #include "runtime/interpreter.h"
 

@@ -1,6 +1,6 @@
 #include <fmt/ranges.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/arguments.h"
 
 namespace modelrun {

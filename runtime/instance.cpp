@@ -3,10 +3,10 @@
 #include <modelrun/grad_mode.h>
 
 #include "backends/gpu/stream.h"
-#include "core/allocator.h"
 #include "core/autograd/record.h"
-#include "core/check.h"
-#include "core/dispatch.h"
+#include "core/base/check.h"
+#include "core/dispatch/dispatch.h"
+#include "core/tensor/allocator.h"
 #include "runtime/arguments.h"
 #include "runtime/conversion.h"
 #include "runtime/failure.h"

@@ -4,7 +4,7 @@
 
 #include <shared_mutex>
 
-#include "core/context.h"
+#include "core/dispatch/context.h"
 #include "runtime/gpu_calls.h"
 #include "runtime/specializations.h"
 

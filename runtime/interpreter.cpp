@@ -2,10 +2,10 @@
 
 #include <ctime>
 
-#include "core/check.h"
-#include "core/context.h"
-#include "core/dispatch.h"
-#include "core/machine.h"
+#include "core/base/check.h"
+#include "core/base/machine.h"
+#include "core/dispatch/context.h"
+#include "core/dispatch/dispatch.h"
 #include "runtime/code.h"
 #include "runtime/failure.h"
 

@@ -2,7 +2,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/code.h"
 #include "runtime/linker.h"
 #include "runtime/object_kernels.h"

@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 #include <modelrun/module.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/arguments.h"
 #include "runtime/failure.h"
 #include "runtime/instance.h"

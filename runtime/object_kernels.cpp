@@ -1,6 +1,6 @@
 #include "runtime/object_kernels.h"
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/interpreter.h"
 
 namespace modelrun {

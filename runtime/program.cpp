@@ -1,6 +1,6 @@
 #include "runtime/program.h"
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/code.h"
 #include "runtime/linker.h"
 #include "runtime/passes/rewriter.h"

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/state_analysis.h"
 #include "runtime/stored_values.h"
 

@@ -2,8 +2,8 @@
 
 #include <modelrun/grad_mode.h>
 
-#include "core/allocator.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/allocator.h"
 #include "runtime/passes/inline_calls.h"
 #include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "core/frozen.h"
+#include "core/value/frozen.h"
 #include "runtime/program.h"
 #include "runtime/stored_values.h"
 

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/program.h"
 
 namespace modelrun {

@@ -6,7 +6,7 @@
 #include <map>
 #include <unordered_map>
 
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 /// Walking and copying the values that a module holds.
 namespace modelrun {

@@ -7,7 +7,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/gemm_tile.h"
 #include "backends/cpu/parallel.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::cpu {
 namespace {

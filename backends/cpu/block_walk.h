@@ -4,7 +4,7 @@
 
 #include "backends/cpu/tile.h"
 #include "backends/elementwise.h"
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 namespace modelrun::cpu {
 

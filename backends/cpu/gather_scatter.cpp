@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/parallel.h"
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun::cpu {
 namespace {

@@ -7,8 +7,8 @@
 #include "backends/cpu/gemm_tile.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/wide_product.h"
-#include "core/allocator.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/allocator.h"
 
 namespace modelrun::cpu {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "backends/cpu/parallel.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::cpu::onednn {
 namespace {

@@ -7,8 +7,8 @@
 #include <mutex>
 #include <span>
 
-#include "core/check.h"
-#include "core/function_ref.h"
+#include "core/base/check.h"
+#include "core/base/function_ref.h"
 
 /// What every use of oneDNN shares. Include this only from source files.
 namespace modelrun::cpu::onednn {

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <exception>
 
-#include "core/allocator.h"
-#include "core/context.h"
-#include "core/machine.h"
+#include "core/base/machine.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/allocator.h"
 
 namespace modelrun::cpu {
 namespace {

@@ -8,7 +8,7 @@
 #include "backends/cpu/staged_output.h"
 #include "backends/cpu/tile.h"
 #include "backends/elementwise.h"
-#include "core/check.h"
+#include "core/base/check.h"
 
 #ifndef MODELRUN_REDUCTION_TYPES
 #define MODELRUN_REDUCTION_TYPES

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/tile.h"
 #include "backends/scalar_formulas.h"
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun::cpu {
 namespace {

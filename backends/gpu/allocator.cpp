@@ -3,8 +3,8 @@
 #include <bit>
 #include <cstdlib>
 
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::gpu {
 namespace {

@@ -5,8 +5,8 @@
 #include "backends/gpu/library.h"
 #include "backends/gpu/through_cpu.h"
 #include "backends/matmul.h"
-#include "core/context.h"
-#include "core/layout.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::gpu {
 namespace {

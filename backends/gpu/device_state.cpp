@@ -3,7 +3,7 @@
 #include <modelrun/gpu.h>
 
 #include "backends/gpu/plugin.h"
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun {
 namespace gpu {

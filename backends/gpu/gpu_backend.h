@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "core/device_memory.h"
+#include "core/tensor/device_memory.h"
 
 /// The backend for GPUs, less what the plug-in does: it decides what to launch, and owns the memory and the streams.
 namespace modelrun::gpu {

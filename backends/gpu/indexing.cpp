@@ -5,7 +5,7 @@
 #include "backends/gpu/through_cpu.h"
 #include "backends/gpu/walks.h"
 #include "backends/reduction.h"
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun::gpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "backends/gpu/library.h"
 
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::gpu {
 namespace {

@@ -5,7 +5,7 @@
 #include "backends/gpu/gpu_backend.h"
 #include "backends/gpu/library.h"
 #include "backends/gpu/through_cpu.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::gpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <modelrun/gpu.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun {
 namespace gpu {

@@ -6,7 +6,7 @@
 
 #include "backends/gpu/device_state.h"
 #include "backends/gpu/kernel_list.h"
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 namespace modelrun::gpu {
 

@@ -1,7 +1,7 @@
 #include "backends/gpu/through_cpu.h"
 
-#include "core/context.h"
-#include "core/device_memory.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/device_memory.h"
 
 namespace modelrun::gpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "backends/gpu/kernels/walk.h"
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 namespace modelrun::gpu {
 

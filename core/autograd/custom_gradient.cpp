@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/check.h"
-#include "core/dispatch.h"
+#include "core/base/check.h"
+#include "core/dispatch/dispatch.h"
 
 namespace modelrun::autograd {
 namespace {

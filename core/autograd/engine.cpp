@@ -7,9 +7,9 @@
 #include <unordered_map>
 
 #include "core/autograd/views.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun {
 namespace autograd {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun::autograd {
 namespace {

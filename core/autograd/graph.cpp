@@ -1,8 +1,8 @@
 #include "core/autograd/graph.h"
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/dispatch.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/dispatch.h"
 
 namespace modelrun::autograd {
 namespace {

@@ -7,8 +7,8 @@
 #include "core/autograd/custom_gradient.h"
 #include "core/autograd/formulas.h"
 #include "core/autograd/views.h"
-#include "core/check.h"
-#include "core/dispatch.h"
+#include "core/base/check.h"
+#include "core/dispatch/dispatch.h"
 
 namespace modelrun::autograd {
 namespace {

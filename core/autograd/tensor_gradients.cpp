@@ -1,7 +1,7 @@
 #include <modelrun/autograd.h>
 
 #include "core/autograd/views.h"
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun {
 

@@ -2,9 +2,9 @@
 
 #include <modelrun/tensor_math.h>
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::autograd {
 namespace {

@@ -1,6 +1,6 @@
 // Gradients of pointwise operators with several operands.
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "ops/gradients/support.h"
 
 namespace modelrun::autograd {

@@ -1,7 +1,7 @@
 // Gradients of operators that copy, convert, index or join. A result that is a view needs none: see autograd/views.h.
 
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
 #include "ops/gradients/support.h"
 
 namespace modelrun::autograd {

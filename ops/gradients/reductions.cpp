@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/layout.h"
+#include "core/tensor/layout.h"
 #include "ops/gradients/support.h"
 
 namespace modelrun::autograd {

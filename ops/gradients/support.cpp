@@ -2,8 +2,8 @@
 
 #include <modelrun/autograd.h>
 
-#include "core/check.h"
-#include "core/dispatch.h"
+#include "core/base/check.h"
+#include "core/dispatch/dispatch.h"
 
 namespace modelrun::autograd {
 namespace {

@@ -1,8 +1,8 @@
 #include "ops/linalg/operands.h"
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/linalg/factors.h"
 #include "ops/tensor_options.h"
 #include "ops/views.h"

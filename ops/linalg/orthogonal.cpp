@@ -1,8 +1,8 @@
 // QR factors, singular values and what follows from them.
 // Singular vectors and eigenvectors are left out: their signs are the solver's choice, so none would equal PyTorch's.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/indexing.h"
 #include "ops/linalg/factors.h"
 #include "ops/linalg/operands.h"

@@ -1,7 +1,7 @@
 // Chains of products, powers and the matrix exponential.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/indexing.h"
 #include "ops/linalg/operands.h"
 #include "ops/tensor_options.h"

@@ -1,8 +1,8 @@
 // Linear systems, inverses and determinants, through LU and Cholesky factors.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/indexing.h"
 #include "ops/linalg/factors.h"
 #include "ops/linalg/operands.h"

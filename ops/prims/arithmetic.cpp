@@ -3,8 +3,8 @@
 #include <cmath>
 #include <functional>
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/prims/python_semantics.h"
 
 namespace modelrun::prims {

@@ -1,7 +1,7 @@
 // Dicts. One overload of each method serves every type of key.
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/prims/registration.h"
 
 namespace modelrun::prims {

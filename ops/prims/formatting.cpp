@@ -7,9 +7,9 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/allocator.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/allocator.h"
 #include "ops/prims/python_semantics.h"
 #include "ops/prims/registration.h"
 

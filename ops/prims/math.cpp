@@ -4,8 +4,8 @@
 #include <numbers>
 #include <numeric>
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "ops/prims/python_semantics.h"
 
 namespace modelrun::prims {

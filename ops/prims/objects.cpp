@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/allocator.h"
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/allocator.h"
 #include "ops/prims/formatting.h"
 #include "ops/prims/python_semantics.h"
 #include "ops/prims/registration.h"

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
-#include "core/lexer.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
+#include "core/syntax/lexer.h"
 
 namespace modelrun::prims {
 namespace {

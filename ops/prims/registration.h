@@ -2,7 +2,7 @@
 
 #include <modelrun/operator.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 /// What the registrations of the primitives share. None of them reads a tensor's memory except through another
 /// operator.

@@ -1,9 +1,9 @@
 // Lists and tuples.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
-#include "core/function_ref.h"
+#include "core/base/check.h"
+#include "core/base/function_ref.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/prims/python_semantics.h"
 #include "ops/prims/registration.h"
 

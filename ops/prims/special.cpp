@@ -2,9 +2,9 @@
 
 #include <modelrun/grad_mode.h>
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
 #include "ops/prims/registration.h"
 #include "ops/promotion.h"
 

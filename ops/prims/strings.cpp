@@ -1,8 +1,8 @@
 // Indexing, searching, splitting and padding strings.
 
-#include "core/allocator.h"
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/allocator.h"
 #include "ops/prims/python_semantics.h"
 #include "ops/prims/unicode.h"
 

@@ -1,8 +1,8 @@
 // Between tensors and Python's values: casts, torch.tensor(), tolist() and a tensor's properties.
 
-#include "core/builtin.h"
-#include "core/check.h"
-#include "core/context.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "ops/prims/python_semantics.h"
 #include "ops/prims/registration.h"
 #include "ops/tensor_options.h"

@@ -5,8 +5,8 @@
 #include <clocale>
 #include <cwctype>
 
-#include "core/builtin.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 
 namespace modelrun::prims {
 namespace {

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "runtime/linker.h"
 #include "runtime/passes/aliases.h"
 #include "runtime/passes/pass.h"

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/allocator.h"
-#include "core/check.h"
-#include "core/context.h"
-#include "core/dispatch.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
+#include "core/dispatch/dispatch.h"
+#include "core/tensor/allocator.h"
 #include "runtime/linker.h"
 #include "runtime/passes/aliases.h"
 #include "runtime/passes/pass.h"

@@ -1,7 +1,7 @@
 // Turns [zero padding,] convolution [, batch norm...] [, residual] [, activation] [, residual] into one operator.
 #include <algorithm>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "ops/convolution.h"
 #include "ops/fused_convolution.h"
 #include "runtime/linker.h"

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/allocator.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/allocator.h"
 #include "runtime/stored_values.h"
 
 namespace modelrun {

@@ -1,7 +1,7 @@
 #include "runtime/passes/linear_fusion.h"
 
 #include "backends/backend.h"
-#include "core/check.h"
+#include "core/base/check.h"
 #include "ops/int8_weights.h"
 #include "ops/matmul.h"
 #include "ops/packed_linear.h"

@@ -1,4 +1,4 @@
-#include "core/check.h"
+#include "core/base/check.h"
 #include "ops/recurrent.h"
 #include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"

@@ -2,7 +2,7 @@
 
 #include <modelrun/operator.h>
 
-#include "core/check.h"
+#include "core/base/check.h"
 
 namespace modelrun {
 

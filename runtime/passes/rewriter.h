@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "core/function_ref.h"
+#include "core/base/function_ref.h"
 
 /// What passes use to read and change a linked graph.
 namespace modelrun {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "core/allocator.h"
-#include "core/check.h"
-#include "core/context.h"
-#include "core/dispatch.h"
+#include "core/base/check.h"
+#include "core/dispatch/context.h"
+#include "core/dispatch/dispatch.h"
+#include "core/tensor/allocator.h"
 #include "tests/fuzz/harness.h"
 
 namespace modelrun::fuzz {

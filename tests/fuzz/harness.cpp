@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <cstring>
 
-#include "core/check.h"
+#include "core/base/check.h"
 #include "format/limits.h"
 #include "format/program.h"
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "core/allocator.h"
-#include "core/check.h"
+#include "core/base/check.h"
+#include "core/tensor/allocator.h"
 #include "tests/fuzz/checked_call.h"
 #include "tests/fuzz/harness.h"
 #include "tests/runtime/text_modules.h"

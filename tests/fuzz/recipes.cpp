@@ -7,8 +7,8 @@
 #include <limits>
 #include <map>
 
-#include "core/check.h"
-#include "core/layout.h"
+#include "core/base/check.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::fuzz {
 namespace {

@@ -8,7 +8,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "core/allocator.h"
+#include "core/tensor/allocator.h"
 #include "format/file.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/program_builder.h"

@@ -4,7 +4,7 @@
 
 #include <set>
 
-#include "core/allocator.h"
+#include "core/tensor/allocator.h"
 #include "tests/fuzz/checked_call.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/program_builder.h"

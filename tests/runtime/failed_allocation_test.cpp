@@ -2,7 +2,7 @@
 
 #include <new>
 
-#include "core/allocator.h"
+#include "core/tensor/allocator.h"
 #include "tests/format/scratch_folder.h"
 #include "tests/runtime/sample_models.h"
 #include "tests/runtime/text_modules.h"

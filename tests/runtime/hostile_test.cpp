@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "core/value_repr.h"
+#include "core/value/value_repr.h"
 #include "tests/format/scratch_folder.h"
 #include "tests/runtime/text_modules.h"
 

@@ -2,7 +2,7 @@
 #include "backends/cpu/convolution/direct.h"
 #include "backends/cpu/convolution/separable.h"
 #include "backends/cpu/cpu_backend.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::cpu {
 namespace {

@@ -1,6 +1,6 @@
 #include "backends/cpu/convolution/direct.h"
 #include "backends/cpu/convolution/staging.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::cpu::convolution {
 

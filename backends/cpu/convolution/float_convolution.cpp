@@ -5,7 +5,7 @@
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/tile.h"
-#include "core/layout.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::cpu::convolution {
 namespace {

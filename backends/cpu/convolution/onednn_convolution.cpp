@@ -1,7 +1,7 @@
 #include "backends/cpu/convolution/direct.h"
 #include "backends/cpu/onednn.h"
-#include "core/context.h"
-#include "core/layout.h"
+#include "core/dispatch/context.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::cpu::convolution {
 namespace {

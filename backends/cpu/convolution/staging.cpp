@@ -5,7 +5,7 @@
 #include "backends/cpu/convolution/float_convolution.h"
 #include "backends/cpu/parallel.h"
 #include "backends/cpu/tile.h"
-#include "core/layout.h"
+#include "core/tensor/layout.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/convolution/staging.cpp"

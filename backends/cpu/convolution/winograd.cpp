@@ -5,7 +5,7 @@
 #include "backends/cpu/convolution/panels.h"
 #include "backends/cpu/convolution/winograd_kernels.h"
 #include "backends/cpu/parallel.h"
-#include "core/context.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun::cpu::convolution {
 namespace {

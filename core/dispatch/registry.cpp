@@ -1,0 +1,191 @@
+#include "core/dispatch/registry.h"
+
+#include <deque>
+#include <map>
+#include <mutex>
+#include <shared_mutex>
+
+#include "core/autograd/custom_gradient.h"
+#include "core/base/check.h"
+#include "core/dispatch/builtin.h"
+
+namespace modelrun {
+namespace {
+
+constinit const BuiltinFamily* first_family = nullptr;
+constinit thread_local bool registering_builtins = false;
+
+constinit thread_local std::string* held_error = nullptr;
+
+struct Registry {
+  std::shared_mutex mutex;
+  std::deque<Operator> operators;
+  std::map<std::string, std::vector<const Operator*>, std::less<>> overloads;
+};
+
+Registry& registry() {
+  // Never destroyed: modules in static variables, and other threads, may outlive any destructor of ours.
+  static auto* const instance = new Registry;
+  if (registering_builtins) return *instance;
+  static std::once_flag once;
+  std::call_once(once, [] {
+    registering_builtins = true;
+    for (const BuiltinFamily* family = first_family; family != nullptr; family = family->next) {
+      family->register_operators();
+    }
+    registering_builtins = false;
+  });
+  return *instance;
+}
+
+/// Whether a C++ parameter can hold every value that the schema allows, or the other way round for a result.
+bool holds(const Type& holder, const Type& held) {
+  if (holder.kind() == TypeKind::Any || holder.kind() == TypeKind::Variable) return true;
+  if (holder.kind() == TypeKind::Optional) {
+    return holds(holder.elements()[0], held.kind() == TypeKind::Optional ? held.elements()[0] : held);
+  }
+  if (holder.kind() == TypeKind::List && held.kind() == TypeKind::List)
+    return holds(holder.elements()[0], held.elements()[0]);
+  return held.is_subtype_of(holder) || (holder.kind() == TypeKind::Float && held.kind() == TypeKind::Number);
+}
+
+bool is_boxed(const Type& type) {
+  return type.kind() == TypeKind::Any || std::ranges::any_of(type.elements(), is_boxed);
+}
+
+std::vector<Type> types_in(const detail::TypeOf* list) {
+  std::vector<Type> types;
+  for (; *list != nullptr; ++list) types.push_back((*list)());
+  return types;
+}
+
+void check_signature(const Schema& schema, const Kernel& kernel) {
+  if (kernel.signature() == nullptr) return;
+  const auto mismatch = [&](const std::string& cause) {
+    fail("the C++ function does not match its schema: {}. Declaration: {}", cause, schema.str());
+  };
+  const std::vector<Type> parameters = types_in(kernel.signature()->arguments);
+  const std::vector<Type> results = types_in(kernel.signature()->results);
+  if (schema.variadic_arguments || schema.variadic_returns)
+    mismatch("a schema with '...' needs a function that takes a Call");
+  if (parameters.size() != schema.arguments.size()) {
+    mismatch(fmt::format("it takes {} argument(s), not {}", parameters.size(), schema.arguments.size()));
+  }
+  if (results.size() != schema.returns.size()) {
+    mismatch(fmt::format("it returns {} value(s), not {}", results.size(), schema.returns.size()));
+  }
+  for (size_t index = 0; index < parameters.size(); ++index) {
+    const Argument& declared = schema.arguments[index];
+    if (holds(parameters[index], declared.type)) continue;
+    mismatch(fmt::format("argument {} ('{}') is {} in the schema, but {} in C++", index + 1, declared.name,
+                         declared.type.str(), parameters[index].str()));
+  }
+  for (size_t index = 0; index < results.size(); ++index) {
+    const Type& declared = schema.returns[index].type;
+    if (is_boxed(results[index]) || holds(declared, results[index])) continue;
+    mismatch(
+        fmt::format("result {} is {} in the schema, but {} in C++", index + 1, declared.str(), results[index].str()));
+  }
+}
+
+}  // namespace
+
+BuiltinFamily::BuiltinFamily(void (*function)()) noexcept
+    : register_operators(function), next(std::exchange(first_family, this)) {}
+
+Operator::Operator(Schema schema, const Kernel& kernel, const OperatorOptions& options, bool built_in)
+    : schema_(std::move(schema)),
+      cpu_(kernel),
+      cuda_(options.cuda.get() != nullptr ? *options.cuda.get() : Kernel()),
+      gradient_(options.gradient.get() != nullptr ? std::make_shared<const Gradient>(*options.gradient.get())
+                                                  : nullptr),
+      built_in_(built_in),
+      pure_(options.effects == Effects::Pure || (options.effects == Effects::Default && built_in)),
+      may_alias_(options.may_alias || !built_in),
+      reads_site_(options.reads_site),
+      any_device_(options.any_device) {
+  MODELRUN_CHECK(schema_.name.find("::") != std::string::npos,
+                 "an operator's name needs a namespace, as in 'custom::{}'", schema_.name);
+  MODELRUN_CHECK(schema_.arguments.size() < 64, "{} has more than 63 arguments", schema_.name);
+  MODELRUN_CHECK(cpu_, "{} was registered without a function", schema_.name);
+  check_signature(schema_, cpu_);
+  check_signature(schema_, cuda_);
+  if (gradient_) check_signature(autograd::backward_schema(schema_, *gradient_), gradient_->backward());
+  for (size_t index = 0; index < schema_.arguments.size(); ++index) {
+    if (schema_.arguments[index].is_written()) written_arguments_ |= uint64_t{1} << index;
+  }
+}
+
+namespace {
+
+const Operator& add_operator(Operator added) {
+  Registry& state = registry();
+  const std::unique_lock lock(state.mutex);
+  std::vector<const Operator*>& overloads = state.overloads[added.schema().name];
+  for (const Operator* existing : overloads) {
+    MODELRUN_CHECK(existing->schema().overload != added.schema().overload,
+                   "the operator {} is already registered, as {}", added.schema().full_name(),
+                   existing->schema().str());
+  }
+  return *overloads.emplace_back(&state.operators.emplace_back(std::move(added)));
+}
+
+}  // namespace
+
+const Operator& register_op(std::string_view schema, const Kernel& kernel, const OperatorOptions& options) {
+  try {
+    return add_operator(Operator(Schema::parse(schema), kernel, options, registering_builtins));
+  } catch (const Error& error) {
+    if (held_error == nullptr) throw;
+    if (held_error->empty()) *held_error = error.what();
+    return get_operator("modelrun::device");
+  }
+}
+
+std::string hold_registration_errors(FunctionRef<void()> work) {
+  std::string first_error;
+  std::string* outer = std::exchange(held_error, &first_error);
+  work();
+  held_error = outer;
+  return first_error;
+}
+
+std::vector<const Operator*> find_overloads(std::string_view name) {
+  Registry& state = registry();
+  const std::shared_lock lock(state.mutex);
+  const auto found = state.overloads.find(name);
+  return found == state.overloads.end() ? std::vector<const Operator*>() : found->second;
+}
+
+const Operator* find_operator(std::string_view full_name) {
+  const size_t dot = full_name.find('.');
+  std::string_view overload = dot == std::string_view::npos ? "" : full_name.substr(dot + 1);
+  if (overload == "default") overload = "";
+  for (const Operator* candidate : find_overloads(full_name.substr(0, dot))) {
+    if (candidate->schema().overload == overload) return candidate;
+  }
+  return nullptr;
+}
+
+const Operator& get_operator(std::string_view full_name) {
+  const Operator* found = find_operator(full_name);
+  MODELRUN_CHECK(found != nullptr, "there is no operator {}", full_name);
+  return *found;
+}
+
+std::vector<const Operator*> all_operators() {
+  Registry& state = registry();
+  const std::shared_lock lock(state.mutex);
+  std::vector<const Operator*> all;
+  all.reserve(state.operators.size());
+  for (const Operator& each : state.operators) all.push_back(&each);
+  std::ranges::sort(all, {},
+                    [](const Operator* each) { return std::tie(each->schema().name, each->schema().overload); });
+  return all;
+}
+
+Value call_op(std::string_view full_name, std::initializer_list<Value> arguments) {
+  return get_operator(full_name)(std::span(arguments.begin(), arguments.size()));
+}
+
+}  // namespace modelrun
