@@ -1,7 +1,7 @@
 // torchvision's deformable convolution: samples each output's patch, and then takes one matrix product.
 #include <modelrun/tensor_math.h>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/sampling.h"

@@ -1,7 +1,7 @@
 // torchvision's operators on boxes.
 #include <limits>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/sampling.h"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"

@@ -1,5 +1,5 @@
 // torch.fft, and the three operators that PyTorch builds it from.
-#include "backends/cpu/fourier.h"
+#include "backends/cpu/signal/fourier.h"
 
 #include <modelrun/tensor_math.h>
 

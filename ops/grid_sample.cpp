@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "backends/cpu/parallel.h"
-#include "backends/cpu/pixel_kernels.h"
+#include "backends/cpu/image/pixel_kernels.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"
 #include "ops/sampling.h"

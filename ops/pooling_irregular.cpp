@@ -1,7 +1,7 @@
 // The poolings whose windows come from a tensor. They are rare, and run on the host.
 #include <cmath>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "ops/image_planes.h"

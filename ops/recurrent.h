@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "backends/cpu/recurrent.h"
+#include "backends/cpu/recurrent/recurrent.h"
 
 namespace modelrun {
 

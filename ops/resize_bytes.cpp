@@ -1,6 +1,6 @@
 #include "ops/resize_bytes.h"
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 
 namespace modelrun {
 namespace {

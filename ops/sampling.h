@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "backends/cpu/separable_filter.h"
+#include "backends/cpu/image/separable_filter.h"
 #include "core/base/check.h"
 #include "core/dispatch/context.h"
 

@@ -1,6 +1,6 @@
 // Operators that find which interval, bin or set each element belongs to.
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/builtin.h"
 #include "ops/derived_forms.h"
 #include "ops/host_numbers.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backends/cpu/convolution/tile.h"
-#include "backends/cpu/gemm.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
 
 namespace modelrun::cpu::convolution {

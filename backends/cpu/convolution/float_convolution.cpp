@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "backends/cpu/gemm.h"
-#include "backends/cpu/parallel.h"
-#include "backends/cpu/tile.h"
+#include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/tensor/layout.h"
 
 namespace modelrun::cpu::convolution {

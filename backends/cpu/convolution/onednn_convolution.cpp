@@ -1,5 +1,5 @@
 #include "backends/cpu/convolution/direct.h"
-#include "backends/cpu/onednn.h"
+#include "backends/cpu/onednn/onednn.h"
 #include "core/dispatch/context.h"
 #include "core/tensor/layout.h"
 

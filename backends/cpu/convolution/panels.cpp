@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 
 namespace modelrun::cpu::convolution {
 

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/convolution/depthwise.h"
 #include "backends/cpu/convolution/direct.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
 
 namespace modelrun::cpu::convolution {

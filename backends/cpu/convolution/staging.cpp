@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backends/cpu/convolution/float_convolution.h"
-#include "backends/cpu/parallel.h"
-#include "backends/cpu/tile.h"
+#include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/tensor/layout.h"
 
 #undef HWY_TARGET_INCLUDE

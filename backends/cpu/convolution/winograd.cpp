@@ -4,7 +4,7 @@
 
 #include "backends/cpu/convolution/panels.h"
 #include "backends/cpu/convolution/winograd_kernels.h"
-#include "backends/cpu/parallel.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
 
 namespace modelrun::cpu::convolution {

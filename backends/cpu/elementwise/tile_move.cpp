@@ -1,0 +1,143 @@
+// Strided copies, by the size of an element and not its dtype.
+
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/elementwise/tile.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/elementwise/tile_move.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace modelrun::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+/// Below this many columns, a call or a partial vector for each row costs more than it saves.
+constexpr int64_t kShortRow = 8;
+
+template <class T>
+void move_each(const T* source, BlockStrides from, T* target, BlockStrides to, int64_t rows, int64_t columns) {
+  if (columns < kShortRow && columns < rows) {
+    std::swap(rows, columns);
+    std::swap(from.row, from.column);
+    std::swap(to.row, to.column);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* in = source + row * from.row;
+    T* out = target + row * to.row;
+#pragma GCC unroll 4
+    for (int64_t column = 0; column < columns; ++column) {
+      std::memcpy(out + column * to.column, in + column * from.column, sizeof(T));
+    }
+  }
+}
+
+/// Interleaving the first half of the vectors with the second, log2(N) times over, transposes N of them.
+template <class Tag, class T>
+HWY_INLINE void transpose_square(Tag tag, const T* source, int64_t source_stride, T* target, int64_t target_stride) {
+  constexpr int64_t kSide = hn::MaxLanes(Tag());
+  hn::Vec<Tag> lines[kSide];
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kSide; ++i) lines[i] = hn::LoadU(tag, source + i * source_stride);
+#pragma GCC unroll 4
+  for (int64_t done = 1; done < kSide; done *= 2) {
+    hn::Vec<Tag> mixed[kSide];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kSide / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(tag, lines[i], lines[i + kSide / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(tag, lines[i], lines[i + kSide / 2]);
+    }
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kSide; ++i) lines[i] = mixed[i];
+  }
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < kSide; ++i) hn::StoreU(lines[i], tag, target + i * target_stride);
+}
+
+/// The squares at the edges overlap their neighbours, so that none is partial.
+template <class T, size_t MostLanes>
+void transpose(const T* source, BlockStrides from, T* target, BlockStrides to, int64_t rows, int64_t columns) {
+  constexpr hn::CappedTag<T, MostLanes> kTag;
+  constexpr int64_t kSide = hn::MaxLanes(kTag);
+  if (rows < kSide || columns < kSide) return move_each(source, from, target, to, rows, columns);
+  for (int64_t next_row = 0; next_row < rows; next_row += kSide) {
+    const int64_t row = HWY_MIN(next_row, rows - kSide);
+    for (int64_t next_column = 0; next_column < columns; next_column += kSide) {
+      const int64_t column = HWY_MIN(next_column, columns - kSide);
+      transpose_square(kTag, source + row + column * from.column, from.column, target + row * to.row + column, to.row);
+    }
+  }
+}
+
+template <class T>
+void fill_row(const T* element, T* target, int64_t count) {
+  constexpr hn::ScalableTag<T> kTag;
+  constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
+  T value;
+  std::memcpy(&value, element, sizeof(T));
+  const auto repeated = hn::Set(kTag, value);
+  int64_t i = 0;
+  for (; i + kLaneCount <= count; i += kLaneCount) hn::StoreU(repeated, kTag, target + i);
+  if (i < count) hn::StoreN(repeated, kTag, target + i, count - i);
+}
+
+template <class T>
+void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes, BlockStrides to, int64_t rows,
+                int64_t columns) {
+  const auto* source = static_cast<const T*>(source_bytes);
+  auto* target = static_cast<T*>(target_bytes);
+  if (to.column == 1 && columns >= kShortRow) {
+    if (from.column == 1) {
+      for (int64_t row = 0; row < rows; ++row)
+        std::memcpy(target + row * to.row, source + row * from.row, columns * sizeof(T));
+      return;
+    }
+    if constexpr (sizeof(T) <= 8) {
+      if (from.column == 0) {
+        for (int64_t row = 0; row < rows; ++row) fill_row(source + row * from.row, target + row * to.row, columns);
+        return;
+      }
+    }
+    if constexpr (sizeof(T) == 2 || sizeof(T) == 4) {
+      if (from.row == 1) return transpose<T, sizeof(T) == 2 ? 8 : 16>(source, from, target, to, rows, columns);
+    }
+  }
+  move_each(source, from, target, to, rows, columns);
+}
+
+void move_elements(const void* source, BlockStrides from, void* target, BlockStrides to, int64_t rows, int64_t columns,
+                   int64_t element_bytes) {
+  switch (element_bytes) {
+    case 1:
+      return move_typed<uint8_t>(source, from, target, to, rows, columns);
+    case 2:
+      return move_typed<uint16_t>(source, from, target, to, rows, columns);
+    case 4:
+      return move_typed<uint32_t>(source, from, target, to, rows, columns);
+    case 8:
+      return move_typed<uint64_t>(source, from, target, to, rows, columns);
+    default:
+      return move_typed<std::complex<double>>(source, from, target, to, rows, columns);
+  }
+}
+
+}  // namespace
+}  // namespace modelrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace modelrun::cpu {
+
+HWY_EXPORT(move_elements);
+
+void move_block(const void* source, BlockStrides from, void* target, BlockStrides to, int64_t rows, int64_t columns,
+                int64_t element_bytes) {
+  HWY_DYNAMIC_DISPATCH(move_elements)(source, from, target, to, rows, columns, element_bytes);
+}
+
+}  // namespace modelrun::cpu
+#endif

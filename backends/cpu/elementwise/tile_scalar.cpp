@@ -1,0 +1,78 @@
+// The plain loop of each function, for double, int64 and complex numbers, and for the rare functions of floats.
+
+#include <algorithm>
+
+#include "backends/cpu/elementwise/tile.h"
+#include "backends/scalar_formulas.h"
+#include "core/base/check.h"
+
+namespace modelrun::cpu {
+namespace {
+
+template <class Formula, class T>
+void run_tile(const TileOperand* operands, void* out, int64_t count) {
+  using Number = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  constexpr size_t kLast = traits_of(Formula::kFunction).arity - 1;
+  const auto operand = [operands](size_t index) { return operands[index < kLast ? index : kLast]; };
+  const auto load = [](TileOperand from, int64_t i) -> Number {
+    return static_cast<const T*>(from.data)[i & from.index_mask];
+  };
+  const TileOperand a = operand(0), b = operand(1), c = operand(2), d = operand(3);
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<T*>(out)[i] = static_cast<T>(Formula::of(load(a, i), load(b, i), load(c, i), load(d, i)));
+  }
+}
+
+template <class Formula, class T, Domain Needed>
+constexpr TileKernel kernel_if_defined() {
+  constexpr bool kHasLaneKernel = std::is_same_v<T, float> && is_defined_for(Formula::kFunction, kLanes);
+  if constexpr (is_defined_for(Formula::kFunction, Needed) && !kHasLaneKernel) return &run_tile<Formula, T>;
+  return nullptr;
+}
+
+template <class T, Domain Needed>
+TileKernel scalar_kernel(Math function) {
+#define MODELRUN_KERNEL(Name, ...) kernel_if_defined<scalar::formula::Name, T, Needed>(),
+  static constexpr TileKernel kKernels[] = {MODELRUN_FUNCTIONS(MODELRUN_KERNEL)};
+#undef MODELRUN_KERNEL
+  return kKernels[static_cast<size_t>(function)];
+}
+
+TileKernel find_kernel(Math function, DType compute) {
+  switch (compute) {
+    case DType::Float32:
+      return is_defined_for(function, kLanes) ? lane_kernel(function) : scalar_kernel<float, kReal>(function);
+    case DType::Float64:
+      return scalar_kernel<double, kReal>(function);
+    case DType::Int64:
+      return scalar_kernel<int64_t, kInteger>(function);
+    case DType::Complex128:
+      return scalar_kernel<scalar::Complex, kComplex>(function);
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace
+
+TileKernel tile_kernel(Math function, DType compute) {
+  const TileKernel kernel = find_kernel(function, compute);
+  MODELRUN_CHECK(kernel != nullptr, "{} is not implemented for {}", traits_of(function).name, compute);
+  return kernel;
+}
+
+void apply_to_row(Math function, const float* x, float* out, int64_t count, std::initializer_list<float> parameters) {
+  MODELRUN_CHECK(parameters.size() + 1 >= traits_of(function).arity && parameters.size() < kMaxArity,
+                 "{} was given {} parameters", traits_of(function).name, parameters.size());
+  alignas(kVectorBytes) float repeated[kMaxArity][kVectorBytes / sizeof(float)];
+  TileOperand operands[kMaxArity] = {{x, -1}};
+  size_t index = 1;
+  for (const float parameter : parameters) {
+    std::ranges::fill(repeated[index], parameter);
+    operands[index] = {repeated[index], 0};
+    ++index;
+  }
+  tile_kernel(function, DType::Float32)(operands, out, count);
+}
+
+}  // namespace modelrun::cpu

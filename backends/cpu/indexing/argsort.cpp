@@ -1,0 +1,112 @@
+#include "backends/cpu/indexing/argsort.h"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backends/cpu/threading/parallel.h"
+
+namespace modelrun::cpu {
+namespace {
+
+// An element becomes an unsigned key with the same order, joined to its position. One integer sort then serves
+// every dtype and both directions, and is stable because no two entries are equal.
+
+template <class Key, class T>
+Key key_of(T value) {
+  constexpr Key kSign = Key{1} << (std::numeric_limits<Key>::digits - 1);
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<Key>(static_cast<std::make_signed_t<Key>>(value)) ^ kSign;
+  } else {
+    using Real = std::conditional_t<sizeof(Key) == sizeof(float), float, double>;
+    // Adding zero turns -0 into +0, which it must equal.
+    const Real real = static_cast<Real>(value) + Real{0};
+    const Key bits = std::bit_cast<Key>(real);
+    const Key key = (bits & kSign) != 0 ? ~bits : bits | kSign;
+    return std::isnan(real) ? ~Key{0} : key;
+  }
+}
+
+/// For dtypes of up to 32 bits, in rows whose positions fit in 32 more.
+struct NarrowEntries {
+  using Key = uint32_t;
+  using Entry = uint64_t;
+  static Entry join(Key key, int64_t position) { return Entry{key} << 32U | static_cast<Entry>(position); }
+  static Key key(Entry entry) { return entry >> 32U; }
+  static int64_t position(Entry entry) { return static_cast<uint32_t>(entry); }
+};
+
+struct WideEntries {
+  using Key = uint64_t;
+  using Entry = hwy::uint128_t;
+  static Entry join(Key key, int64_t position) { return {.lo = static_cast<uint64_t>(position), .hi = key}; }
+  static Key key(const Entry& entry) { return entry.hi; }
+  static int64_t position(const Entry& entry) { return static_cast<int64_t>(entry.lo); }
+};
+
+template <class Entries>
+void load_row(typename Entries::Entry* entries, const Tensor& rows, int64_t row, bool descending) {
+  using Key = Entries::Key;
+  const int64_t length = rows.size(1);
+  const Key flip = descending ? ~Key{0} : Key{0};
+  dispatch_real(rows.dtype(), [&]<class T>() {
+    if constexpr (sizeof(T) <= sizeof(Key)) {
+      const T* values = rows.data<const T>() + row * length;
+      for (int64_t i = 0; i < length; ++i) entries[i] = Entries::join(key_of<Key>(values[i]) ^ flip, i);
+    }
+  });
+}
+
+template <class Entries>
+constexpr auto kByKey = [](const auto& a, const auto& b) { return Entries::key(a) < Entries::key(b); };
+
+/// Puts the `wanted` least keys first. Ties fall as in PyTorch because the algorithms and the threshold are the same.
+template <class Entries>
+void select_least(typename Entries::Entry* entries, int64_t length, int64_t wanted, bool sorted) {
+  constexpr int64_t kHeapPaysBelow = 64;
+
+  if (wanted <= length / kHeapPaysBelow)
+    return std::partial_sort(entries, entries + wanted, entries + length, kByKey<Entries>);
+  std::nth_element(entries, entries + wanted - 1, entries + length, kByKey<Entries>);
+  if (sorted) std::sort(entries, entries + wanted - 1, kByKey<Entries>);
+}
+
+template <class Entries>
+void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selection selection) {
+  constexpr int64_t kTouchesPerElement = 4;
+  const int64_t length = rows.size(1);
+  const int64_t wanted = order.size(1);
+  int64_t* out = order.data<int64_t>();
+  parallel_for(rows.size(0), grain_for(length * kTouchesPerElement), [&](int64_t begin, int64_t end) {
+    CachedVector<typename Entries::Entry> entries(length);
+    for (int64_t row = begin; row < end; ++row) {
+      load_row<Entries>(entries.data(), rows, row, descending);
+      if (selection == Selection::Top || selection == Selection::TopUnsorted) {
+        select_least<Entries>(entries.data(), length, wanted, selection == Selection::Top);
+      } else {
+        hwy::VQSort(entries.data(), entries.size(), hwy::SortAscending());
+      }
+      // Without ties every sort agrees. With them, only PyTorch's slower one gives PyTorch's order.
+      if (selection == Selection::All && std::ranges::adjacent_find(entries, {}, Entries::key) != entries.end()) {
+        load_row<Entries>(entries.data(), rows, row, descending);
+        std::sort(entries.begin(), entries.end(), kByKey<Entries>);
+      }
+      for (int64_t i = 0; i < wanted; ++i) out[row * wanted + i] = Entries::position(entries[i]);
+    }
+  });
+}
+
+}  // namespace
+
+void argsort(const Tensor& order, const Tensor& rows, bool descending, Selection selection) {
+  if (order.numel() == 0) return;
+  if (rows.element_size() <= 4 && rows.size(1) <= std::numeric_limits<uint32_t>::max()) {
+    sort_rows<NarrowEntries>(order, rows, descending, selection);
+  } else {
+    sort_rows<WideEntries>(order, rows, descending, selection);
+  }
+}
+
+}  // namespace modelrun::cpu

@@ -1,0 +1,246 @@
+#include "backends/cpu/indexing/gather_scatter.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/threading/parallel.h"
+#include "core/base/check.h"
+
+namespace modelrun::cpu {
+namespace {
+
+/// Pairs `count` elements of the indexed tensor, at `offsets`, with those of the plain one, `stride` apart.
+/// Null offsets say that both runs are contiguous.
+using RunKernel = void (*)(std::byte* indexed, const int64_t* offsets, std::byte* plain, int64_t stride, int64_t count);
+
+template <size_t Bytes, bool Reads>
+void move_run(std::byte* indexed, const int64_t* offsets, std::byte* plain, int64_t stride, int64_t count) {
+  const auto move = [](std::byte* chosen, std::byte* other, size_t bytes) {
+    std::memcpy(Reads ? other : chosen, Reads ? chosen : other, bytes);
+  };
+  if (offsets == nullptr) return move(indexed, plain, count * Bytes);
+  for (int64_t i = 0; i < count; ++i) move(indexed + offsets[i] * Bytes, plain + i * stride * Bytes, Bytes);
+}
+
+template <bool Reads>
+RunKernel mover_for(int64_t element_bytes) {
+  switch (element_bytes) {
+    case 1:
+      return move_run<1, Reads>;
+    case 2:
+      return move_run<2, Reads>;
+    case 4:
+      return move_run<4, Reads>;
+    case 8:
+      return move_run<8, Reads>;
+    default:
+      return move_run<16, Reads>;
+  }
+}
+
+template <Combine How, class T>
+T combined(T old, T value) {
+  if constexpr (How == Combine::Add) {
+    return static_cast<T>(old + value);
+  } else if constexpr (How == Combine::Multiply) {
+    if constexpr (std::is_same_v<T, bool>)
+      return old && value;
+    else
+      return static_cast<T>(old * value);
+  } else {
+    const bool is_nan = value != value;  // NOLINT(misc-redundant-expression)
+    return is_nan || (How == Combine::Minimum ? value < old : value > old) ? value : old;
+  }
+}
+
+template <Combine How, class T>
+void combine_run(std::byte* indexed, const int64_t* offsets, std::byte* plain, int64_t stride, int64_t count) {
+  T* target = reinterpret_cast<T*>(indexed);
+  const T* values = reinterpret_cast<const T*>(plain);
+  if (offsets == nullptr) {
+    for (int64_t i = 0; i < count; ++i) target[i] = combined<How>(target[i], values[i]);
+  } else {
+    for (int64_t i = 0; i < count; ++i) target[offsets[i]] = combined<How>(target[offsets[i]], values[i * stride]);
+  }
+}
+
+RunKernel writer_for(DType dtype, Combine combine) {
+  switch (combine) {
+    case Combine::Add:
+      return dispatch_all(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Add, T>; });
+    case Combine::Multiply:
+      return dispatch_all(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Multiply, T>; });
+    case Combine::Minimum:
+      return dispatch_real(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Minimum, T>; });
+    case Combine::Maximum:
+      return dispatch_real(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Maximum, T>; });
+    default:
+      return mover_for<false>(element_size(dtype));
+  }
+}
+
+int64_t offset_of(int64_t position, const Subscript& subscript) {
+  const int64_t place = position < 0 && subscript.allows_negative ? position + subscript.size : position;
+  MODELRUN_CHECK(static_cast<uint64_t>(place) < static_cast<uint64_t>(subscript.size),
+                 "index {} is out of bounds for dimension {} with size {}", position, subscript.dim, subscript.size);
+  return place * subscript.stride;
+}
+
+/// Walks several tensors of the same sizes together in logical order, a run of the innermost dimension at a time.
+class RunWalk {
+ public:
+  /// Merges the neighbouring dimensions that every operand steps through evenly.
+  RunWalk(const Shape& sizes, std::span<const Shape* const> strides) : operand_count_(strides.size()) {
+    for (size_t dim = sizes.size(); dim-- > 0;) {
+      if (sizes[dim] == 1) continue;
+      bool merges = !sizes_.empty();
+      for (size_t operand = 0; merges && operand < operand_count_; ++operand) {
+        merges = (*strides[operand])[dim] == stride(sizes_.size() - 1, operand) * sizes_.back();
+      }
+      if (merges) {
+        sizes_.back() *= sizes[dim];
+      } else {
+        sizes_.push_back(sizes[dim]);
+        for (const Shape* each : strides) strides_.push_back((*each)[dim]);
+      }
+    }
+    if (sizes_.empty()) {
+      sizes_.push_back(1);
+      strides_ = Shape::filled(operand_count_, 0);
+    }
+  }
+
+  int64_t inner_stride(size_t operand) const { return stride(0, operand); }
+
+  /// Calls visit(offsets, count) with each operand's offset, for the runs that make up elements begin..end.
+  template <class Visit>
+  void for_each(int64_t begin, int64_t end, const Visit& visit) const {
+    Shape coordinates = Shape::filled(sizes_.size(), 0);
+    Shape offsets = Shape::filled(operand_count_, 0);
+    const auto advance = [&](size_t dim, int64_t steps) {
+      coordinates[dim] += steps;
+      for (size_t operand = 0; operand < operand_count_; ++operand) offsets[operand] += steps * stride(dim, operand);
+    };
+    int64_t rest = begin;
+    for (size_t dim = 0; rest > 0; rest /= sizes_[dim++]) advance(dim, rest % sizes_[dim]);
+    while (begin < end) {
+      const int64_t count = std::min(sizes_[0] - coordinates[0], end - begin);
+      visit(offsets.data(), count);
+      begin += count;
+      if (coordinates[0] != 0) advance(0, -coordinates[0]);
+      for (size_t dim = 1; dim < sizes_.size(); ++dim) {
+        advance(dim, 1);
+        if (coordinates[dim] < sizes_[dim]) break;
+        advance(dim, -sizes_[dim]);
+      }
+    }
+  }
+
+ private:
+  int64_t stride(size_t dim, size_t operand) const { return strides_[dim * operand_count_ + operand]; }
+
+  size_t operand_count_;
+  /// Innermost first.
+  Shape sizes_;
+  Shape strides_;
+};
+
+/// Applies `kernel` to elements begin..end of the operation.
+void transfer(const Tensor& indexed, const Tensor& plain, std::span<const Subscript> subscripts, RunKernel kernel,
+              int64_t begin, int64_t end) {
+  constexpr size_t kIndexed = 0;
+  constexpr size_t kPlain = 1;
+  constexpr size_t kFirstSubscript = 2;
+  constexpr int64_t kChunk = 256;
+
+  CachedVector<const Shape*> strides(kFirstSubscript + subscripts.size());
+  strides[kIndexed] = &indexed.strides();
+  strides[kPlain] = &plain.strides();
+  CachedVector<const int64_t*> positions(subscripts.size());
+  for (size_t k = 0; k < subscripts.size(); ++k) {
+    strides[kFirstSubscript + k] = &subscripts[k].positions.strides();
+    positions[k] = subscripts[k].positions.data<const int64_t>();
+  }
+  const RunWalk walk(plain.sizes(), strides);
+  const int64_t bytes = plain.element_size();
+  std::byte* const indexed_data = indexed.raw_data();
+  std::byte* const plain_data = plain.raw_data();
+  const int64_t indexed_stride = walk.inner_stride(kIndexed);
+  const int64_t plain_stride = walk.inner_stride(kPlain);
+  bool contiguous = indexed_stride == 1 && plain_stride == 1;
+  for (size_t k = 0; k < subscripts.size(); ++k) contiguous &= walk.inner_stride(kFirstSubscript + k) == 0;
+
+  walk.for_each(begin, end, [&](const int64_t* starts, int64_t count) {
+    int64_t base = starts[kIndexed];
+    for (size_t k = 0; k < subscripts.size(); ++k) {
+      if (walk.inner_stride(kFirstSubscript + k) != 0) continue;
+      base += offset_of(positions[k][starts[kFirstSubscript + k]], subscripts[k]);
+    }
+    std::byte* const chosen = indexed_data + base * bytes;
+    if (contiguous) return kernel(chosen, nullptr, plain_data + starts[kPlain] * bytes, 1, count);
+
+    int64_t offsets[kChunk];
+    for (int64_t done = 0; done < count; done += kChunk) {
+      const int64_t length = std::min(kChunk, count - done);
+      for (int64_t i = 0; i < length; ++i) offsets[i] = (done + i) * indexed_stride;
+      for (size_t k = 0; k < subscripts.size(); ++k) {
+        const int64_t step = walk.inner_stride(kFirstSubscript + k);
+        if (step == 0) continue;
+        const int64_t* first = positions[k] + starts[kFirstSubscript + k] + done * step;
+        for (int64_t i = 0; i < length; ++i) offsets[i] += offset_of(first[i * step], subscripts[k]);
+      }
+      kernel(chosen, offsets, plain_data + (starts[kPlain] + done * plain_stride) * bytes, plain_stride, length);
+    }
+  });
+}
+
+/// Looks at each position once, however far it was expanded.
+void check_bounds(const Subscript& subscript) {
+  const Shape* strides = &subscript.positions.strides();
+  Shape sizes = subscript.positions.sizes();
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if ((*strides)[dim] == 0) sizes[dim] = 1;
+  }
+  const RunWalk walk(sizes, {&strides, 1});
+  const int64_t* positions = subscript.positions.data<const int64_t>();
+  walk.for_each(0, sizes.product(), [&](const int64_t* starts, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) offset_of(positions[starts[0] + i * walk.inner_stride(0)], subscript);
+  });
+}
+
+/// The outermost dimension along which no index moves the target, so that threads can share it without colliding.
+std::optional<int64_t> independent_dim(const Tensor& target) {
+  constexpr int64_t kCacheLine = 64;
+  for (int64_t dim = 0; dim < target.dim(); ++dim) {
+    const int64_t span = target.size(dim) * target.stride(dim) * target.element_size();
+    if (target.size(dim) > 1 && span >= 2 * kCacheLine) return dim;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void gather(const Tensor& out, const Tensor& source, std::span<const Subscript> subscripts) {
+  if (out.numel() == 0) return;
+  const RunKernel kernel = mover_for<true>(out.element_size());
+  parallel_for(out.numel(), grain_for(1),
+               [&](int64_t begin, int64_t end) { transfer(source, out, subscripts, kernel, begin, end); });
+}
+
+void scatter(const Tensor& target, const Tensor& values, std::span<const Subscript> subscripts, Combine combine) {
+  const RunKernel kernel = writer_for(target.dtype(), combine);
+  if (values.numel() == 0) return;
+  for (const Subscript& subscript : subscripts) check_bounds(subscript);
+
+  const std::optional<int64_t> dim = values.numel() > grain_for(1) ? independent_dim(target) : std::nullopt;
+  if (!dim) return transfer(target, values, subscripts, kernel, 0, values.numel());
+  parallel_for(values.size(*dim), grain_for(values.numel() / values.size(*dim)), [&](int64_t begin, int64_t end) {
+    const auto part_of = [&](const Tensor& whole) { return whole.narrow(*dim, begin, end - begin); };
+    CachedVector<Subscript> parts(subscripts.begin(), subscripts.end());
+    for (Subscript& part : parts) part.positions = part_of(part.positions);
+    const Tensor part = part_of(values);
+    transfer(part_of(target), part, parts, kernel, 0, part.numel());
+  });
+}
+
+}  // namespace modelrun::cpu

@@ -1,0 +1,155 @@
+#include "backends/normalization.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/elementwise/staged_output.h"
+#include "backends/cpu/threading/parallel.h"
+#include "backends/elementwise.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/reduction/normalization.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd/fold-inl.h"
+#include "backends/cpu/simd/lanes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace modelrun::cpu::HWY_NAMESPACE {
+namespace {
+
+void softmax_rows(Softmax kind, const float* x, float* out, int64_t length, int64_t rows) {
+  for (int64_t row = 0; row < rows; ++row, x += length, out += length) {
+    const float peak = Fold<Reduction::Maximum, float>::row(x, length);
+    if (kind == Softmax::Safe && peak == -INFINITY) {
+      std::fill_n(out, length, 0.0F);
+      continue;
+    }
+    for (int64_t i = 0; i < length; i += Lanes::kCount)
+      exp(Lanes::load(x + i, length - i) - peak).store(out + i, length - i);
+    const float total = Fold<Reduction::Sum, float>::row(out, length);
+    if (kind == Softmax::Log) {
+      const Lanes log_total = std::log(total);
+      for (int64_t i = 0; i < length; i += Lanes::kCount) {
+        (Lanes::load(x + i, length - i) - peak - log_total).store(out + i, length - i);
+      }
+    } else {
+      const Lanes scale = 1 / total;
+      for (int64_t i = 0; i < length; i += Lanes::kCount)
+        (Lanes::load(out + i, length - i) * scale).store(out + i, length - i);
+    }
+  }
+}
+
+template <class T>
+struct RowNormalizer {
+  using Tag = hn::ScalableTag<T>;
+  static constexpr int64_t kLaneCount = hn::MaxLanes(Tag());
+
+  static HWY_INLINE hn::Vec<Tag> load(const T* from, int64_t available) {
+    return HWY_LIKELY(available >= kLaneCount) ? hn::LoadU(Tag(), from) : hn::LoadN(Tag(), from, available);
+  }
+
+  static HWY_INLINE void store(hn::Vec<Tag> vector, T* to, int64_t available) {
+    if (HWY_LIKELY(available >= kLaneCount)) return hn::StoreU(vector, Tag(), to);
+    hn::StoreN(vector, Tag(), to, available);
+  }
+
+  static T* elements(const Tensor& tensor) {
+    return tensor.defined() ? reinterpret_cast<T*>(tensor.raw_data()) : nullptr;
+  }
+
+  static void run(const RowNormalization& problem, int64_t begin, int64_t end) {
+    const int64_t length = problem.length;
+    const T* weight = elements(problem.weight);
+    const T* bias = elements(problem.bias);
+    for (int64_t row = begin; row < end; ++row) {
+      const T* x = elements(problem.input) + row * length;
+      T* out = elements(problem.out) + row * length;
+      if (problem.residual.defined()) {
+        const T* residual = elements(problem.residual) + row * length;
+        T* sum = problem.sum.defined() ? elements(problem.sum) + row * length : out;
+        for (int64_t i = 0; i < length; i += kLaneCount) {
+          store(hn::Add(load(x + i, length - i), load(residual + i, length - i)), sum + i, length - i);
+        }
+        x = sum;
+      }
+      // Two passes, since the mean square less the squared mean cancels when the mean is large.
+      const T mean = problem.centered ? Fold<Reduction::Sum, T>::row(x, length) / static_cast<T>(length) : 0;
+      const T variance = Fold<Reduction::SumOfSquares, T>::row(x, length, mean) / static_cast<T>(length);
+      const T scale = 1 / std::sqrt(variance + static_cast<T>(problem.epsilon));
+      for (int64_t i = 0; i < length; i += kLaneCount) {
+        auto y = hn::Mul(hn::Sub(load(x + i, length - i), hn::Set(Tag(), mean)), hn::Set(Tag(), scale));
+        if (weight != nullptr) y = hn::Mul(y, load(weight + i, length - i));
+        if (bias != nullptr) y = hn::Add(y, load(bias + i, length - i));
+        store(y, out + i, length - i);
+      }
+      if (problem.mean.defined()) elements(problem.mean)[row] = mean;
+      if (problem.inverse_deviation.defined()) elements(problem.inverse_deviation)[row] = scale;
+    }
+  }
+};
+
+/// Every tensor is float32, or every one is float64.
+void normalize_range(const RowNormalization& problem, int64_t begin, int64_t end) {
+  if (problem.input.dtype() == DType::Float32) return RowNormalizer<float>::run(problem, begin, end);
+  RowNormalizer<double>::run(problem, begin, end);
+}
+
+}  // namespace
+}  // namespace modelrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace modelrun::cpu {
+namespace {
+
+HWY_EXPORT(softmax_rows);
+HWY_EXPORT(normalize_range);
+
+class CpuNormalization final : public NormalizationKernels {
+ public:
+  void softmax(Softmax kind, const Tensor& input, int64_t length, const Tensor& out) const override {
+    const Tensor source = input.to(DType::Float32);
+    const StagedOutput staged(out, DType::Float32);
+    const float* x = source.data<const float>();
+    auto* y = static_cast<float*>(staged.data());
+    parallel_for(input.numel() / length, grain_for(4 * length), [&](int64_t begin, int64_t end) {
+      HWY_DYNAMIC_DISPATCH(softmax_rows)(kind, x + begin * length, y + begin * length, length, end - begin);
+    });
+    staged.commit();
+  }
+
+  void normalize_rows(const RowNormalization& problem) const override {
+    const DType compute = compute_dtype(problem.input.dtype());
+    const auto converted = [compute](const Tensor& tensor) { return tensor.defined() ? tensor.to(compute) : tensor; };
+    const StagedOutput outputs[] = {
+        {problem.out, compute}, {problem.sum, compute}, {problem.mean, compute}, {problem.inverse_deviation, compute}};
+    const RowNormalization uniform{.length = problem.length,
+                                   .centered = problem.centered,
+                                   .epsilon = problem.epsilon,
+                                   .input = converted(problem.input),
+                                   .out = outputs[0].tensor(),
+                                   .weight = converted(problem.weight),
+                                   .bias = converted(problem.bias),
+                                   .residual = converted(problem.residual),
+                                   .sum = outputs[1].tensor(),
+                                   .mean = outputs[2].tensor(),
+                                   .inverse_deviation = outputs[3].tensor()};
+    parallel_for(problem.input.numel() / problem.length, grain_for(3 * problem.length),
+                 [&](int64_t begin, int64_t end) { HWY_DYNAMIC_DISPATCH(normalize_range)(uniform, begin, end); });
+    for (const StagedOutput& output : outputs) output.commit();
+  }
+};
+
+}  // namespace
+
+const NormalizationKernels& normalization_kernels() {
+  static const CpuNormalization kernels;
+  return kernels;
+}
+
+}  // namespace modelrun::cpu
+#endif

@@ -1,0 +1,314 @@
+#include "backends/reduction.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/elementwise/staged_output.h"
+#include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/threading/parallel.h"
+#include "backends/elementwise.h"
+#include "core/base/check.h"
+
+#ifndef MODELRUN_REDUCTION_TYPES
+#define MODELRUN_REDUCTION_TYPES
+namespace modelrun::cpu {
+
+/// The most bytes of each row in a Strip.
+constexpr int64_t kStripBytes = 1024;
+
+/// Some adjacent columns of a matrix, to be reduced down its rows. With a stride of 1 it is one contiguous run.
+struct Strip {
+  const void* input;
+  int64_t length;
+  int64_t stride;
+  int64_t columns;
+  /// One number for each column. `center` may be null.
+  const void* center;
+  void* out;
+};
+
+using StripKernel = void (*)(const Strip&);
+
+}  // namespace modelrun::cpu
+#endif
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/reduction/reduction.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "backends/cpu/simd/fold-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace modelrun::cpu::HWY_NAMESPACE {
+namespace {
+
+/// `center` and `partial` are padded to whole vectors. Long columns are halved, as long rows are.
+template <Reduction Kind, class T>
+HWY_NOINLINE void fold_columns(const T* x, int64_t length, const Strip& strip, const T* center, T* partial) {
+  using F = Fold<Kind, T>;
+  const typename F::Tag tag;
+  const int64_t columns = strip.columns;
+  const int64_t stride = strip.stride;
+  constexpr int64_t kLongestRun = 64;
+  if (length > kLongestRun) {
+    HWY_ALIGN T second[kStripBytes / sizeof(T)];
+    fold_columns<Kind>(x, length / 2, strip, center, partial);
+    fold_columns<Kind>(x + length / 2 * stride, length - length / 2, strip, center, second);
+    for (int64_t i = 0; i < columns; i += F::kLaneCount) {
+      hn::Store(F::join(hn::Load(tag, partial + i), hn::Load(tag, second + i)), tag, partial + i);
+    }
+    return;
+  }
+  for (int64_t i = 0; i < columns; i += F::kLaneCount) hn::Store(F::identity(), tag, partial + i);
+  for (int64_t row = 0; row < length; ++row, x += stride) {
+    for (int64_t i = 0; i < columns; i += F::kLaneCount) {
+      const auto next = i + F::kLaneCount <= columns ? hn::LoadU(tag, x + i) : hn::LoadN(tag, x + i, columns - i);
+      hn::Store(F::absorb(hn::Load(tag, partial + i), next, hn::Load(tag, center + i)), tag, partial + i);
+    }
+  }
+}
+
+template <Reduction Kind, class T>
+void fold_strip(const Strip& strip) {
+  const auto* x = static_cast<const T*>(strip.input);
+  const auto* given_center = static_cast<const T*>(strip.center);
+  auto* out = static_cast<T*>(strip.out);
+  if (strip.stride == 1) {
+    *out = Fold<Kind, T>::row(x, strip.length, given_center != nullptr ? *given_center : 0);
+    return;
+  }
+  HWY_ALIGN T center[kStripBytes / sizeof(T)] = {};
+  HWY_ALIGN T partial[kStripBytes / sizeof(T)];
+  if (given_center != nullptr) std::copy_n(given_center, strip.columns, center);
+  fold_columns<Kind>(x, strip.length, strip, center, partial);
+  std::copy_n(partial, strip.columns, out);
+}
+
+template <class T>
+StripKernel strip_kernel_of(Reduction reduction) {
+  constexpr StripKernel kKernels[] = {&fold_strip<Reduction::Sum, T>, &fold_strip<Reduction::SumOfSquares, T>,
+                                      &fold_strip<Reduction::Product, T>, &fold_strip<Reduction::Maximum, T>,
+                                      &fold_strip<Reduction::Minimum, T>};
+  return kKernels[static_cast<size_t>(reduction)];
+}
+
+StripKernel strip_kernel(Reduction reduction, DType compute) {
+  if (compute == DType::Float32) return strip_kernel_of<float>(reduction);
+  return compute == DType::Float64 ? strip_kernel_of<double>(reduction) : strip_kernel_of<int64_t>(reduction);
+}
+
+/// How many floats, in whole vectors, can be passed over in a search for `value`.
+int64_t skip_unequal(const float* x, int64_t length, float value) {
+  constexpr hn::ScalableTag<float> kTag;
+  constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
+  int64_t i = 0;
+  for (; i + kLaneCount < length; i += kLaneCount) {
+    const auto next = hn::LoadU(kTag, x + i);
+    if (!hn::AllFalse(kTag, hn::Or(hn::Eq(next, hn::Set(kTag, value)), hn::IsNaN(next)))) break;
+  }
+  return i;
+}
+
+}  // namespace
+}  // namespace modelrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace modelrun::cpu {
+namespace {
+
+HWY_EXPORT(strip_kernel);
+HWY_EXPORT(skip_unequal);
+
+/// A reduction of real numbers that are already in their compute dtype.
+struct Problem {
+  Reduction reduction;
+  DType compute;
+  Axis axis;
+  const std::byte* input;
+  const std::byte* center;
+  std::byte* out;
+};
+
+/// Cuts the axis into `pieces`, and leaves [outer][pieces][inner] results.
+void reduce_pieces(const Problem& problem, int64_t pieces) {
+  const auto [outer, length, inner] = problem.axis;
+  const StripKernel kernel = HWY_DYNAMIC_DISPATCH(strip_kernel)(problem.reduction, problem.compute);
+  const int64_t size = element_size(problem.compute);
+  const int64_t width = std::min(inner, kStripBytes / size);
+  const int64_t strips = (inner + width - 1) / width;
+  const int64_t piece_length = length / pieces;
+  parallel_for(outer * pieces * strips, grain_for(piece_length * width), [&](int64_t begin, int64_t end) {
+    int64_t column = begin % strips * width;
+    int64_t piece = begin / strips % pieces;
+    int64_t matrix = begin / strips / pieces;
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t first = piece * piece_length;
+      kernel({.input = problem.input + ((matrix * length + first) * inner + column) * size,
+              .length = piece + 1 == pieces ? length - first : piece_length,
+              .stride = inner,
+              .columns = std::min(width, inner - column),
+              .center = problem.center != nullptr ? problem.center + (matrix * inner + column) * size : nullptr,
+              .out = problem.out + ((matrix * pieces + piece) * inner + column) * size});
+      column += width;
+      if (column < inner) continue;
+      column = 0;
+      if (++piece < pieces) continue;
+      piece = 0;
+      ++matrix;
+    }
+  });
+}
+
+/// Rows this short would leave most lanes idle.
+constexpr int64_t kShortRow = 8;
+
+/// Turns groups of short rows on their side, and reduces down the columns.
+void reduce_short_rows(const Problem& problem) {
+  const StripKernel kernel = HWY_DYNAMIC_DISPATCH(strip_kernel)(problem.reduction, problem.compute);
+  const int64_t size = element_size(problem.compute);
+  const int64_t width = kStripBytes / size;
+  const int64_t length = problem.axis.length;
+  parallel_for(problem.axis.outer, grain_for(length), [&](int64_t begin, int64_t end) {
+    alignas(kVectorBytes) std::byte turned[kShortRow * kStripBytes];
+    for (int64_t row = begin; row < end; row += width) {
+      const int64_t rows = std::min(width, end - row);
+      move_block(problem.input + row * length * size, {1, length}, turned, {width, 1}, length, rows, size);
+      kernel({turned, length, width, rows, problem.center != nullptr ? problem.center + row * size : nullptr,
+              problem.out + row * size});
+    }
+  });
+}
+
+/// A long axis with few results is shared out in a fixed number of pieces, so that the thread count cannot change
+/// the rounding.
+void reduce_real(const Problem& problem) {
+  constexpr int64_t kPieces = 16;
+  const auto [outer, length, inner] = problem.axis;
+  if (inner == 1 && length <= kShortRow && outer >= kPieces) return reduce_short_rows(problem);
+  const bool few_results = outer * inner * element_size(problem.compute) <= kStripBytes && outer < kPieces;
+  if (!few_results || length < kPieces || grain_for(length * inner / 4) > 1) return reduce_pieces(problem, 1);
+
+  const Tensor partial = empty({outer, kPieces, inner}, problem.compute);
+  Problem first = problem;
+  first.out = partial.raw_data();
+  reduce_pieces(first, kPieces);
+  const Reduction joining = problem.reduction == Reduction::SumOfSquares ? Reduction::Sum : problem.reduction;
+  reduce_pieces({joining, problem.compute, {outer, kPieces, inner}, partial.raw_data(), nullptr, problem.out}, 1);
+}
+
+template <class T>
+void locate_in_matrix(const T* x, Axis axis, const T* values, int64_t* indices) {
+  const auto matches = [](T a, T b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+  if (axis.inner == 1) {
+    int64_t index = 0;
+    if constexpr (std::is_same_v<T, float>) index = HWY_DYNAMIC_DISPATCH(skip_unequal)(x, axis.length, *values);
+    while (index + 1 < axis.length && !matches(x[index], *values)) ++index;
+    *indices = index;
+    return;
+  }
+  std::fill_n(indices, axis.inner, 0);
+  for (int64_t index = axis.length - 1; index >= 0; --index) {
+    const T* row = x + index * axis.inner;
+    for (int64_t i = 0; i < axis.inner; ++i) indices[i] = matches(row[i], values[i]) ? index : indices[i];
+  }
+}
+
+/// Floats run in double, as in PyTorch.
+template <class T>
+void scan_matrices(Reduction reduction, const T* x, Axis axis, T* out, int64_t count) {
+  using Wide = std::conditional_t<std::is_same_v<T, float>, double, T>;
+  const bool multiplies = reduction == Reduction::Product;
+  const auto advance = [&](Wide& total) {
+    total = multiplies ? total * *x++ : total + *x++;
+    *out++ = static_cast<T>(total);
+  };
+  if (axis.inner == 1) {
+    // The total stays in a register.
+    for (int64_t row = 0; row < count; ++row) {
+      Wide total = multiplies ? 1 : 0;
+      for (int64_t index = 0; index < axis.length; ++index) advance(total);
+    }
+    return;
+  }
+  CachedVector<Wide> running(axis.inner);
+  for (int64_t matrix = 0; matrix < count; ++matrix) {
+    std::ranges::fill(running, Wide(multiplies ? 1 : 0));
+    for (int64_t index = 0; index < axis.length; ++index) {
+      for (Wide& total : running) advance(total);
+    }
+  }
+}
+
+class CpuReduction final : public ReductionKernels {
+ public:
+  void reduce(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out,
+              const ReductionOptions& options) const override {
+    if (out.numel() == 0) return;
+    const DType compute = compute_dtype(input.dtype());
+    const Tensor source = input.to(compute);
+    const Tensor center = options.center != nullptr ? options.center->to(compute) : Tensor();
+    const StagedOutput staged(out, compute);
+    Problem problem{reduction,
+                    compute,
+                    axis,
+                    source.raw_data(),
+                    center.defined() ? center.raw_data() : nullptr,
+                    staged.tensor().raw_data()};
+    if (is_complex(compute)) {
+      MODELRUN_CHECK(reduction == Reduction::Sum, "this reduction is not implemented for {}", input.dtype());
+      problem.compute = DType::Float64;
+      problem.axis.inner *= 2;
+    }
+    reduce_real(problem);
+    if (options.divisor == 1) return staged.commit();
+    const Step divide{Math::Divide};
+    const Operand operands[] = {staged.tensor(), options.divisor};
+    elementwise_kernels().evaluate({&divide, 1}, compute, operands, out);
+  }
+
+  void locate(const Tensor& input, Axis axis, const Tensor& values, const Tensor& indices) const override {
+    if (indices.numel() == 0) return;
+    const DType compute = compute_dtype(input.dtype());
+    const Tensor source = input.to(compute);
+    const Tensor wanted = values.to(compute);
+    dispatch<float, double, int64_t>(compute, [&]<class T>() {
+      const T* x = source.data<const T>();
+      const T* targets = wanted.data<const T>();
+      auto* out = indices.data<int64_t>();
+      parallel_for(axis.outer, grain_for(axis.length * axis.inner), [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          locate_in_matrix(x + i * axis.length * axis.inner, axis, targets + i * axis.inner, out + i * axis.inner);
+        }
+      });
+    });
+  }
+
+  void scan(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out) const override {
+    if (out.numel() == 0) return;
+    const DType compute = compute_dtype(input.dtype());
+    const Tensor source = input.to(compute);
+    const StagedOutput staged(out, compute);
+    const int64_t matrix = axis.length * axis.inner;
+    dispatch<float, int64_t, double, std::complex<double>>(compute, [&]<class T>() {
+      const T* x = source.data<const T>();
+      parallel_for(axis.outer, grain_for(matrix), [&](int64_t begin, int64_t end) {
+        scan_matrices(reduction, x + begin * matrix, axis, static_cast<T*>(staged.data()) + begin * matrix,
+                      end - begin);
+      });
+    });
+    staged.commit();
+  }
+};
+
+}  // namespace
+
+const ReductionKernels& reduction_kernels() {
+  static const CpuReduction kernels;
+  return kernels;
+}
+
+}  // namespace modelrun::cpu
+#endif
