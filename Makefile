@@ -5,7 +5,7 @@ PYTHON3 ?= python3
 PROVISION := $(PYTHON3) scripts/provision.py
 RUN = env PATH="$(CURDIR)/.conda/bin:$$PATH" PYTHONNOUSERSITE=1
 PIP_INSTALL = $(RUN) python -m pip install --quiet --root-user-action=ignore --requirement
-GPU_TESTS = tests/gpu tests/ops $(addprefix --ignore tests/ops/test_,gradients.py prims.py schemas.py)
+GPU_TESTS = tests/gpu tests/ops $(addprefix --ignore tests/ops/,gradients prims test_schemas.py)
 SOURCES = git ls-files -z --cached --others --exclude-standard
 
 # Builds with the release preset and installs into .conda/. The arguments say whether to build the C++ tests too,

@@ -19,7 +19,7 @@ SOURCES = [
     "pyproject.toml",
     "models/*.*",
     "tests/*.py",
-    "tests/ops/*.py",
+    "tests/ops/**/*.py",
     "tests/gpu/*.py",
     "tools/gpu_check/*.py",
 ]

@@ -4,8 +4,8 @@
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
 #include "ops/linalg/factors.h"
-#include "ops/tensor_options.h"
-#include "ops/views.h"
+#include "ops/shape/views.h"
+#include "ops/support/tensor_options.h"
 
 namespace modelrun::linalg {
 

@@ -3,11 +3,11 @@
 
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
-#include "ops/indexing.h"
+#include "ops/indexing/indexing.h"
 #include "ops/linalg/factors.h"
 #include "ops/linalg/operands.h"
-#include "ops/promotion.h"
-#include "ops/tensor_options.h"
+#include "ops/support/promotion.h"
+#include "ops/support/tensor_options.h"
 
 namespace modelrun::linalg {
 namespace {

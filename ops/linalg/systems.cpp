@@ -3,10 +3,10 @@
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/layout.h"
-#include "ops/indexing.h"
+#include "ops/indexing/indexing.h"
 #include "ops/linalg/factors.h"
 #include "ops/linalg/operands.h"
-#include "ops/promotion.h"
+#include "ops/support/promotion.h"
 
 namespace modelrun::linalg {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/dispatch/builtin.h"
 #include "core/tensor/layout.h"
 #include "ops/prims/registration.h"
-#include "ops/promotion.h"
+#include "ops/support/promotion.h"
 
 namespace modelrun::prims {
 namespace {

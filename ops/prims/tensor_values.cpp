@@ -5,7 +5,7 @@
 #include "core/dispatch/context.h"
 #include "ops/prims/python_semantics.h"
 #include "ops/prims/registration.h"
-#include "ops/tensor_options.h"
+#include "ops/support/tensor_options.h"
 
 namespace modelrun::prims {
 namespace {

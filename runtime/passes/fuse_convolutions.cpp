@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "core/base/check.h"
-#include "ops/convolution.h"
-#include "ops/fused_convolution.h"
+#include "ops/fused/fused_convolution.h"
+#include "ops/nn/convolution.h"
 #include "runtime/linker.h"
 #include "runtime/passes/activations.h"
 #include "runtime/passes/channel_affine.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "ops/pointwise_chain.h"
+#include "ops/fused/pointwise_chain.h"
 #include "runtime/failure.h"
 #include "runtime/linker.h"
 #include "runtime/passes/aliases.h"

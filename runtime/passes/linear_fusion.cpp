@@ -2,9 +2,9 @@
 
 #include "backends/backend.h"
 #include "core/base/check.h"
-#include "ops/int8_weights.h"
-#include "ops/matmul.h"
-#include "ops/packed_linear.h"
+#include "ops/fused/packed_linear.h"
+#include "ops/linalg/matmul.h"
+#include "ops/quantized/int8_weights.h"
 #include "runtime/passes/activations.h"
 #include "runtime/passes/aliases.h"
 #include "runtime/passes/rewriter.h"

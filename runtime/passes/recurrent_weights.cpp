@@ -1,5 +1,5 @@
 #include "core/base/check.h"
-#include "ops/recurrent.h"
+#include "ops/nn/recurrent.h"
 #include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"
 

@@ -88,7 +88,9 @@ class Check:
         return rows
 
     def everything(self) -> list[Row]:
-        operators = [file for file in sorted(processes.ROOT.glob("tests/ops/test_*.py")) if file.stem not in CPU_ONLY]
+        operators = [
+            file for file in sorted(processes.ROOT.glob("tests/ops/**/test_*.py")) if file.stem not in CPU_ONLY
+        ]
         parts: list[Callable[[], list[Row]]] = [
             self.machine,
             *(functools.partial(self.worker, "compare", model) for model in MODELS),

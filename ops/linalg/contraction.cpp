@@ -1,0 +1,278 @@
+// einsum, and the other products that are built from bmm and broadcasting.
+#include <modelrun/tensor_math.h>
+
+#include "core/base/check.h"
+#include "core/base/function_ref.h"
+#include "core/dispatch/builtin.h"
+#include "core/tensor/layout.h"
+#include "ops/linalg/matmul.h"
+
+namespace modelrun {
+namespace {
+
+/// Each dimension of an einsum has a label: a letter's code, or -1, -2 and so on from the right of an ellipsis.
+constexpr int64_t kEllipsis = '.';
+
+bool contains(const Shape& values, int64_t value) { return std::ranges::find(values, value) != values.end(); }
+int64_t position_of(const Shape& values, int64_t value) { return std::ranges::find(values, value) - values.begin(); }
+
+Shape parse_subscripts(std::string_view text) {
+  Shape labels;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    if (letter == ' ') continue;
+    if (letter == kEllipsis) {
+      MODELRUN_CHECK(text.substr(i, 3) == "..." && !contains(labels, kEllipsis),
+                     "einsum(): found '.' in {:?} that is not part of its one ellipsis", text);
+      i += 2;
+    } else {
+      MODELRUN_CHECK((letter >= 'a' && letter <= 'z') || (letter >= 'A' && letter <= 'Z'),
+                     "einsum(): invalid subscript in {:?}, subscripts must be in [a-zA-Z]", text);
+    }
+    labels.push_back(letter);
+  }
+  return labels;
+}
+
+Shape expand_ellipsis(Shape labels, int64_t dimensions) {
+  if (!contains(labels, kEllipsis)) return labels;
+  const int64_t at = position_of(labels, kEllipsis);
+  labels.erase_at(at);
+  for (int64_t label = -1; label >= -dimensions; --label) labels.insert_at(at, label);
+  return labels;
+}
+
+/// A tensor with a different label on each dimension.
+struct Operand {
+  Tensor tensor;
+  Shape labels;
+
+  /// 1 for a label that it lacks.
+  int64_t size_of(int64_t label) const { return contains(labels, label) ? tensor.size(position_of(labels, label)) : 1; }
+  Shape sizes_of(const Shape& wanted) const {
+    Shape sizes;
+    for (const int64_t label : wanted) sizes.push_back(size_of(label));
+    return sizes;
+  }
+  /// A view with the wanted dimensions, which must include all of its own that are not of size 1.
+  Tensor arranged(const Shape& wanted) const {
+    Shape order;
+    for (const int64_t label : wanted)
+      if (contains(labels, label)) order.push_back(position_of(labels, label));
+    for (int64_t dim = 0; dim < tensor.dim(); ++dim)
+      if (!contains(order, dim)) order.push_back(dim);
+    return tensor.permute(order).reshape(sizes_of(wanted));
+  }
+  /// Sums over the dimensions whose labels are not to be kept.
+  void sum_unless(FunctionRef<bool(int64_t)> is_kept) {
+    Shape dims;
+    for (int64_t dim = 0; dim < tensor.dim(); ++dim)
+      if (!is_kept(labels[dim])) dims.push_back(dim);
+    if (!dims.empty()) tensor = op<"aten::sum.dim_IntList">(tensor, dims, true);
+  }
+};
+
+/// Takes the diagonal wherever a label repeats.
+Operand make_operand(Tensor tensor, Shape labels) {
+  for (int64_t dim = 0; dim < std::ssize(labels); ++dim) {
+    const int64_t label = labels[dim];
+    const int64_t first = position_of(labels, label);
+    if (first == dim) continue;
+    MODELRUN_CHECK(tensor.size(first) == tensor.size(dim),
+                   "einsum(): subscript {} is repeated for an operand but the sizes don't match, {} != {}",
+                   static_cast<char>(label), tensor.size(dim), tensor.size(first));
+    tensor = op<"aten::movedim.int">(op<"aten::diagonal">(tensor, 0, first, dim), -1, first);
+    labels.erase_at(dim--);
+  }
+  return {std::move(tensor), std::move(labels)};
+}
+
+Shape concatenated(Shape first, const Shape& second, const Shape& third) {
+  first.append(second);
+  first.append(third);
+  return first;
+}
+
+/// Multiplies two operands, and sums over the labels that nothing else needs.
+Operand contract(Operand left, Operand right, FunctionRef<bool(int64_t)> is_needed) {
+  const auto is_kept = [&](int64_t label, const Operand& own, const Operand& other) {
+    return is_needed(label) || own.size_of(label) == 1 || other.size_of(label) != 1;
+  };
+  left.sum_unless([&](int64_t label) { return is_kept(label, left, right); });
+  right.sum_unless([&](int64_t label) { return is_kept(label, right, left); });
+  Shape batch, rows, depth, columns;
+  for (const int64_t label : left.labels) {
+    if (left.size_of(label) == 1) continue;
+    (right.size_of(label) == 1 ? rows : (is_needed(label) ? batch : depth)).push_back(label);
+  }
+  for (const int64_t label : right.labels)
+    if (right.size_of(label) != 1 && left.size_of(label) == 1) columns.push_back(label);
+  const Shape labels = concatenated(batch, rows, columns);
+  if (depth.empty()) return {left.arranged(labels) * right.arranged(labels), labels};
+  const auto as_matrices = [&](const Operand& operand, const Shape& down, const Shape& across) {
+    return operand.arranged(concatenated(batch, down, across))
+        .reshape(
+            {operand.sizes_of(batch).product(), operand.sizes_of(down).product(), operand.sizes_of(across).product()});
+  };
+  const Tensor product = op<"aten::bmm">(as_matrices(left, rows, depth), as_matrices(right, depth, columns));
+  return {product.reshape(concatenated(left.sizes_of(batch), left.sizes_of(rows), right.sizes_of(columns))), labels};
+}
+
+struct Equation {
+  CachedVector<Operand> operands;
+  Shape output;
+};
+
+void check_broadcasts(std::span<const Operand> operands) {
+  Shape labels, sizes;
+  for (const Operand& operand : operands) {
+    for (const int64_t label : operand.labels) {
+      const int64_t size = operand.size_of(label);
+      if (size == 1) continue;
+      if (!contains(labels, label)) {
+        labels.push_back(label);
+        sizes.push_back(size);
+      }
+      MODELRUN_CHECK(size == sizes[position_of(labels, label)],
+                     "einsum(): subscript {} has size {} which does not broadcast with previously seen size {}",
+                     label < 0 ? std::string("...") : std::string(1, static_cast<char>(label)), size,
+                     sizes[position_of(labels, label)]);
+    }
+  }
+}
+
+Equation parse_equation(std::string_view text, const TensorList& tensors) {
+  const size_t arrow = text.find("->");
+  std::string_view inputs = text.substr(0, arrow);
+  MODELRUN_CHECK(std::ranges::count(inputs, ',') + 1 == std::ssize(tensors),
+                 "einsum(): the equation {:?} does not describe {} operands", text, tensors.size());
+  Equation equation;
+  std::array<int64_t, 'z' + 1> uses{};
+  int64_t widest_ellipsis = 0;
+  for (const Tensor& tensor : tensors) {
+    const std::string_view subscripts = inputs.substr(0, inputs.find(','));
+    inputs.remove_prefix(std::min(subscripts.size() + 1, inputs.size()));
+    const Shape written = parse_subscripts(subscripts);
+    for (const int64_t label : written) ++uses[label];
+    const int64_t ellipsis = contains(written, kEllipsis) ? tensor.dim() + 1 - std::ssize(written) : 0;
+    const Shape labels = expand_ellipsis(written, ellipsis);
+    MODELRUN_CHECK(std::ssize(labels) == tensor.dim(),
+                   "einsum(): the number of subscripts in {:?} does not match the number of dimensions ({})",
+                   subscripts, tensor.dim());
+    widest_ellipsis = std::max(widest_ellipsis, ellipsis);
+    equation.operands.push_back(make_operand(tensor, labels));
+  }
+  check_broadcasts(equation.operands);
+
+  Shape output{kEllipsis};
+  if (arrow == std::string_view::npos) {
+    for (int64_t label = 'A'; label <= 'z'; ++label)
+      if (uses[label] == 1) output.push_back(label);
+  } else {
+    output = parse_subscripts(text.substr(arrow + 2));
+  }
+  for (const int64_t label : output) {
+    MODELRUN_CHECK(label == kEllipsis || (uses[label] > 0 && std::ranges::count(output, label) == 1),
+                   "einsum(): output subscript {} appears more than once, or in no input operand",
+                   static_cast<char>(label));
+  }
+  equation.output = expand_ellipsis(output, widest_ellipsis);
+  return equation;
+}
+
+/// `path` lists pairs of positions, as opt_einsum does: each pair is removed, and its product goes to the end.
+Tensor einsum(std::string_view text, const TensorList& tensors, const std::optional<Shape>& path) {
+  Equation equation = parse_equation(text, tensors);
+  CachedVector<Operand>& operands = equation.operands;
+  MODELRUN_CHECK(!path || operands.size() == 1 || path->size() == 2 * (operands.size() - 1),
+                 "einsum(): expected a contraction path of {} pairs, but got {}", operands.size() - 1, *path);
+  const auto is_needed = [&](int64_t label) {
+    return contains(equation.output, label) ||
+           std::ranges::any_of(operands, [&](const Operand& other) { return other.size_of(label) != 1; });
+  };
+  for (size_t step = 0; operands.size() > 1; step += 2) {
+    const int64_t first = path ? std::min((*path)[step], (*path)[step + 1]) : 0;
+    const int64_t second = path ? std::max((*path)[step], (*path)[step + 1]) : 1;
+    MODELRUN_CHECK(first >= 0 && first < second && second < std::ssize(operands),
+                   "einsum(): invalid contraction ({}, {})", first, second);
+    Operand left = std::move(operands[first]), right = std::move(operands[second]);
+    operands.erase(operands.begin() + second);
+    operands.erase(operands.begin() + first);
+    Operand product = contract(std::move(left), std::move(right), is_needed);
+    operands.insert(path ? operands.end() : operands.begin(), std::move(product));
+  }
+  operands[0].sum_unless([&](int64_t label) { return contains(equation.output, label); });
+  return operands[0].arranged(equation.output);
+}
+
+Tensor tensordot(const Tensor& first, const Tensor& second, const Shape& first_dims, const Shape& second_dims) {
+  MODELRUN_CHECK(first_dims.size() == second_dims.size(), "both dimension lists should have same length");
+  MODELRUN_CHECK(product_dtype(first.dtype(), second.dtype()), "both inputs should have same dtype");
+  Operand left{first}, right{second};
+  for (int64_t dim = 0; dim < first.dim() + second.dim(); ++dim)
+    (dim < first.dim() ? left : right).labels.push_back(dim);
+  Shape output = concatenated(left.labels, right.labels, {});
+  for (size_t i = 0; i < first_dims.size(); ++i) {
+    const int64_t size = first.size(first_dims[i]), other_size = second.size(second_dims[i]);
+    MODELRUN_CHECK(
+        size == other_size || size == 1 || other_size == 1,
+        "contracted dimensions need to match, but first has size {} in dim {} and second has size {} in dim {}", size,
+        first_dims[i], other_size, second_dims[i]);
+    if (size != other_size) {
+      // Unlike einsum's sums, this one does not widen integers.
+      Tensor& longer = (size == 1 ? right : left).tensor;
+      longer =
+          op<"aten::sum.dim_IntList">(longer, Shape{(size == 1 ? second_dims : first_dims)[i]}, true, longer.dtype());
+    }
+    const int64_t label = wrap_dim(first_dims[i], first.dim());
+    const int64_t replaced = std::exchange(right.labels[wrap_dim(second_dims[i], second.dim())], label);
+    for (const int64_t summed : {label, replaced}) {
+      MODELRUN_CHECK(contains(output, summed), "a dimension appears multiple times in the list of dims");
+      output.erase_at(position_of(output, summed));
+    }
+  }
+  return contract(left, right, [&](int64_t label) { return contains(output, label); }).arranged(output);
+}
+
+Tensor kron(const Tensor& left, const Tensor& right) {
+  Shape left_sizes, right_sizes, sizes;
+  for (int64_t dim = -std::max(left.dim(), right.dim()); dim < 0; ++dim) {
+    const int64_t outer = -dim <= left.dim() ? left.size(dim) : 1, inner = -dim <= right.dim() ? right.size(dim) : 1;
+    left_sizes.append({outer, 1});
+    right_sizes.append({1, inner});
+    sizes.push_back(checked_mul(outer, inner));
+  }
+  return (left.reshape(left_sizes) * right.reshape(right_sizes)).reshape(sizes);
+}
+
+Tensor cross(const Tensor& left, const Tensor& right, int64_t dim) {
+  MODELRUN_CHECK(left.dim() == right.dim(), "linalg.cross: inputs must have the same number of dimensions.");
+  MODELRUN_CHECK(left.size(dim) == 3 && right.size(dim) == 3,
+                 "linalg.cross: inputs dimension {} must have length 3. Got {} and {}", dim, left.size(dim),
+                 right.size(dim));
+  const auto component = [&](int64_t i, int64_t j) {
+    return left.select(dim, i) * right.select(dim, j) - left.select(dim, j) * right.select(dim, i);
+  };
+  return op<"aten::stack">(TensorList{component(1, 2), component(2, 0), component(0, 1)}, dim);
+}
+
+}  // namespace
+
+MODELRUN_BUILTIN_OPERATORS() {
+  constexpr OperatorOptions kAnyDevice{.any_device = true};
+  register_op("aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum,
+              {.may_alias = true, .any_device = true});
+  register_op("aten::tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor", tensordot,
+              kAnyDevice);
+  register_op("aten::kron(Tensor self, Tensor other) -> Tensor", kron, kAnyDevice);
+  register_op("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross, kAnyDevice);
+  register_op(
+      "aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor",
+      [](const Tensor& left, const Tensor& right, std::optional<int64_t> dim) {
+        MODELRUN_CHECK(dim || contains(left.sizes(), 3), "no dimension of size 3 in input");
+        return cross(left, right, dim.value_or(position_of(left.sizes(), 3)));
+      },
+      kAnyDevice);
+}
+
+}  // namespace modelrun
