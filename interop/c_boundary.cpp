@@ -2,7 +2,7 @@
 
 #include <modelrun/error.h>
 
-#include "runtime/stored_values.h"
+#include "runtime/module/stored_values.h"
 
 namespace modelrun::c_api {
 namespace {

@@ -3,7 +3,7 @@
 #include <modelrun/plugin.h>
 
 #include "interop/c_boundary.h"
-#include "runtime/stored_values.h"
+#include "runtime/module/stored_values.h"
 
 using namespace modelrun;
 using namespace modelrun::c_api;

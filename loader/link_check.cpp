@@ -6,9 +6,9 @@
 #include <set>
 
 #include "core/base/check.h"
-#include "runtime/failure.h"
-#include "runtime/linker.h"
 #include "runtime/passes/rewriter.h"
+#include "runtime/vm/failure.h"
+#include "runtime/vm/linker.h"
 
 namespace modelrun {
 namespace {

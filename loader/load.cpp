@@ -2,8 +2,8 @@
 
 #include "core/base/check.h"
 #include "loader/link_check.h"
-#include "runtime/failure.h"
-#include "runtime/instance.h"
+#include "runtime/module/instance.h"
+#include "runtime/vm/failure.h"
 
 namespace modelrun {
 namespace {

@@ -5,8 +5,8 @@
 #include <unordered_set>
 
 #include "core/base/check.h"
+#include "runtime/module/stored_values.h"
 #include "runtime/passes/rewriter.h"
-#include "runtime/stored_values.h"
 
 namespace modelrun {
 namespace {

@@ -12,12 +12,12 @@ target_precompile_headers(modelrun_test_support PRIVATE ${MODELRUN_COMMON_HEADER
 
 # One program, linked to the layers themselves so that tests reach what the shared library hides.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
-list(APPEND sources runtime/filecheck.cpp runtime/sample_models.cpp)
+list(APPEND sources runtime/passes/filecheck.cpp runtime/sample_models.cpp)
 add_executable(modelrun_tests ${sources})
 target_link_libraries(modelrun_tests PRIVATE ${MODELRUN_LAYERS} modelrun_test_support GTest::gmock_main rapidcheck)
 set_source_files_properties(format/malformed_program_test.cpp format/package_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-# Sends operator new, plain and aligned, through runtime/failed_allocation_test.cpp.
+# Sends operator new, plain and aligned, through runtime/vm/failed_allocation_test.cpp.
 target_link_options(modelrun_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_tRKSt9nothrow_t)
 # Optimising the tests would cost more time than it saves.
 target_compile_options(modelrun_tests PRIVATE -O0)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/passes/aliases.h"
+#include "runtime/analysis/aliases.h"
 #include "runtime/passes/rewriter.h"
 
 namespace modelrun {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
 #include "core/base/check.h"
-#include "runtime/linker.h"
-#include "runtime/passes/aliases.h"
+#include "runtime/analysis/aliases.h"
 #include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"
+#include "runtime/vm/linker.h"
 
 namespace modelrun {
 namespace {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "runtime/linker.h"
 #include "runtime/passes/pass.h"
+#include "runtime/vm/linker.h"
 
 namespace modelrun {
 namespace {

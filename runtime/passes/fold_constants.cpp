@@ -5,11 +5,11 @@
 #include "core/dispatch/context.h"
 #include "core/dispatch/dispatch.h"
 #include "core/tensor/allocator.h"
-#include "runtime/linker.h"
-#include "runtime/passes/aliases.h"
+#include "runtime/analysis/aliases.h"
+#include "runtime/module/stored_values.h"
 #include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"
-#include "runtime/stored_values.h"
+#include "runtime/vm/linker.h"
 
 namespace modelrun {
 namespace {

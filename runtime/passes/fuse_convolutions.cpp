@@ -4,12 +4,12 @@
 #include "core/base/check.h"
 #include "ops/fused/fused_convolution.h"
 #include "ops/nn/convolution.h"
-#include "runtime/linker.h"
+#include "runtime/analysis/stride_observers.h"
 #include "runtime/passes/activations.h"
 #include "runtime/passes/channel_affine.h"
 #include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"
-#include "runtime/passes/stride_observers.h"
+#include "runtime/vm/linker.h"
 
 namespace modelrun {
 namespace {

@@ -1,11 +1,11 @@
 #include <algorithm>
 
 #include "ops/fused/pointwise_chain.h"
-#include "runtime/failure.h"
-#include "runtime/linker.h"
-#include "runtime/passes/aliases.h"
+#include "runtime/analysis/aliases.h"
 #include "runtime/passes/elementwise.h"
 #include "runtime/passes/rewriter.h"
+#include "runtime/vm/failure.h"
+#include "runtime/vm/linker.h"
 
 namespace modelrun {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "core/dispatch/context.h"
 #include "core/tensor/allocator.h"
-#include "runtime/stored_values.h"
+#include "runtime/module/stored_values.h"
 
 namespace modelrun {
 namespace {

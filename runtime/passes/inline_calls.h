@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/program.h"
+#include "runtime/module/program.h"
 
 namespace modelrun {
 

@@ -5,8 +5,8 @@
 #include "ops/fused/packed_linear.h"
 #include "ops/linalg/matmul.h"
 #include "ops/quantized/int8_weights.h"
+#include "runtime/analysis/aliases.h"
 #include "runtime/passes/activations.h"
-#include "runtime/passes/aliases.h"
 #include "runtime/passes/rewriter.h"
 
 namespace modelrun {

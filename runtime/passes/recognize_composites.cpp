@@ -4,7 +4,7 @@
 #include <limits>
 #include <numbers>
 
-#include "runtime/passes/aliases.h"
+#include "runtime/analysis/aliases.h"
 #include "runtime/passes/elementwise.h"
 #include "runtime/passes/rewriter.h"
 

@@ -1,0 +1,141 @@
+#include "runtime/analysis/stride_observers.h"
+
+#include <algorithm>
+
+#include "runtime/passes/rewriter.h"
+#include "runtime/vm/linker.h"
+
+namespace modelrun {
+namespace {
+
+/// Parts of the names of operators that read strides, or address a storage by position.
+constexpr std::string_view kReadsStrides[] = {"stride",    "is_contiguous", "storage_offset", "non_overlapping",
+                                              "dim_order", "::resize",      "::set_",         "is_set_to"};
+/// These give a view for some strides and a copy for others.
+constexpr std::string_view kViewsOrCopies[] = {
+    "aten::view",       "aten::view_as", "aten::view_as_complex", "aten::_unsafe_view",   "aten::reshape",
+    "aten::reshape_as", "aten::flatten", "aten::contiguous",      "aten::_reshape_alias", "aten::ravel"};
+/// The strides of their results do not depend on those of their operands.
+constexpr std::string_view kSetsStrides[] = {
+    "aten::contiguous", "aten::linear",  "aten::matmul",      "aten::mm",        "aten::bmm",
+    "aten::addmm",      "aten::baddbmm", "aten::layer_norm",  "aten::softmax",   "aten::_softmax",
+    "aten::embedding",  "aten::conv1d",  "aten::log_softmax", "aten::lstm_cell", "aten::gru_cell"};
+
+bool is_listed(const ir::Node& node, std::span<const std::string_view> names) {
+  return std::ranges::find(names, node.kind) != names.end();
+}
+
+bool passes_argument(const ir::Node& node, const Operator& op, std::string_view name) {
+  const std::vector<Argument>& arguments = op.schema().arguments;
+  const size_t index = std::ranges::find(arguments, name, &Argument::name) - arguments.begin();
+  return index < arguments.size() && !is_constant(node.inputs[index], Value());
+}
+
+bool is_tensor(const ir::Variable* variable) { return variable->type.kind() == TypeKind::Tensor; }
+
+bool reads_strides(const ir::Node& node, const Operator& op) {
+  const auto is_function = [](const Argument& argument) { return argument.type.kind() == TypeKind::Function; };
+  // Random operators draw in the order of memory.
+  const bool may_draw = !op.is_pure() && std::ranges::any_of(node.outputs, is_tensor);
+  return !op.is_built_in() || may_draw || std::ranges::any_of(op.schema().arguments, is_function) ||
+         (node.kind == "aten::_assert_tensor_metadata" && passes_argument(node, op, "stride")) ||
+         std::ranges::any_of(kReadsStrides, [&](auto part) { return node.kind.find(part) != std::string::npos; });
+}
+
+bool makes_container(const ir::Node* node) {
+  return node != nullptr && node->kind.starts_with("prim::") && node->kind.ends_with("Construct");
+}
+
+}  // namespace
+
+StrideObservers::StrideObservers(const ir::Graph& graph, const Aliases& aliases)
+    : aliases_(aliases), sources_(graph.variable_count()), observed_(graph.variable_count()) {
+  for_each_node(graph.body(), [&](const ir::Node* node) { add_node(*node); });
+  while (!pending_.empty()) {
+    const ir::Variable* variable = pending_.back();
+    pending_.pop_back();
+    for (const ir::Variable* source : sources_[variable->id]) observe(source);
+    if (is_tensor(variable) || !aliases_.is_written(variable)) continue;
+    for (const ir::Variable* item : std::exchange(inserted_, {})) observe(item);
+  }
+}
+
+void StrideObservers::add_node(const ir::Node& node) {
+  if (const Operator* op = operator_of(node)) {
+    add_operator(node, *op);
+  } else if (!node.blocks.empty()) {
+    add_control_flow(node);
+  } else if (node.kind != ir::kinds::kGetAttr) {
+    // Other methods may do anything with what they are given, or find in an attribute.
+    for (const ir::Variable* input : node.inputs) observe(input);
+  }
+}
+
+void StrideObservers::add_operator(const ir::Node& node, const Operator& op) {
+  const bool may_view =
+      is_listed(node, kViewsOrCopies) || (node.kind == "aten::to" && passes_argument(node, op, "memory_format"));
+  const bool writes_first = (op.written_arguments() & 1U) != 0;
+  const bool inserts = writes_first && !is_tensor(node.inputs[0]);
+  if (reads_strides(node, op) || (may_view && aliases_.is_written_after(node.outputs[0], &node)) ||
+      (inserts && !makes_container(node.inputs[0]->producer))) {
+    for (const ir::Variable* input : node.inputs) observe(input);
+  }
+  if (inserts) inserted_.insert(inserted_.end(), node.inputs.begin() + 1, node.inputs.end());
+  if (is_listed(node, kSetsStrides)) return;
+  const std::span<ir::Variable* const> sources = std::span(node.inputs).first(writes_first ? 1 : node.inputs.size());
+  // Going through the first result keeps the edges as few as the operands and results together.
+  const ir::Variable* first = nullptr;
+  for (const ir::Variable* output : node.outputs) {
+    if (is_immutable(output->type)) continue;
+    if (first != nullptr) {
+      flow(first, output);
+      continue;
+    }
+    first = output;
+    for (const ir::Variable* input : sources) flow(input, output);
+  }
+}
+
+void StrideObservers::add_control_flow(const ir::Node& node) {
+  for (size_t index = 0; index < node.outputs.size(); ++index) {
+    if (node.kind == ir::kinds::kLoop) {
+      const ir::Variable* carried = node.blocks[0]->parameters[index + 1];
+      flow(node.inputs[index + 2], carried);
+      flow(node.blocks[0]->results[index + 1], carried);
+      flow(carried, node.outputs[index]);
+    } else {
+      for (const ir::Block* branch : node.blocks) flow(branch->results[index], node.outputs[index]);
+    }
+  }
+}
+
+void StrideObservers::flow(const ir::Variable* from, const ir::Variable* into) { sources_[into->id].push_back(from); }
+
+void StrideObservers::observe(const ir::Variable* variable) {
+  if (observed_[variable->id] || is_immutable(variable->type)) return;
+  observed_[variable->id] = true;
+  pending_.push_back(variable);
+}
+
+std::unordered_set<const ir::Variable*> nearly_returned(const ir::Graph& graph) {
+  const auto is_computed = [](const ir::Variable* input) {
+    return is_tensor(input) && !constant_tensor(input).defined();
+  };
+  std::unordered_set<const ir::Variable*> found;
+  std::vector<const ir::Variable*> pending(graph.body().results.begin(), graph.body().results.end());
+  while (!pending.empty()) {
+    const ir::Variable* variable = pending.back();
+    pending.pop_back();
+    const ir::Node* node = variable->producer;
+    if (!found.insert(variable).second || node == nullptr) continue;
+    if (makes_container(node)) {
+      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    } else if (std::ranges::count_if(node->inputs, is_computed) == 1 && !is_listed(*node, kSetsStrides) &&
+               node->kind.find("conv") == std::string::npos) {
+      pending.push_back(*std::ranges::find_if(node->inputs, is_computed));
+    }
+  }
+  return found;
+}
+
+}  // namespace modelrun
