@@ -3,8 +3,9 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 
 # An ordinary client of the shared library: it sees the public headers only.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(modelrun_cli ${sources})
+target_include_directories(modelrun_cli PRIVATE .)
 target_link_libraries(modelrun_cli PRIVATE modelrun CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog)
 target_compile_definitions(modelrun_cli PRIVATE MODELRUN_VERSION="${PROJECT_VERSION}")
 # The time goes to the library, so optimising further would only lengthen the build.

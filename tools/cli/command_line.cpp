@@ -5,9 +5,9 @@
 #include <CLI/CLI.hpp>
 #include <filesystem>
 
+#include "display/terminal.h"
+#include "display/text.h"
 #include "options.h"
-#include "terminal.h"
-#include "text.h"
 
 namespace modelrun::cli {
 namespace {

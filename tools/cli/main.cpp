@@ -2,8 +2,8 @@
 
 #include <csignal>
 
-#include "commands.h"
-#include "terminal.h"
+#include "commands/commands.h"
+#include "display/terminal.h"
 
 namespace modelrun::cli {
 namespace {

@@ -82,6 +82,6 @@ def compare(
     `tolerance` is a share of each tensor's largest value.
     """
     _require_torch()
-    from modelrun.converter import divergence
+    from modelrun.converter.check import divergence
 
     return divergence.compare(module, args, kwargs, tolerance)

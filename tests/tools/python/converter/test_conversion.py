@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 from exporting import assert_same, converted, exported, module_of
-from modelrun.converter import operators
 from modelrun.converter.__main__ import main
+from modelrun.converter.export import operators
 from torch import nn
 from torch.utils import _pytree
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from exporting import assert_like_eager, assert_same, both_ways, converted, exported, module_of
-from modelrun.converter import operators
+from modelrun.converter.export import operators
 from torch import nn
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop

@@ -14,9 +14,12 @@ import torch
 from torch.export import ExportedProgram
 
 from modelrun._native import Error, Module, load
-from modelrun.converter import archives, checking, exported, quantize, reference, reporting, script, tracing
+from modelrun.converter import archives, reporting, script
 from modelrun.converter.builder import PackageBuilder
-from modelrun.converter.exported import ConvertedMethod, Source
+from modelrun.converter.check import checking, reference
+from modelrun.converter.export import exported, tracing
+from modelrun.converter.export.exported import ConvertedMethod, Source
+from modelrun.converter.quantize import weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,12 +102,12 @@ def _convert_exported(sources: Mapping[str, Source], draft: Path, options: Optio
 
     if options.quantize:
         state = [tensor for method in methods.values() for tensor in method.state]
-        programs = quantize.quantized([source.program for source in sources.values()], state)
+        programs = weights.quantized([source.program for source in sources.values()], state)
         sources = {name: sources[name].with_program(program) for name, program in zip(sources, programs, strict=True)}
     if options.quantize or any(source.minimums for source in sources.values()):
         _write(exported.build_package(sources)[0], draft, options)
     for name, run in runs.items() if options.quantize else ():
-        error = quantize.describe_error(run.result_of(load(draft)), run.result_of(run.loaded.clone()))
+        error = weights.describe_error(run.result_of(load(draft)), run.result_of(run.loaded.clone()))
         reporting.inform(f"int8, on the example inputs of {name}: {error}")
 
 

@@ -1,0 +1,1 @@
+"""Holds a converted method against PyTorch."""

@@ -1,0 +1,1 @@
+"""Turns the programs that torch.export makes into a package."""
