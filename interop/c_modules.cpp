@@ -2,6 +2,7 @@
 
 #include <modelrun/plugin.h>
 
+#include "core/base/check.h"
 #include "interop/c_boundary.h"
 #include "runtime/module/stored_values.h"
 
@@ -44,6 +45,15 @@ Value call(const Module& module, const char* method, std::span<const modelrun_ar
   return module.run_method(method, positional, keywords, options);
 }
 
+LoadOptions load_options(const modelrun_load_options* options) {
+  if (options == nullptr) return {};
+  MODELRUN_CHECK(options->precision >= MODELRUN_PRECISION_HIGHEST && options->precision <= MODELRUN_PRECISION_MEDIUM,
+                 "{} is not a modelrun_precision", options->precision);
+  return {.threads = options->threads,
+          .optimize = !options->no_optimize,
+          .precision = static_cast<Precision>(options->precision)};
+}
+
 }  // namespace
 
 const char* modelrun_version() { return MODELRUN_VERSION; }
@@ -53,9 +63,7 @@ modelrun_status modelrun_load_ops(const char* library) {
 }
 
 modelrun_status modelrun_load(const char* path, const modelrun_load_options* options, modelrun_module** module) {
-  const modelrun_load_options given = options != nullptr ? *options : modelrun_load_options{};
-  const LoadOptions wanted{.threads = given.threads, .optimize = !given.no_optimize, .allow_tf32 = given.allow_tf32};
-  return produce(module, [&] { return new modelrun_module{load(required(path, "path"), wanted)}; });
+  return produce(module, [&] { return new modelrun_module{load(required(path, "path"), load_options(options))}; });
 }
 
 void modelrun_module_free(modelrun_module* module) { delete module; }

@@ -65,8 +65,8 @@ class GpuConvolution final : public PreparedConvolution {
   /// Without tensor cores, cuDNN transposes its input and output, which costs more than a 1x1 convolution does.
   bool prefers_product() const {
     const auto is_zero = [](int64_t padding) { return padding == 0; };
-    return weight_.dtype() == DType::Float32 && !current_context().allow_tf32 && !geometry_.transposed &&
-           geometry_.groups == 1 && weight_.numel() == weight_.size(0) * weight_.size(1) &&
+    return weight_.dtype() == DType::Float32 && current_context().precision == Precision::Highest &&
+           !geometry_.transposed && geometry_.groups == 1 && weight_.numel() == weight_.size(0) * weight_.size(1) &&
            std::ranges::all_of(geometry_.padding, is_zero) && std::ranges::all_of(geometry_.end_padding, is_zero);
   }
 
@@ -84,7 +84,7 @@ class GpuConvolution final : public PreparedConvolution {
     std::optional<ConvolutionProblem> problem =
         describe_convolution(output.dtype(), input.sizes(), weight_.sizes(), output.sizes(), geometry_);
     if (!problem) return false;
-    problem->allow_tf32 = output.dtype() == DType::Float32 && current_context().allow_tf32;
+    problem->allow_tf32 = output.dtype() == DType::Float32 && current_context().precision != Precision::Highest;
     const auto problem_with = [&](Fusion fusion) {
       problem->fusion = fusion;
       return Problem(*problem);

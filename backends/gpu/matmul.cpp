@@ -28,7 +28,7 @@ bool multiply_in_library(Stream& stream, const Tensor& a, const Tensor& b, const
   const Tensor right = readable_batch(a);
   const Tensor left = readable_batch(b);
   MatmulProblem problem = describe_product(matrices_of(right), matrices_of(left), out.dtype());
-  problem.allow_tf32 = out.dtype() == DType::Float32 && current_context().allow_tf32;
+  problem.allow_tf32 = out.dtype() == DType::Float32 && current_context().precision != Precision::Highest;
   const auto problem_with = [&](Fusion fusion) {
     problem.fusion = fusion;
     return Problem(problem);

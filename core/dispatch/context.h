@@ -14,7 +14,7 @@ struct Context {
   std::optional<DType> converted_dtype;
   /// The float dtype of the package's weights, which its programs may have baked in.
   DType package_dtype = DType::Float32;
-  bool allow_tf32 = false;
+  Precision precision = Precision::Highest;
   /// Null outside a call.
   const CallOptions* options = nullptr;
   std::optional<std::chrono::steady_clock::time_point> deadline;

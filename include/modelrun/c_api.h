@@ -39,14 +39,24 @@ MODELRUN_API modelrun_status modelrun_load_ops(const char* library);
 
 // Modules.
 
+/// How coarsely matrix products and convolutions may round their operands.
+typedef enum modelrun_precision {
+  /// Not at all.
+  MODELRUN_PRECISION_HIGHEST = 0,
+  /// To about TF32's error.
+  MODELRUN_PRECISION_HIGH = 1,
+  /// To about bfloat16's error.
+  MODELRUN_PRECISION_MEDIUM = 2
+} modelrun_precision;
+
 /// All zeros gives the defaults.
 typedef struct modelrun_load_options {
   /// How many threads one call may use. 0 means the cores that this process is allowed.
   int32_t threads;
   /// Runs methods operator by operator, as they were saved.
   bool no_optimize;
-  /// Lets a GPU round the operands of float32 convolutions and matrix products to TF32.
-  bool allow_tf32;
+  /// A modelrun_precision.
+  int32_t precision;
 } modelrun_load_options;
 
 /// All zeros gives the defaults.

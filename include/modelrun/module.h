@@ -35,13 +35,27 @@ struct CallOptions {
   std::function<void(const OperatorEvent&)> observer;
 };
 
+/// How coarsely matrix products and convolutions may round their operands, in PyTorch's three words.
+enum class Precision : uint8_t {
+  /// Not at all.
+  Highest,
+  /// To about TF32's error.
+  High,
+  /// To about bfloat16's error.
+  Medium,
+};
+
+/// "highest", "high" or "medium".
+MODELRUN_API std::string_view precision_name(Precision precision);
+/// Throws, listing the names, for any other.
+MODELRUN_API Precision parse_precision(std::string_view name);
+
 struct LoadOptions {
   /// How many threads one call may use. 0 means the cores that this process is allowed.
   int threads = 0;
   /// When false, methods run operator by operator as they were saved.
   bool optimize = true;
-  /// Lets a GPU round the operands of float32 convolutions and matrix products to TF32.
-  bool allow_tf32 = false;
+  Precision precision = Precision::Highest;
 };
 
 class Instance;

@@ -144,7 +144,7 @@ Context Instance::make_context(const CallOptions& options, Deadline deadline) co
           .device = device_,
           .converted_dtype = converted_dtype_,
           .package_dtype = package_dtype_,
-          .allow_tf32 = options_.allow_tf32,
+          .precision = options_.precision,
           .options = &options,
           .deadline = deadline,
           .call_depth = current_context().call_depth};

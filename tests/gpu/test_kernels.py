@@ -73,7 +73,7 @@ def test_float32_is_rounded_to_tf32_only_on_request(tmp_path):
     operands = to_gpu((torch.full((64, 64), 1 + 2**-12), torch.eye(64)))
     for result in to_host(on_gpu(product_and_convolutions, tmp_path)(*operands)):
         assert (result == 1 + 2**-12).all()
-    assert (to_host(on_gpu(product_and_convolutions, tmp_path, allow_tf32=True)(*operands))[0] == 1).all()
+    assert (to_host(on_gpu(product_and_convolutions, tmp_path, precision="high")(*operands))[0] == 1).all()
 
 
 def mask_of(kind, queries, keys, dtype):

@@ -32,7 +32,7 @@ class Argument(c.Structure):
 
 
 class LoadOptions(c.Structure):
-    _fields_ = [("threads", c.c_int32), ("no_optimize", c.c_bool), ("allow_tf32", c.c_bool)]
+    _fields_ = [("threads", c.c_int32), ("no_optimize", c.c_bool), ("precision", c.c_int32)]
 
 
 class CallOptions(c.Structure):

@@ -1,6 +1,7 @@
 #include <modelrun/device.h>
 #include <modelrun/dtype.h>
 #include <modelrun/error.h>
+#include <modelrun/module.h>
 
 #include <CLI/CLI.hpp>
 #include <filesystem>
@@ -182,7 +183,9 @@ class Parser {
         ->check(not_negative());
     add_load_ops(app);
     app.add_flag("--no-optimize", options_.no_optimize, "Run the operators one by one, as they were saved");
-    app.add_flag("--allow-tf32", options_.allow_tf32, "Let a GPU round the operands of float32 products to TF32");
+    app.add_option("--precision", options_.precision, "How exact products are: highest (the default), high or medium")
+        ->type_name("NAME")
+        ->check(parsed_by(parse_precision));
     app.add_option("--timeout", options_.timeout, "Fail a call that takes longer")
         ->type_name("SECONDS")
         ->check(positive());

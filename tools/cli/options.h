@@ -30,7 +30,7 @@ struct Options {
   std::string dtype;
   int threads = 0;
   bool no_optimize = false;
-  bool allow_tf32 = false;
+  std::string precision = "highest";
 
   // Calling.
   std::vector<std::string> inputs;

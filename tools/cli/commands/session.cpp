@@ -14,8 +14,9 @@ void check_method_exists(const std::string& name, const std::vector<std::string>
 }
 
 Session::Session(const Options& options)
-    : module_(load(options.file,
-                   {.threads = options.threads, .optimize = !options.no_optimize, .allow_tf32 = options.allow_tf32})),
+    : module_(load(options.file, {.threads = options.threads,
+                                  .optimize = !options.no_optimize,
+                                  .precision = parse_precision(options.precision)})),
       method_name_(options.method_name()) {
   check_method_exists(method_name_, module_.method_names());
   if (!options.dtype.empty()) module_.to(parse_dtype(options.dtype));

@@ -6,9 +6,9 @@ from modelrun._native import Module, load
 
 
 def reload(
-    path: Path, threads: int, optimize: bool, allow_tf32: bool, dtype: str | None, device: str, scope: str
+    path: Path, threads: int, optimize: bool, precision: str, dtype: str | None, device: str, scope: str
 ) -> Module:
-    module = load(path, threads or None, optimize, allow_tf32=allow_tf32)
+    module = load(path, threads or None, optimize, precision=precision)
     if dtype is not None:
         module.to(dtype)
     if device != module.device:

@@ -206,9 +206,10 @@ std::string device_name(const ModuleHandle& self) {
 
 nb::tuple reduce(const ModuleHandle& self) {
   const LoadOptions& options = self.module.options();
-  return nb::make_tuple(nb::module_::import_("modelrun._pickling").attr("reload"),
-                        nb::make_tuple(self.module.path(), options.threads, options.optimize, options.allow_tf32,
-                                       converted_dtype(self), device_name(self), self.scope));
+  return nb::make_tuple(
+      nb::module_::import_("modelrun._pickling").attr("reload"),
+      nb::make_tuple(self.module.path(), options.threads, options.optimize, precision_name(options.precision),
+                     converted_dtype(self), device_name(self), self.scope));
 }
 
 nb::list list_names(nb::handle_t<ModuleHandle> self) {
@@ -220,10 +221,11 @@ nb::list list_names(nb::handle_t<ModuleHandle> self) {
 }
 
 ModuleHandle load_module(const std::filesystem::path& path, std::optional<int> threads, bool optimize,
-                         bool allow_tf32) {
+                         std::string_view precision) {
   if (threads && *threads < 1) throw Error("threads must be at least 1, or None for every core");
-  return {without_gil(
-      [&] { return load(path, {.threads = threads.value_or(0), .optimize = optimize, .allow_tf32 = allow_tf32}); })};
+  return {without_gil([&] {
+    return load(path, {.threads = threads.value_or(0), .optimize = optimize, .precision = parse_precision(precision)});
+  })};
 }
 
 }  // namespace
@@ -272,7 +274,7 @@ void bind_module(nb::module_& module) {
            [](const ModuleHandle& self) { return to_text("<modelrun.Module " + self.module.type_name() + ">"); });
 
   module.def("load", &load_module, "path"_a, "threads"_a = nb::none(), "optimize"_a = true, nb::kw_only(),
-             "allow_tf32"_a = false, "Reads, verifies and links a package.");
+             "precision"_a = "highest", "Reads, verifies and links a package.");
   module.def("counters", [] {
     const Counters totals = counters();
     return std::map<std::string, uint64_t>{{"system_allocations", totals.system_allocations},
