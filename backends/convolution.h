@@ -2,6 +2,9 @@
 
 #include <modelrun/tensor.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "backends/epilogue.h"
 
 namespace modelrun {
@@ -17,6 +20,14 @@ struct ConvolutionGeometry {
   int64_t groups = 1;
   bool transposed = false;
 };
+
+/// Whether these are whole numbers or short binary fractions, as those of a filter that counts, blurs or finds edges.
+/// Their sums over integers are exact, and stay so only if the weights are neither transformed nor scaled.
+inline bool is_fixed_point(std::span<const float> weights) {
+  constexpr float kFinestDenominator = 1024;
+  const auto is_on_grid = [](float weight) { return std::fmod(weight, 1 / kFinestDenominator) == 0; };
+  return std::ranges::all_of(weights, is_on_grid) && std::ranges::any_of(weights, std::identity());
+}
 
 /// A weight and a geometry in the form that one device wants. Any number of threads may run it at once.
 class PreparedConvolution : public RefCounted {

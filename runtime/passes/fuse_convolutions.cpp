@@ -81,6 +81,12 @@ ir::Variable* residual_of(const ir::Node& node, const ir::Variable* value) {
   return node.inputs[node.inputs[0] == value ? 1 : 0];
 }
 
+/// Whether the weight gives exact sums over integers, which folding a factor into it would spoil.
+bool sums_exactly(const Tensor& weight) {
+  const Tensor floats = weight.to(Device()).to(DType::Float32).contiguous();
+  return is_fixed_point({floats.data<const float>(), static_cast<size_t>(floats.numel())});
+}
+
 bool is_depthwise(const FusedConvolution& fused) {
   const ConvolutionGeometry& geometry = fused.geometry;
   return geometry.groups > 1 && geometry.groups == fused.weight.size(0) && fused.weight.size(1) == 1;
@@ -145,12 +151,7 @@ class Fuser {
       return;
     }
     match.add(node);
-    while (const ir::Node* user = next_user(match)) {
-      const bool has_constant_operands = std::ranges::all_of(
-          user->inputs, [&](const ir::Variable* input) { return input == match.result() || is_known(input); });
-      if (!has_constant_operands || !affine.append(*user, match.result())) break;
-      match.add(*user);
-    }
+    if (!sums_exactly(fused.weight)) absorb_affine(match, affine);
     absorb_residual(match);
     absorb_activation(match);
     fused.epilogue.residual_last = absorb_residual(match);
@@ -187,6 +188,15 @@ class Fuser {
     }
     const auto is_unused = [&](const ir::Variable* output) { return uses_.users(output).empty(); };
     return std::all_of(user->outputs.begin() + 1, user->outputs.end(), is_unused) ? user : nullptr;
+  }
+
+  void absorb_affine(Match& match, ChannelAffine& affine) const {
+    while (const ir::Node* user = next_user(match)) {
+      const bool has_constant_operands = std::ranges::all_of(
+          user->inputs, [&](const ir::Variable* input) { return input == match.result() || is_known(input); });
+      if (!has_constant_operands || !affine.append(*user, match.result())) return;
+      match.add(*user);
+    }
   }
 
   bool absorb_residual(Match& match) const {

@@ -94,7 +94,7 @@ int threads_for(int64_t multiplications);
 
 /// Takes every case, leaving those that oneDNN has no fast kernel for to the direct convolution.
 Ref<FloatConvolution> make_onednn_convolution(const Filter& filter);
-/// Null unless the filter is 3x3 with a stride of 1, and has enough channels.
+/// Null unless the filter is 3x3 with a stride of 1, has enough channels, and is not one that sums exactly.
 Ref<FloatConvolution> make_winograd_convolution(const Filter& filter);
 
 }  // namespace modelrun::cpu::convolution

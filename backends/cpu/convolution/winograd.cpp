@@ -67,8 +67,7 @@ class Worker {
         layout_(channels_),
         inputs_(scratch),
         sums_(inputs_ + kTriples * layout_.triple),
-        mixed_(sums_ + kChunkChannels / lanes_ * layout_.vector),
-        zeros_(channels_) {}
+        mixed_(sums_ + kChunkChannels / lanes_ * layout_.vector) {}
 
   void run(int64_t first_patch, int64_t last_patch, int64_t first_channel, int64_t last_channel) {
     transform_inputs(first_patch, last_patch - first_patch);
@@ -98,8 +97,8 @@ class Worker {
         const int64_t index = first + std::ssize(patches_);
         const int64_t row = index / across.count();
         patches_.push_back({row / down.count(), down.start(row % down.count()), across.start(index % across.count())});
-        kernels_.transform_input(problem_, patches_.back(), zeros_.data(),
-                                 inputs_ + group * layout_.group + slot * lanes_, layout_.triple);
+        kernels_.transform_input(problem_, patches_.back(), inputs_ + group * layout_.group + slot * lanes_,
+                                 layout_.triple);
       }
     }
   }
@@ -147,7 +146,6 @@ class Worker {
   /// [vector of a chunk] of Product::sums.
   float* sums_;
   float* mixed_;
-  CachedVector<float> zeros_;
   CachedVector<Patch> patches_;
   CachedVector<int64_t> group_sizes_;
 };
@@ -173,7 +171,8 @@ class WinogradConvolution final : public FloatConvolution {
   void compute(const Tensor& input, const Finish& finish, const Images& output) const override {
     const Tensor source = channels_last_floats(input);
     const Tensor weights = weights_.to(DType::Float32);
-    const Problem problem{weights.data<const float>(), window_, Images::of(source), finish, output};
+    const CachedVector<float> zeros(source.size(1));
+    const Problem problem{weights.data<const float>(), window_, Images::of(source), finish, output, zeros.data()};
     const int64_t patches = output.batch * PatchAxis(problem, 1).count() * PatchAxis(problem, 2).count();
     const int64_t multiplications = output.pixels() * output.channels * problem.input.channels * kTaps;
     note_kernel("winograd", 2.0 * static_cast<double>(multiplications));
@@ -204,6 +203,15 @@ class WinogradConvolution final : public FloatConvolution {
   Tensor weights_;
 };
 
+/// Whether some output channel's sums would be exact if they were taken directly.
+bool has_exact_channel(const Tensor& weight) {
+  const auto depth = static_cast<size_t>(weight.numel() / weight.size(0));
+  for (int64_t channel = 0; channel < weight.size(0); ++channel) {
+    if (is_fixed_point({weight.data<const float>() + channel * depth, depth})) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Ref<FloatConvolution> make_winograd_convolution(const Filter& filter) {
@@ -214,7 +222,7 @@ Ref<FloatConvolution> make_winograd_convolution(const Filter& filter) {
   const Shape& sizes = filter.weight.sizes();
   const bool suits = !geometry.transposed && geometry.groups == 1 && sizes.slice(2, sizes.size()) == Shape{3, 3} &&
                      geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMostDilation &&
-                     std::min(sizes[0], sizes[1]) >= kLeastChannels;
+                     std::min(sizes[0], sizes[1]) >= kLeastChannels && !has_exact_channel(filter.weight);
   return suits ? make_ref<WinogradConvolution>(filter) : Ref<WinogradConvolution>();
 }
 

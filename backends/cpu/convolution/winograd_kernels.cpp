@@ -29,6 +29,11 @@ constexpr double kB2 = kB * kB;
 /// Three sums for each fill three quarters of the registers.
 constexpr int kMostPatches = kLanes >= 16 ? 8 : 4;
 constexpr int64_t kTripleFloats = 3 * kMostPatches * kLanes;
+/// A window is quiet if all its inputs are below this share of the patch's largest. In ordinary images hardly any is.
+constexpr float kQuietShare = 1.0F / 16;
+/// An output below this share of the sum of its patch's may be nothing but rounding error, as where its weights are
+/// zero for all the inputs that are not.
+constexpr float kNoiseShare = 0x1p-19F;
 
 HWY_INLINE Vector splat(double value) { return hn::Set(kFloats, static_cast<float>(value)); }
 HWY_INLINE Vector times(double factor, Vector value) { return hn::Mul(splat(factor), value); }
@@ -114,24 +119,57 @@ void multiply(Product& product) {
   }
 }
 
-/// The input under a tap of the patch, or null in the padding.
+/// The input under a tap of the patch.
 HWY_INLINE const float* find_input(const Problem& problem, const Patch& patch, int64_t row, int64_t column) {
   const Images& input = problem.input;
   const int64_t y = patch.y + row * problem.window.dilation[1] - problem.window.padding[1];
   const int64_t x = patch.x + column * problem.window.dilation[2] - problem.window.padding[2];
-  if (y < 0 || y >= input.size[1] || x < 0 || x >= input.size[2]) return nullptr;
+  if (y < 0 || y >= input.size[1] || x < 0 || x >= input.size[2]) return problem.zeros;
   return input.data + ((patch.image * input.size[1] + y) * input.size[2] + x) * input.channels;
 }
 
-void transform_input(const Problem& problem, const Patch& patch, const float* zeros, float* points, int64_t stride) {
-  const float* pixels[kPatchSide][kPatchSide];
+using PatchPixels = const float* [kPatchSide][kPatchSide];
+
+/// Whether every channel's magnitude is below `bound`, which that of a NaN is not.
+HWY_INLINE bool is_below(const float* pixel, int64_t channels, float bound) {
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
+    const Vector size = hn::Abs(load_up_to(pixel + channel, channels - channel));
+    if (!hn::AllTrue(kFloats, hn::Lt(size, hn::Set(kFloats, bound)))) return false;
+  }
+  return true;
+}
+
+/// The outputs, as bits, whose whole window is below `bound`.
+HWY_NOINLINE uint32_t windows_below(const PatchPixels& pixels, int64_t channels, float bound) {
+  constexpr uint64_t kFirstWindow = 0b000111'000111'000111;
+  uint64_t loud = 0;
+  for (int pixel = 0; pixel < kPoints; ++pixel) {
+    loud |= uint64_t{!is_below(pixels[pixel / kPatchSide][pixel % kPatchSide], channels, bound)} << pixel;
+  }
+  uint32_t outputs = 0;
+  for (int output = 0; output < kOutputSide * kOutputSide; ++output) {
+    const uint64_t window = kFirstWindow << (output / kOutputSide * kPatchSide + output % kOutputSide);
+    outputs |= uint32_t{(loud & window) == 0} << output;
+  }
+  return outputs;
+}
+
+HWY_INLINE void find_quiet_windows(const PatchPixels& pixels, int64_t channels, float largest, Patch& patch) {
+  const float bound = largest * kQuietShare;
+  // Every window holds one of the four pixels in the middle.
+  const auto is_quiet = [&](int row, int column) HWY_ATTR { return is_below(pixels[row][column], channels, bound); };
+  if (largest == 0 || !(is_quiet(2, 2) || is_quiet(2, 3) || is_quiet(3, 2) || is_quiet(3, 3))) return;
+  patch.quiet = windows_below(pixels, channels, bound);
+  if (patch.quiet != 0) patch.blank = windows_below(pixels, channels, std::numeric_limits<float>::denorm_min());
+}
+
+void transform_input(const Problem& problem, Patch& patch, float* points, int64_t stride) {
+  PatchPixels pixels;
   for (int row = 0; row < kPatchSide; ++row) {
-    for (int column = 0; column < kPatchSide; ++column) {
-      const float* pixel = find_input(problem, patch, row, column);
-      pixels[row][column] = pixel != nullptr ? pixel : zeros;
-    }
+    for (int column = 0; column < kPatchSide; ++column) pixels[row][column] = find_input(problem, patch, row, column);
   }
   const int64_t channels = problem.input.channels;
+  Vector largest = hn::Zero(kFloats);
   for (int64_t channel = 0; channel < channels; channel += kLanes, points += kTripleFloats) {
     Vector halfway[kPatchSide][kPatchSide];
     for (int column = 0; column < kPatchSide; ++column) {
@@ -140,6 +178,8 @@ void transform_input(const Problem& problem, const Patch& patch, const float* ze
       MODELRUN_UNROLLED for (int row = 0; row < kPatchSide; ++row) {
         in[row] = load_up_to(pixels[row][column] + channel, channels - channel);
       }
+      const auto larger = [&](int row) HWY_ATTR { return hn::Max(hn::Abs(in[row]), hn::Abs(in[row + 1])); };
+      largest = hn::Max(largest, hn::Max(hn::Max(larger(0), larger(2)), larger(4)));
       inputs_to_points(in, out);
       MODELRUN_UNROLLED for (int row = 0; row < kPatchSide; ++row) halfway[row][column] = out[row];
     }
@@ -151,27 +191,27 @@ void transform_input(const Problem& problem, const Patch& patch, const float* ze
       }
     }
   }
+  find_quiet_windows(pixels, channels, hn::ReduceMax(kFloats, largest), patch);
 }
 
-/// The vector of outputs from channel `first` on, by the definition.
-HWY_NOINLINE void sum_directly(const Problem& problem, const Patch& patch, int64_t first,
-                               Vector (&sums)[kOutputSide][kOutputSide]) {
-  const int64_t channels = problem.input.channels;
-  for (int output = 0; output < kOutputSide * kOutputSide; ++output) {
-    Vector sum = hn::Zero(kFloats);
-    for (int tap = 0; tap < kTaps; ++tap) {
-      const float* input = find_input(problem, patch, output / kOutputSide + tap / 3, output % kOutputSide + tap % 3);
-      const float* weights = problem.weights + first * channels * kTaps + tap * kLanes;
-      for (int64_t channel = 0; input != nullptr && channel < channels; ++channel) {
-        sum = hn::MulAdd(hn::Set(kFloats, input[channel]), hn::Load(kFloats, weights + channel * kTaps * kLanes), sum);
-      }
+/// One output's vector of channels from `first` on, by the definition.
+HWY_NOINLINE Vector sum_directly(const Problem& problem, const Patch& patch, int row, int column, int64_t first) {
+  if ((patch.blank >> (row * kOutputSide + column) & 1U) != 0) return hn::Zero(kFloats);
+  const float* inputs[kTaps];
+  for (int tap = 0; tap < kTaps; ++tap) inputs[tap] = find_input(problem, patch, row + tap / 3, column + tap % 3);
+  Vector sums[3] = {hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats)};
+  const float* weights = problem.weights + first * problem.input.channels * kTaps;
+  for (int64_t channel = 0; channel < problem.input.channels; ++channel) {
+    MODELRUN_UNROLLED for (int tap = 0; tap < kTaps; ++tap, weights += kLanes) {
+      sums[tap % 3] = hn::MulAdd(hn::Set(kFloats, inputs[tap][channel]), hn::Load(kFloats, weights), sums[tap % 3]);
     }
-    sums[output / kOutputSide][output % kOutputSide] = sum;
   }
+  return hn::Add(hn::Add(sums[0], sums[1]), sums[2]);
 }
 
-/// Returns whether all the sums are finite.
-HWY_INLINE bool sum_points(const float* points, Vector (&sums)[kOutputSide][kOutputSide]) {
+/// Returns the magnitude below which a sum is not to be trusted. That is NaN unless all are finite, since the
+/// transforms spread an infinity or a NaN over the whole patch.
+HWY_INLINE Vector sum_points(const float* points, Vector (&sums)[kOutputSide][kOutputSide]) {
   Vector halfway[kOutputSide][kPatchSide];
   for (int column = 0; column < kPatchSide; ++column) {
     Vector in[kPatchSide];
@@ -185,9 +225,10 @@ HWY_INLINE bool sum_points(const float* points, Vector (&sums)[kOutputSide][kOut
   Vector total = hn::Zero(kFloats);
   for (int row = 0; row < kOutputSide; ++row) {
     points_to_outputs(halfway[row], sums[row]);
-    total = hn::Add(total, hn::Add(hn::Add(sums[row][0], sums[row][1]), hn::Add(sums[row][2], sums[row][3])));
+    const auto pair = [&](int at) HWY_ATTR { return hn::Add(hn::Abs(sums[row][at]), hn::Abs(sums[row][at + 1])); };
+    total = hn::Add(total, hn::Add(pair(0), pair(2)));
   }
-  return hn::AllTrue(kFloats, hn::IsFinite(total));
+  return times_plus(kNoiseShare, total, hn::Sub(total, total));
 }
 
 void transform_output(const Problem& problem, const Patch& patch, int64_t first, int64_t count, const float* sums,
@@ -206,12 +247,16 @@ void transform_output(const Problem& problem, const Patch& patch, int64_t first,
     const int64_t left = first + count - channel;
     const Vector bias = finish.bias != nullptr ? load_up_to(finish.bias + channel, left) : hn::Zero(kFloats);
     Vector results[kOutputSide][kOutputSide];
-    // The transforms spread an infinity or a NaN over the whole patch, also to outputs whose window misses it.
-    if (!sum_points(sums, results)) sum_directly(problem, patch, channel, results);
+    const Vector noise = sum_points(sums, results);
     for (int row = 0; row < rows; ++row) {
       for (int column = 0; column < columns; ++column) {
         const int64_t offset = origin + row * row_stride + column * column_stride + channel;
-        Vector result = hn::Add(results[row][column], bias);
+        Vector result = results[row][column];
+        const bool is_quiet = (patch.quiet >> (row * kOutputSide + column) & 1U) != 0;
+        if (HWY_UNLIKELY(is_quiet || !hn::AllTrue(kFloats, hn::Ge(hn::Abs(result), noise)))) {
+          result = sum_directly(problem, patch, row, column, channel);
+        }
+        result = hn::Add(result, bias);
         if (finish.residual != nullptr) result = hn::Add(result, load_up_to(finish.residual + offset, left));
         store_up_to(clamp_vector(result, low, high), output.data + offset, left);
       }

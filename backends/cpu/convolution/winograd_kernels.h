@@ -7,6 +7,9 @@
 ///
 /// Along each axis the points are 0, a, -a and then their reciprocals: infinity, 1/a, -1/a. The second triple is the
 /// first with the order of the taps reversed, so one kernel serves both.
+///
+/// The transforms give every output of a patch a rounding error in proportion to the patch's largest input. So that an
+/// output depends on its own window alone, it is summed directly wherever that error could show.
 namespace modelrun::cpu::convolution::winograd {
 
 inline constexpr int64_t kTaps = 9;
@@ -24,6 +27,8 @@ struct Problem {
   Images input;
   Finish finish;
   Images output;
+  /// What a tap in the padding reads: a zero for each channel.
+  const float* zeros;
 };
 
 /// Names a patch by its first output.
@@ -31,6 +36,11 @@ struct Patch {
   int64_t image;
   int64_t y;
   int64_t x;
+  // transform_input() sets these. Bit 4 * row + column stands for an output.
+  /// The outputs whose windows are far smaller than the patch's largest input.
+  uint32_t quiet = 0;
+  /// Those of them whose windows are all zeros.
+  uint32_t blank = 0;
 };
 
 /// The sums over the input channels for one triple of points, a few patches and one vector of outputs.
@@ -63,9 +73,8 @@ struct Kernels {
   /// By patches - 1.
   Multiply multiply[8];
   Multiply mix_and_multiply[8];
-  /// Writes one patch of Product::inputs for each triple, `stride` floats apart. `zeros` has a float for each channel.
-  void (*transform_input)(const Problem& problem, const Patch& patch, const float* zeros, float* points,
-                          int64_t stride);
+  /// Writes one patch of Product::inputs for each triple, `stride` floats apart.
+  void (*transform_input)(const Problem& problem, Patch& patch, float* points, int64_t stride);
   /// Finishes and stores `count` output channels from `first` on. The sums of each vector lie `stride` floats apart.
   void (*transform_output)(const Problem& problem, const Patch& patch, int64_t first, int64_t count, const float* sums,
                            int64_t stride);

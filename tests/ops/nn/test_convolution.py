@@ -3,7 +3,9 @@ import random
 import modelrun
 import pytest
 import torch
+from exporting import converted, module_of
 from ops.harness import call, check, check_error
+from profiling import profiled
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-4}
 
@@ -34,6 +36,25 @@ def random_problem(seed, dtype=torch.float32):
 def test_random_problems(dtype):
     for seed in range(60):
         check("aten::convolution", *random_problem(seed, dtype), **CLOSE)
+
+
+@pytest.mark.cpu_only("it names the CPU's kernels")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("instructions", [None, "AVX2"])
+def test_random_problems_with_constant_weights(instructions):
+    """An optimised model prepares its weights, and so runs other kernels than the operator alone does."""
+    problems = [random_problem(seed) for seed in range(60)]
+    for padding, dilation in [(0, 1), (2, 2)]:
+        operands = torch.randn(2, 17, 7, 9), torch.randn(18, 17, 3, 3), torch.randn(18)
+        problems.append((*operands, [1, 1], [padding, 1], [dilation, 1], False, [0, 0], 1))
+    module = module_of(
+        lambda self, *images: tuple(torch.convolution(x, *rest[1:]) for x, rest in zip(images, problems, strict=True))
+    )
+    images = [problem[0] for problem in problems]
+    path = converted(torch.jit.trace(module, images, check_trace=False), check=False)
+    results, kernels = profiled(path, *images, instructions=instructions)
+    torch.testing.assert_close(results, list(module(*images)), **CLOSE)
+    assert {"direct", "direct transposed", "depthwise", "winograd"} <= set(kernels)
 
 
 def test_int64_is_exact():

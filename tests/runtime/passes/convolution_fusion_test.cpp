@@ -18,7 +18,7 @@ graph(%x : Tensor, %other : Tensor, %weight : Tensor, %operand : Tensor):
   %eps : float = prim::Constant[value=0.001]()
   %y : Tensor = aten::conv2d(%x, %weight)
 )" + body,
-                      {{"weight", ones({4, 4, 3, 3})}, {"operand", operand}});
+                      {{"weight", full({4, 4, 3, 3}, 0.1)}, {"operand", operand}});
 }
 
 TEST(ConvolutionFusion, AbsorbsNormResidualAndActivation) {

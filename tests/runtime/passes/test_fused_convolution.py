@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 from exporting import assert_same, both_ways, converted, exported, module_of
 from modelrun.converter.tensors import to_torch
+from profiling import profiled
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -115,6 +116,10 @@ def test_random_layers(kind):
         loaded = modelrun.load(path, threads=threads)
         assert_same(loaded(*args), expected, rtol=1e-4, atol=1e-4)
     assert len(fused_steps(loaded)) == len(blocks)
+    kernels = profiled(path, *args)[1]
+    wanted = {"depthwise": "depthwise", "winograd": "winograd", "transposed": "direct transposed"}.get(kind, "direct")
+    # Narrow groups are left to oneDNN.
+    assert kernels.count(wanted) >= len(blocks) // (1 if kind in ("winograd", "narrow") else 3), kernels
 
 
 def test_random_separable_blocks():

@@ -6,6 +6,7 @@ import modelrun
 import numpy as np
 import pytest
 import torch
+from profiling import profiled
 from torch import nn
 from torch.nn import functional as F
 
@@ -97,6 +98,32 @@ def test_layers_in_other_dtypes(layers, dtype, tolerance):
         results = loaded(*(tensor.to(getattr(torch, dtype)) for tensor in args))
         for got, wanted in zip(results, module(*args), strict=True):
             assert (torch.from_dlpack(got) - wanted).abs().max() <= tolerance * 2 * wanted.abs().max()
+
+
+@pytest.mark.parametrize("instructions", ["AVX2", "SSE41"])
+@pytest.mark.parametrize("weights", ["int8", "bfloat16", "float16"])
+def test_narrow_weights_on_older_processors(weights, instructions, tmp_path):
+    """Whole numbers, which each format holds exactly. A layer's first use reads its weight where it lies."""
+
+    class Heights(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(416, 333, bias=False).requires_grad_(False)
+            self.layer.weight.copy_(torch.randint(-1, 2, (333, 416)))
+
+        def forward(self, x):
+            return [self.layer(x[:rows]) for rows in (14, 1, 2, 7, 40)]
+
+    module, x, path = Heights().eval(), torch.randint(-1, 2, (40, 416)).float(), tmp_path / "model.pkg"
+    modelrun.export(module, (x,), path, quantize="int8" if weights == "int8" else None, check=False)
+    flags = [] if weights == "int8" else ["--dtype", weights]
+    results, kernels = profiled(path, x, flags=flags, instructions=instructions)
+    assert kernels == ["gemm"] + ["gemm, packed"] * 4
+    # An int8 scale need not be a power of two, so those sums are held against the same weights as floats.
+    expected = profiled(path, x, flags=[*flags, "--no-optimize"])[0]
+    torch.testing.assert_close(results, expected, rtol=0, atol=1e-4 if weights == "int8" else 0)
+    if weights == "int8":
+        torch.testing.assert_close(results, module(x), rtol=0, atol=0.5)
 
 
 def test_packing_and_threads_do_not_change_a_bit(layers):
