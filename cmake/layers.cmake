@@ -10,7 +10,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_library(modelrun_internal INTERFACE)
 target_include_directories(modelrun_internal INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(modelrun_internal INTERFACE fmt::fmt Threads::Threads)
-target_compile_definitions(modelrun_internal INTERFACE MODELRUN_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(modelrun_internal INTERFACE MODELRUN_NO_TYPED_API MODELRUN_VERSION="${PROJECT_VERSION}")
 # Integer tensors wrap on overflow as PyTorch's do, and a product is fused with a sum only where a kernel says so.
 target_compile_options(
   modelrun_internal

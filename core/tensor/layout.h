@@ -5,9 +5,6 @@
 /// Arithmetic on sizes and strides.
 namespace modelrun {
 
-/// The numbers are PyTorch's.
-enum class MemoryFormat : uint8_t { Contiguous = 0, Preserve = 1, ChannelsLast = 2, ChannelsLast3d = 3 };
-
 /// Resolves a negative dimension, or throws. A scalar counts as having one dimension, as in PyTorch.
 int64_t wrap_dim(int64_t dim, int64_t rank);
 

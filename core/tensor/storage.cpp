@@ -44,6 +44,13 @@ void Storage::begin_write() {
   if (is_watched()) watched_writes.fetch_add(1, std::memory_order_release);
 }
 
+void Storage::expose() {
+  if (is_exposed()) return;
+  exposed_.store(true, std::memory_order_relaxed);
+  // The version stays, since nothing is written yet: running calls and saved tensors are still good.
+  if (is_watched()) watched_writes.fetch_add(1, std::memory_order_release);
+}
+
 uint64_t Storage::watched_write_count() { return watched_writes.load(std::memory_order_acquire); }
 
 }  // namespace modelrun

@@ -35,12 +35,18 @@ class MODELRUN_API Storage final : public RefCounted {
   /// Writes to any watched storage in the process. While it stands still, no cache needs to look at versions.
   static uint64_t watched_write_count();
 
+  /// Says that someone keeps a pointer to the contents, and may write through it without begin_write().
+  /// From then on, nothing is cached from them.
+  void expose();
+  bool is_exposed() const { return exposed_.load(std::memory_order_relaxed); }
+
  private:
   std::byte* data_;
   size_t size_;
   Device device_;
   bool borrowed_;
   std::atomic<bool> watched_{false};
+  std::atomic<bool> exposed_{false};
   std::atomic<uint64_t> version_{0};
   const char* write_refusal_ = nullptr;
   std::shared_ptr<const void> owner_;

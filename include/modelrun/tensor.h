@@ -6,7 +6,16 @@
 
 #include <optional>
 
+// The library itself is built without the typed API, which is generated from it. The API adds only inline functions,
+// so code that is built with it and code that is built without it can share tensors.
+#ifndef MODELRUN_NO_TYPED_API
+#include <modelrun/typed/parameters.h>
+#endif
+
 namespace modelrun {
+
+/// An order of strides. The numbers are PyTorch's.
+enum class MemoryFormat : uint8_t { Contiguous = 0, Preserve = 1, ChannelsLast = 2, ChannelsLast3d = 3 };
 
 namespace detail {
 
@@ -34,6 +43,12 @@ class MODELRUN_API Tensor {
   Tensor() = default;
   /// Throws unless every element lies inside `storage`.
   Tensor(Ref<Storage> storage, DType dtype, Shape sizes, Shape strides, int64_t offset = 0);
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  /// Assignment rebinds the handle, so `x.select(0, 1) = y` would write nothing, and does not compile.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  ~Tensor() = default;
 
   bool defined() const { return static_cast<bool>(state_); }
   DType dtype() const { return state_->dtype; }
@@ -110,6 +125,10 @@ class MODELRUN_API Tensor {
   /// A view that takes no part in differentiation.
   Tensor detach() const;
 
+#ifndef MODELRUN_NO_TYPED_API
+#include <modelrun/typed/methods.inc>
+#endif
+
   detail::TensorState& state() const { return *state_; }
 
  private:
@@ -134,6 +153,13 @@ MODELRUN_API Tensor from_blob(void* data, const Shape& sizes, DType dtype = DTyp
                               std::shared_ptr<const void> owner = {});
 MODELRUN_API Tensor from_blob(void* data, const Shape& sizes, const Shape& strides, DType dtype, Device device = {},
                               std::shared_ptr<const void> owner = {});
+/// With the dtype of T.
+template <class T>
+Tensor from_blob(T* data, const Shape& sizes)
+  requires(!std::is_void_v<T>)
+{
+  return from_blob(data, sizes, dtype_of<T>());
+}
 
 /// A one-dimensional copy of `values`.
 template <class T>
@@ -149,3 +175,7 @@ Tensor tensor(std::initializer_list<T> values) {
 }
 
 }  // namespace modelrun
+
+#ifndef MODELRUN_NO_TYPED_API
+#include <modelrun/typed/methods.h>
+#endif

@@ -46,7 +46,9 @@ Tensor zeros_like(const Tensor& like) { return empty_like(like).fill_(0); }
 
 Tensor ones_like(const Tensor& like) { return empty_like(like).fill_(1); }
 
-Tensor arange(int64_t end, DType dtype, Device device) { return op<"aten::arange">(end, dtype, Value(), device); }
+Tensor arange(const Scalar& end, std::optional<DType> dtype, Device device) {
+  return op<"aten::arange">(end, dtype, Value(), device);
+}
 
 Tensor rand(const Shape& sizes, DType dtype, Device device) { return op<"aten::rand">(sizes, dtype, Value(), device); }
 

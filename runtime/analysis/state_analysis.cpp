@@ -137,7 +137,7 @@ bool StateAnalysis::classify(const Value& value, const Identities& written, int 
   // Entered as state first, which also ends the search at a container that holds itself.
   if (!state_.insert(identity).second) return false;
   bool read_only = !written.contains(identity) && !value.is_object() && !value.is_function() && !value.is_opaque() &&
-                   depth < kDeepestWeight;
+                   depth < kDeepestWeight && !(value.is_tensor() && value.to_tensor().storage()->is_exposed());
   for_each_part(value, [&](const Value& part) { read_only = read_only && classify(part, written, depth + 1); });
   if (!read_only) return false;
   read_only_.emplace(identity, value);
@@ -168,7 +168,9 @@ size_t StateAnalysis::weight_bytes() const {
 bool StateAnalysis::is_stale() const {
   const uint64_t count = Storage::watched_write_count();
   if (count == checked_write_count_.load(std::memory_order_relaxed)) return false;
-  if (std::ranges::any_of(weights_, [](const Weight& weight) { return weight.storage->version() != weight.version; }))
+  if (std::ranges::any_of(weights_, [](const Weight& weight) {
+        return weight.storage->version() != weight.version || weight.storage->is_exposed();
+      }))
     return true;
   checked_write_count_.store(count, std::memory_order_relaxed);
   return false;

@@ -40,5 +40,5 @@ def test_a_client_includes_only_public_headers(client):
 
 
 def test_public_headers_include_only_each_other_and_the_standard_library():
-    allowed = re.compile(r"modelrun/\w+\.h|[a-z_]+|std\w+\.h")
+    allowed = re.compile(r"modelrun/[\w/]+\.(h|inc)|[a-z_]+|std\w+\.h")
     assert [(path, name) for path, name in includes("include") if not allowed.fullmatch(name)] == []

@@ -7,7 +7,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(modelrun_cli ${sources})
 target_include_directories(modelrun_cli PRIVATE .)
 target_link_libraries(modelrun_cli PRIVATE modelrun CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json spdlog::spdlog)
-target_compile_definitions(modelrun_cli PRIVATE MODELRUN_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(modelrun_cli PRIVATE MODELRUN_NO_TYPED_API MODELRUN_VERSION="${PROJECT_VERSION}")
 # The time goes to the library, so optimising further would only lengthen the build.
 target_compile_options(modelrun_cli PRIVATE -Wall -Wextra -Wno-missing-field-initializers -O1)
 set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -7,6 +7,15 @@ namespace {
 
 using ::testing::ElementsAre;
 
+TEST(Tensor, FromBlobTakesItsDtypeFromThePointer) {
+  double reals[] = {1.5, 2.5, 3.5};
+  int64_t integers[] = {4, 5};
+  EXPECT_EQ(from_blob(reals, {3}).dtype(), DType::Float64);
+  EXPECT_EQ(from_blob(reals, {3}).sum().item<double>(), 7.5);
+  EXPECT_EQ(from_blob(integers, {2}).sum().item<int64_t>(), 9);
+  EXPECT_EQ(from_blob(reals, {24}, DType::UInt8).dtype(), DType::UInt8);
+}
+
 TEST(Tensor, WrapsMemoryWithoutACopy) {
   float values[] = {1, 2, 3, 4};
   const Tensor wrapped = from_blob(values, {2, 2});
