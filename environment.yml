@@ -15,6 +15,7 @@ dependencies:
   - libzip=1.12.1
   - libhwy=1.4.0
   - fmt=12.1.0
+  - libutf8proc=2.11.3
   - spdlog=1.17.0
   - cli11=2.7.2
   - nlohmann_json=3.12.0

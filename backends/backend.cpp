@@ -1,12 +1,16 @@
 #include "backends/backend.h"
 
-#include "backends/cpu/cpu_backend.h"
-#include "backends/gpu/gpu_backend.h"
+#include "backends/elementwise.h"
+#include "core/base/check.h"
 
 namespace modelrun {
 
-const Backend& backend_for(Device device) { return device.is_cpu() ? cpu::backend() : gpu::backend(); }
+const FourierKernels& Backend::fourier() const { fail("the device has no kernels for Fourier transforms"); }
 
-DeviceMemory& device_memory(Device /*device*/) { return gpu::memory(); }
+const SamplingKernels& Backend::sampling() const { fail("the device has no kernels for sampling"); }
+
+void Backend::copy_elements(const Tensor& source, const Tensor& out) const { elementwise().copy(source, out); }
+
+void Backend::fill_elements(const Scalar& value, const Tensor& out) const { elementwise().fill(value, out); }
 
 }  // namespace modelrun

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <modelrun/tensor.h>
+#include "core/tensor/device_memory.h"
 
 namespace modelrun {
 
@@ -9,17 +9,19 @@ namespace modelrun {
 class AttentionKernels;
 class ConvolutionKernels;
 class ElementwiseKernels;
+class FourierKernels;
 class IndexingKernels;
 class MatmulKernels;
 class NormalizationKernels;
 class PoolingKernels;
 class ReductionKernels;
+class SamplingKernels;
+class Streams;
 
-/// The kernels of one kind of device. Stateless or synchronised, so any thread may use them.
-class Backend {
+/// The memory and kernels of one kind of device. Stateless or synchronised, so any thread may use them.
+/// A backend registers itself: its source defines one object of its class, at namespace scope.
+class Backend : public DeviceMemory {
  public:
-  virtual ~Backend() = default;
-
   virtual const AttentionKernels& attention() const = 0;
   virtual const ConvolutionKernels& convolution() const = 0;
   virtual const ElementwiseKernels& elementwise() const = 0;
@@ -28,9 +30,20 @@ class Backend {
   virtual const NormalizationKernels& normalization() const = 0;
   virtual const PoolingKernels& pooling() const = 0;
   virtual const ReductionKernels& reduction() const = 0;
+  /// Only the CPU has these. Their operators are not marked for any device, and so come to it.
+  virtual const FourierKernels& fourier() const;
+  virtual const SamplingKernels& sampling() const;
+  /// Null for a device whose kernels have finished when they return.
+  virtual const Streams* streams() const { return nullptr; }
+
+  void copy_elements(const Tensor& source, const Tensor& out) const final;
+  void fill_elements(const Scalar& value, const Tensor& out) const final;
+
+ protected:
+  using DeviceMemory::DeviceMemory;
+  ~Backend() = default;
 };
 
-/// Throws if the device cannot be used.
-const Backend& backend_for(Device device);
+inline const Backend& backend_for(Device device) { return static_cast<const Backend&>(device_memory(device)); }
 
 }  // namespace modelrun

@@ -13,6 +13,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(libzip CONFIG REQUIRED)
 find_package(Threads REQUIRED)
+find_package(utf8proc CONFIG REQUIRED)
 
 # The environment's libraries need its libstdc++, which may be newer than the compiler's own.
 get_target_property(MODELRUN_DEPENDENCY_LIBDIR DNNL::dnnl LOCATION)

@@ -1,1 +1,1 @@
-modelrun_layer(core)
+modelrun_layer(core utf8proc::utf8proc)

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/base/function_ref.h"
+#include "core/base/utf8.h"
 #include "core/tensor/layout.h"
 #include "format/archive.h"
 #include "format/limits.h"
@@ -116,7 +117,7 @@ class EntryNames {
     constexpr size_t kMaxLength = 240;
     if (name.size() > kMaxLength) {
       size_t end = kMaxLength;
-      while (end > 0 && (static_cast<uint8_t>(name[end]) & 0xc0U) == 0x80U) --end;  // Not inside a UTF-8 character.
+      while (end > 0 && is_utf8_continuation(name[end])) --end;
       name.resize(end);
     }
     std::ranges::replace_if(

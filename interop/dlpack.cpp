@@ -30,10 +30,12 @@ DType read_dtype(DLDataType type) {
 
 Device read_device(DLDevice device) {
   if (device.device_type == kDLCPU || device.device_type == kDLCUDAHost) return {};
-  MODELRUN_CHECK(device.device_type == kDLCUDA || device.device_type == kDLCUDAManaged,
-                 "modelrun cannot read tensors on DLPack's device type {}", static_cast<int>(device.device_type));
+  const int code = device.device_type == kDLCUDAManaged ? kDLCUDA : device.device_type;
+  const auto* kind = std::ranges::find(detail::kDeviceKinds, code, &detail::DeviceKind::dlpack_code);
+  MODELRUN_CHECK(kind != std::end(detail::kDeviceKinds), "modelrun cannot read tensors on DLPack's device type {}",
+                 code);
   MODELRUN_CHECK(device.device_id >= 0 && device.device_id <= INT16_MAX, "there is no GPU {}", device.device_id);
-  return {DeviceType::Cuda, static_cast<int16_t>(device.device_id)};
+  return {static_cast<DeviceType>(kind - detail::kDeviceKinds), static_cast<int16_t>(device.device_id)};
 }
 
 Shape read_sizes(const DLTensor& source) {
@@ -54,12 +56,13 @@ struct Export {
                 .manager_ctx = this,
                 .deleter = [](DLManagedTensorVersioned* self) { delete static_cast<Export*>(self->manager_ctx); },
                 .flags = storage->refuses_writes() ? DLPACK_FLAG_BITMASK_READ_ONLY : 0,
-                .dl_tensor = {.data = tensor.raw_data(),
-                              .device = {tensor.device().is_cuda() ? kDLCUDA : kDLCPU, tensor.device().index()},
-                              .ndim = static_cast<int32_t>(tensor.dim()),
-                              .dtype = describe(tensor.dtype()),
-                              .shape = sizes.data(),
-                              .strides = strides.data()}} {}
+                .dl_tensor = {
+                    .data = tensor.raw_data(),
+                    .device = {static_cast<DLDeviceType>(tensor.device().kind().dlpack_code), tensor.device().index()},
+                    .ndim = static_cast<int32_t>(tensor.dim()),
+                    .dtype = describe(tensor.dtype()),
+                    .shape = sizes.data(),
+                    .strides = strides.data()}} {}
 
   Ref<Storage> storage;
   Shape sizes;

@@ -1,16 +1,12 @@
 #include <modelrun/module.h>
 
+#include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "loader/link_check.h"
 #include "runtime/module/instance.h"
 #include "runtime/vm/failure.h"
 
 namespace modelrun {
-namespace {
-
-constexpr int kMostThreads = 1024;
-
-}  // namespace
 
 Module load(const std::filesystem::path& path, const LoadOptions& options) {
   return translate_exceptions([&] {
@@ -24,8 +20,7 @@ Module load(const std::filesystem::path& path, const LoadOptions& options) {
 }
 
 Module load(Package package, const LoadOptions& options) {
-  MODELRUN_CHECK(options.threads >= 0 && options.threads <= kMostThreads,
-                 "the number of threads must be from 1 to {}, not {}", kMostThreads, options.threads);
+  check_thread_count(options.threads);
   return translate_exceptions([&] {
     verify_package(package);
     check_operators(package);

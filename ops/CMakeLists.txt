@@ -1,1 +1,1 @@
-modelrun_layer(ops)
+modelrun_layer(ops utf8proc::utf8proc)

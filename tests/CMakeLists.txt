@@ -25,6 +25,13 @@ target_precompile_headers(modelrun_tests PRIVATE ${MODELRUN_COMMON_HEADERS} <gmo
 add_test(NAME modelrun_tests COMMAND modelrun_tests --gtest_brief=1)
 set_tests_properties(modelrun_tests PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
 
+# Where cmake/test_layers.py finds each layer's object files.
+foreach(layer ${MODELRUN_LAYERS})
+  string(REPLACE modelrun_ "" name ${layer})
+  file(GENERATE OUTPUT ${name}.objects CONTENT "$<TARGET_OBJECTS:${layer}>")
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name}.objects DESTINATION share/modelrun/tests COMPONENT tests)
+endforeach()
+
 if(NOT MODELRUN_FUZZER)
   add_subdirectory(gpu)
 endif()

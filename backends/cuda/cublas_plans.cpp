@@ -9,7 +9,7 @@ namespace modelrun::cuda {
 namespace {
 
 /// What NVIDIA recommends for Hopper.
-constexpr uint64_t kLargestWorkspace = uint64_t{32} << 20U;
+constexpr uint64_t kMaxWorkspace = uint64_t{32} << 20U;
 
 cudaDataType_t element_type(DType dtype) {
   if (dtype == DType::Float32) return CUDA_R_32F;
@@ -79,7 +79,7 @@ cublasLtMatmulPreferenceOpaque_t preference_for(const gpu::MatmulProblem& proble
   const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     check(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(value)), "state a preference");
   };
-  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kLargestWorkspace);
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMaxWorkspace);
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.left.alignment);
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.right.alignment);
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.out.alignment);

@@ -14,7 +14,7 @@ namespace fe = cudnn_frontend;
 using Dimensions = std::vector<int64_t>;
 using Node = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-constexpr int64_t kLargestWorkspace = int64_t{1} << 30U;
+constexpr int64_t kMaxWorkspace = int64_t{1} << 30U;
 
 /// How a graph names the members of gpu::Buffers.
 enum Port : int64_t { kFirst = 1, kSecond, kThird, kBias, kAddend, kOut };
@@ -75,7 +75,7 @@ class GraphPlan final : public CudnnPlan {
         !passes(graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}))) {
       return false;
     }
-    graph_.deselect_numeric_notes(barred).deselect_workspace_greater_than(kLargestWorkspace);
+    graph_.deselect_numeric_notes(barred).deselect_workspace_greater_than(kMaxWorkspace);
     return passes(graph_.check_support()) && passes(graph_.build_plans()) &&
            passes(graph_.get_workspace_size(workspace_bytes_));
   }

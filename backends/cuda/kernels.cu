@@ -52,7 +52,7 @@ class Block {
 
 // __grid_constant__ lets a body index its parameters where they are, and not in a copy for each thread.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kMostLanes) run_team(const __grid_constant__ Kernel kernel) {
+__global__ void __launch_bounds__(Kernel::kMaxLanes) run_team(const __grid_constant__ Kernel kernel) {
   __shared__ typename Kernel::Shared shared;
   Block<typename Kernel::Shared> block(shared);
   kernel.run(block);

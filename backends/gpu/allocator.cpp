@@ -4,17 +4,16 @@
 #include <cstdlib>
 
 #include "core/base/check.h"
+#include "core/base/rounding.h"
 #include "core/dispatch/context.h"
 
 namespace modelrun::gpu {
 namespace {
 
-constexpr size_t kSmallestBlock = 512;
-constexpr size_t kLargestRequest = size_t{1} << 46U;
+constexpr size_t kMinBlock = 512;
+constexpr size_t kMaxRequest = size_t{1} << 46U;
 /// The cache may grow to the most that was ever in use, or to this.
-constexpr size_t kLeastCacheLimit = size_t{256} << 20U;
-
-size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
+constexpr size_t kMinCacheLimit = size_t{256} << 20U;
 
 }  // namespace
 
@@ -23,9 +22,10 @@ Allocator::Allocator(Driver& driver, int device)
 
 size_t Allocator::capacity_for(size_t bytes) const {
   // Atomic updates reach the whole word around an element.
-  if (is_exact_) return round_up(std::max<size_t>(bytes, 1), sizeof(uint32_t));
+  const auto wanted = static_cast<int64_t>(bytes);
+  if (is_exact_) return round_up(std::max<int64_t>(wanted, 1), sizeof(uint32_t));
   // Eight sizes to a doubling, so that changing shapes find their blocks again.
-  return round_up(std::max(bytes, kSmallestBlock), std::max(std::bit_floor(bytes) / 8, kSmallestBlock));
+  return round_up(std::max<int64_t>(wanted, 1), static_cast<int64_t>(std::max(std::bit_floor(bytes) / 8, kMinBlock)));
 }
 
 void Allocator::open(Lease& lease) {
@@ -70,11 +70,11 @@ void* Allocator::reuse(size_t capacity, Lease* lease) {
 
 bool Allocator::holds_too_much() const {
   const std::scoped_lock lock(mutex_);
-  return cached_bytes_ > std::max(kLeastCacheLimit, peak_bytes_in_use_);
+  return cached_bytes_ > std::max(kMinCacheLimit, peak_bytes_in_use_);
 }
 
 void* Allocator::allocate(size_t bytes, Lease* lease) {
-  const size_t capacity = capacity_for(std::min(bytes, kLargestRequest));
+  const size_t capacity = capacity_for(std::min(bytes, kMaxRequest));
   if (void* block = reuse(capacity, lease)) return block;
 
   const bool may_release = lease == nullptr || !lease->is_capturing;

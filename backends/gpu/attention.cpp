@@ -8,9 +8,9 @@
 namespace modelrun::gpu {
 namespace {
 
-constexpr int64_t kMostSingleQueries = 4;
+constexpr int64_t kMaxSingleQueries = 4;
 /// cuDNN compiles a kernel for each shape, which less work than this does not repay.
-constexpr int64_t kLeastLibraryLength = 16;
+constexpr int64_t kMinLibraryLength = 16;
 /// Half-precision elements in kLibraryAlignment.
 constexpr int64_t kAlignedElements = kLibraryAlignment / sizeof(Half);
 
@@ -37,13 +37,13 @@ AttentionOperands operands_of(const Stream& stream, const Attention& problem, co
 }
 
 int64_t team_count(const Tensor& out, int64_t queries_of_a_team) {
-  return out.size(0) * out.size(1) * ceil_divide(out.size(2), queries_of_a_team) *
-         ceil_divide(out.size(3), kAttentionColumns);
+  return out.size(0) * out.size(1) * divide_up(out.size(2), queries_of_a_team) *
+         divide_up(out.size(3), kAttentionColumns);
 }
 
 void attend_by_tiles(Stream& stream, const Attention& problem, const Tensor& out, const Tensor& wanted = {}) {
   stream.launch(AttendTiles{operands_of(stream, problem, out), heads_of(stream, wanted)},
-                {team_count(out, AttendTiles::kQueries), AttendTiles::kMostLanes});
+                {team_count(out, AttendTiles::kQueries), AttendTiles::kMaxLanes});
 }
 
 /// Empty unless every row is aligned, and none is repeated.
@@ -63,7 +63,7 @@ std::optional<HeadLayout> library_layout(const Tensor& tensor) {
 /// Room for a mask's distinct rows, each aligned.
 Tensor empty_bias(const Tensor& mask, DType dtype) {
   const auto distinct = [&](int64_t dim) { return mask.stride(dim) == 0 ? 1 : mask.size(dim); };
-  const int64_t padded = ceil_divide(mask.size(3), kAlignedElements) * kAlignedElements;
+  const int64_t padded = divide_up(mask.size(3), kAlignedElements) * kAlignedElements;
   return empty({distinct(0), distinct(1), mask.size(2), padded}, dtype, mask.device()).narrow(3, 0, mask.size(3));
 }
 
@@ -72,7 +72,7 @@ bool suits_library(const Attention& problem) {
   const Tensor& mask = problem.mask;
   const bool takes_mask = !mask.defined() || (!problem.causal && mask.dtype() != DType::Float32);
   return is_half(dtype) && takes_mask && problem.scale > 0 && std::isfinite(problem.scale) &&
-         problem.query.size(2) >= kLeastLibraryLength && problem.key.size(2) >= kLeastLibraryLength &&
+         problem.query.size(2) >= kMinLibraryLength && problem.key.size(2) >= kMinLibraryLength &&
          problem.key.size(3) % kAlignedElements == 0 && problem.value.size(3) % kAlignedElements == 0;
 }
 
@@ -114,8 +114,8 @@ class GpuAttention final : public AttentionKernels {
   void attend(const Attention& problem, const Tensor& out) const override {
     const double flops = 2 * static_cast<double>(problem.query.numel() + out.numel()) * problem.key.size(2);
     with_stream(out.device(), [&](Stream& stream) {
-      if (out.size(2) <= kMostSingleQueries) {
-        stream.launch(AttendOne{operands_of(stream, problem, out)}, {team_count(out, 1), AttendOne::kMostLanes});
+      if (out.size(2) <= kMaxSingleQueries) {
+        stream.launch(AttendOne{operands_of(stream, problem, out)}, {team_count(out, 1), AttendOne::kMaxLanes});
         note_gpu_kernel("single query", flops);
       } else if (suits_library(problem) && attend_in_library(stream, problem, out)) {
         note_gpu_kernel("cuDNN", flops);

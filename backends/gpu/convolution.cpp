@@ -98,7 +98,7 @@ class GpuConvolution final : public PreparedConvolution {
   void run_directly(Stream& stream, const Tensor& input, const Epilogue& epilogue, const Tensor& output) const {
     const Tensor weight = depthwise_weight_.defined() ? depthwise_weight_ : direct_weight();
     const int64_t channels = output.size(1);
-    Convolve kernel{.count = output.numel() / channels * ceil_divide(channels, kQuad),
+    Convolve kernel{.count = output.numel() / channels * divide_up(channels, kQuad),
                     .input = stream.array(input),
                     .weight = stream.array(weight),
                     .input_channels = input.size(1),

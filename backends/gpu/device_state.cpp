@@ -9,7 +9,7 @@ namespace modelrun {
 namespace gpu {
 namespace {
 
-constexpr size_t kMostPlans = 1024;
+constexpr size_t kMaxPlans = 1024;
 
 }  // namespace
 
@@ -23,7 +23,7 @@ std::optional<std::shared_ptr<const Plan>> PlanCache::find(const Problem& proble
 
 void PlanCache::insert(const Problem& problem, std::shared_ptr<const Plan> plan) {
   const std::scoped_lock lock(mutex_);
-  if (entries_.size() == kMostPlans) {
+  if (entries_.size() == kMaxPlans) {
     entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
   }
   entries_[problem] = {std::move(plan), ++clock_};

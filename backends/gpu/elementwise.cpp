@@ -49,7 +49,7 @@ template <class V>
 void launch_map(Stream& stream, Map<V>& kernel, const Walk& walk, std::span<const Strided> operands) {
   kernel.walk = walk;
   kernel.row_length = walk.sizes[0];
-  kernel.walk.sizes[0] = static_cast<uint32_t>(ceil_divide(kernel.row_length, kQuad));
+  kernel.walk.sizes[0] = static_cast<uint32_t>(divide_up(kernel.row_length, kQuad));
   kernel.count = place_count(kernel.walk);
   kernel.fault = stream.fault();
   kernel.out = operands[0];

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "core/tensor/device_memory.h"
 
 /// The backend for GPUs, less what the plug-in does: it decides what to launch, and owns the memory and the streams.
 namespace modelrun::gpu {
@@ -15,9 +14,5 @@ const MatmulKernels& matmul_kernels();
 const NormalizationKernels& normalization_kernels();
 const PoolingKernels& pooling_kernels();
 const ReductionKernels& reduction_kernels();
-
-/// These serve every GPU, and throw when given one that cannot be used.
-const Backend& backend();
-DeviceMemory& memory();
 
 }  // namespace modelrun::gpu

@@ -69,7 +69,7 @@ class GpuIndexing final : public IndexingKernels {
  public:
   void gather(const Tensor& out, const Tensor& source, std::span<const Subscript> subscripts) const override {
     if (out.numel() == 0) return;
-    if (subscripts.size() > kMostSubscripts) {
+    if (subscripts.size() > kMaxSubscripts) {
       ThroughCpu trip;
       trip.kernels().indexing().gather(trip.written(out), trip.read(source), on_host(trip, subscripts));
       return trip.finish();
@@ -81,7 +81,7 @@ class GpuIndexing final : public IndexingKernels {
 
   void scatter(const Tensor& target, const Tensor& values, std::span<const Subscript> subscripts,
                Combine combine) const override {
-    if (subscripts.size() > kMostSubscripts || (is_complex(target.dtype()) && combine != Combine::Assign)) {
+    if (subscripts.size() > kMaxSubscripts || (is_complex(target.dtype()) && combine != Combine::Assign)) {
       ThroughCpu trip;
       trip.kernels().indexing().scatter(trip.written(target), trip.read(values), on_host(trip, subscripts), combine);
       return trip.finish();

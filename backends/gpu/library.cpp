@@ -85,7 +85,7 @@ bool run_with_epilogue(Stream& stream, FunctionRef<Problem(Fusion)> problem_with
     buffers.out = stream.array(result).data;
     stream.run(plan, buffers);
     if (!is_direct || rest.bias.defined() || rest.residual.defined() || rest.activation) {
-      stream.launch(ApplyEpilogue{out.numel() / channels * ceil_divide(channels, kQuad), stream.array(result),
+      stream.launch(ApplyEpilogue{out.numel() / channels * divide_up(channels, kQuad), stream.array(result),
                                   epilogue_output(stream, rest, out, channels)});
     }
     return true;

@@ -8,7 +8,7 @@ namespace modelrun::gpu {
 namespace {
 
 int64_t output_quads(const Tensor& output, PlaneLayout layout) {
-  return output.numel() / layout.channels * ceil_divide(layout.channels, kQuad);
+  return output.numel() / layout.channels * divide_up(layout.channels, kQuad);
 }
 
 /// An average if there is a divisor, and otherwise a maximum.

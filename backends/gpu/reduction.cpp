@@ -10,8 +10,8 @@ namespace {
 /// Enough teams to occupy any GPU.
 constexpr int64_t kWantedTeams = 512;
 /// With fewer terms than this for each lane, a second pass costs more than it saves.
-constexpr int64_t kLeastTermsOfAPiece = 64;
-constexpr int64_t kLeastTermsOfALane = 4;
+constexpr int64_t kMinTermsOfAPiece = 64;
+constexpr int64_t kMinTermsOfALane = 4;
 
 /// How many lanes share one result.
 int depth_for(Axis axis) {
@@ -21,7 +21,7 @@ int depth_for(Axis axis) {
   };
   // A warp reads across the inner dimension where there is one.
   const int64_t most = kReduceLanes / power_up_to(axis.inner, kWarp);
-  return static_cast<int>(power_up_to(axis.length / kLeastTermsOfALane, most));
+  return static_cast<int>(power_up_to(axis.length / kMinTermsOfALane, most));
 }
 
 /// Completes `kernel`, and runs it in one pass, or in two when the results are too few to occupy the device.
@@ -31,10 +31,10 @@ void launch_reduction(Stream& stream, Reduce<V> kernel) {
   const int64_t results = axis.outer * axis.inner;
   if (results == 0) return;
   kernel.depth = depth_for(axis);
-  const int64_t teams = ceil_divide(results, kReduceLanes / kernel.depth);
+  const int64_t teams = divide_up(results, kReduceLanes / kernel.depth);
   const int64_t pieces =
-      std::max<int64_t>(std::min(kWantedTeams / teams, axis.length / kernel.depth / kLeastTermsOfAPiece), 1);
-  kernel.piece_length = ceil_divide(axis.length, pieces);
+      std::max<int64_t>(std::min(kWantedTeams / teams, axis.length / kernel.depth / kMinTermsOfAPiece), 1);
+  kernel.piece_length = divide_up(axis.length, pieces);
   if (pieces == 1) return stream.launch(kernel, {teams, kReduceLanes});
 
   const Tensor partial = empty({pieces, results}, dtype_of<V>(), stream.device());

@@ -9,7 +9,7 @@ namespace gpu {
 namespace {
 
 /// A longer graph would be a loop, unrolled.
-constexpr int64_t kMostCapturedLaunches = 20'000;
+constexpr int64_t kMaxCapturedLaunches = 20'000;
 
 constinit thread_local Stream* thread_stream = nullptr;
 constinit thread_local uint64_t thread_faults = 0;
@@ -23,10 +23,14 @@ void lower(const Fault& fault, Queue& queue) {
 
 }  // namespace
 
-size_t Recording::bytes() const {
+size_t GraphRecording::bytes() const {
   size_t total = 0;
   for (const auto& [capacity, block] : temporaries_) total += capacity;
   return total;
+}
+
+void GraphRecording::replay() const {
+  with_stream(state_.device, [&](Stream& stream) { stream.replay(*this); });
 }
 
 Stream::Stream(DeviceState& state)
@@ -84,7 +88,7 @@ Fault Stream::fault_to_raise() {
 
 void Stream::count_launch() {
   is_idle_ = false;
-  if (lease_.is_capturing && ++captured_launches_ > kMostCapturedLaunches) require_host();
+  if (lease_.is_capturing && ++captured_launches_ > kMaxCapturedLaunches) require_host();
 }
 
 void Stream::launch_at(size_t kernel, Grid grid, const void* parameters) {
@@ -129,7 +133,7 @@ void Stream::finish() {
 
 std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
   finish();
-  auto recording = std::make_unique<Recording>(state_.allocator);
+  auto recording = std::make_unique<GraphRecording>(state_);
   // Making a Fault needs the host, so one must be at hand.
   std::shared_ptr<Fault> outer_fault = std::exchange(fault_, borrow_fault());
   const bool outer_may_fault = std::exchange(may_fault_, false);
@@ -158,7 +162,7 @@ std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
   return recording;
 }
 
-void Stream::replay(const Recording& recording) {
+void Stream::replay(const GraphRecording& recording) {
   // A stream watches one Fault at a time.
   if (may_fault_) finish();
   fault_ = recording.fault_;
@@ -178,12 +182,12 @@ void with_stream(Device device, FunctionRef<void(Stream&)> work) {
   stream.finish();
 }
 
-NoStreamScope::NoStreamScope() : hidden_(thread_stream) {
-  if (hidden_ != nullptr) hidden_->finish();
-  thread_stream = nullptr;
+Stream* Stream::suspend() {
+  if (thread_stream != nullptr) thread_stream->finish();
+  return std::exchange(thread_stream, nullptr);
 }
 
-NoStreamScope::~NoStreamScope() { thread_stream = hidden_; }
+void Stream::resume(Stream* stream) noexcept { thread_stream = stream; }
 
 }  // namespace gpu
 

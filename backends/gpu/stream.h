@@ -6,25 +6,26 @@
 
 #include "backends/gpu/device_state.h"
 #include "backends/gpu/kernel_list.h"
+#include "backends/streams.h"
 #include "core/base/function_ref.h"
 
 namespace modelrun::gpu {
 
-/// The device's work for one call, which can be done again with nothing asked of the host. It owns the memory that the
-/// call used in passing. Whatever else the call read or wrote must still be at its address.
-class Recording {
+/// A CUDA graph, and all that it refers to.
+class GraphRecording final : public Recording {
  public:
-  explicit Recording(Allocator& allocator) : allocator_(allocator) {}
-  Recording(const Recording&) = delete;
-  Recording& operator=(const Recording&) = delete;
-  ~Recording() { allocator_.give_back(std::move(temporaries_)); }
+  explicit GraphRecording(DeviceState& state) : state_(state) {}
+  GraphRecording(const GraphRecording&) = delete;
+  GraphRecording& operator=(const GraphRecording&) = delete;
+  ~GraphRecording() override { state_.allocator.give_back(std::move(temporaries_)); }
 
-  size_t bytes() const;
+  size_t bytes() const override;
+  void replay() const override;
 
  private:
   friend class Stream;
 
-  Allocator& allocator_;
+  DeviceState& state_;
   Allocator::Blocks temporaries_;
   std::unordered_set<std::shared_ptr<const Plan>> plans_;
   std::shared_ptr<Fault> fault_;
@@ -42,8 +43,10 @@ class Stream {
 
   /// The calling thread's, or null.
   static Stream* current();
-  /// How many of the calling thread's streams have ended in a Fault.
+  /// These are described in Streams.
   static uint64_t faults_met();
+  static Stream* suspend();
+  static void resume(Stream* stream) noexcept;
 
   DeviceState& state() const { return state_; }
   Device device() const { return state_.device; }
@@ -62,7 +65,7 @@ class Stream {
 
   template <class Kernel>
   void launch(const Kernel& kernel) {
-    launch(kernel, {ceil_divide(kernel.count, kBlockThreads), kBlockThreads});
+    launch(kernel, {divide_up(kernel.count, kBlockThreads), kBlockThreads});
   }
   template <class Kernel>
   void launch(const Kernel& kernel, Grid grid) {
@@ -78,9 +81,8 @@ class Stream {
   /// Comes before what cannot be recorded. During capture(), it ends that with an Error.
   void require_host();
 
-  /// Records what `work` launches, without doing it. Null if `work` needs the host, in which case it was cut short.
   std::unique_ptr<Recording> capture(FunctionRef<void()> work);
-  void replay(const Recording& recording);
+  void replay(const GraphRecording& recording);
 
  private:
   void launch_at(size_t kernel, Grid grid, const void* parameters);
@@ -103,17 +105,5 @@ class Stream {
 /// Runs `work` with the thread's stream for `device`. If there is none, it leases one, and finishes it before it
 /// returns.
 void with_stream(Device device, FunctionRef<void(Stream&)> work);
-
-/// Finishes the thread's stream, if it has one, and hides it while the scope lives.
-class NoStreamScope {
- public:
-  NoStreamScope();
-  NoStreamScope(const NoStreamScope&) = delete;
-  NoStreamScope& operator=(const NoStreamScope&) = delete;
-  ~NoStreamScope();
-
- private:
-  Stream* hidden_;
-};
 
 }  // namespace modelrun::gpu

@@ -5,7 +5,7 @@
 namespace modelrun::gpu {
 namespace {
 
-constexpr int64_t kMostPlaces = (int64_t{1} << 31U) - 1;
+constexpr int64_t kMaxPlaces = (int64_t{1} << 31U) - 1;
 
 /// An operation, with its innermost dimension first.
 struct Box {
@@ -62,7 +62,7 @@ void cover(const Box& box, FunctionRef<void(Walk, std::span<Strided>)> visit) {
       slice.erase(dim);
       cover(slice, visit);
     }
-  } else if (sizes.product() > kMostPlaces) {
+  } else if (sizes.product() > kMaxPlaces) {
     const size_t dim = std::ranges::max_element(sizes) - sizes.begin();
     const int64_t half = sizes[dim] / 2;
     cover(box.part(dim, 0, half), visit);

@@ -2,7 +2,6 @@
 #include <mutex>
 
 #include "core/base/check.h"
-#include "core/base/printable.h"
 #include "core/dispatch/context.h"
 
 namespace modelrun {
@@ -26,7 +25,7 @@ class TextChannel {
     std::unique_lock lock(mutex_);
     const TextHandler handler = handler_;
     lock.unlock();
-    if (handler) handler(printable(text));
+    if (handler) handler(printable_lines(text));
   }
 
  private:
@@ -49,7 +48,7 @@ TextChannel& prints() {
 }  // namespace
 
 void throw_formatted(fmt::string_view format, fmt::format_args args) {
-  throw Error(printable(fmt::vformat(format, args)));
+  throw Error(printable_lines(fmt::vformat(format, args)));
 }
 
 TextHandler set_warning_handler(TextHandler handler) { return warnings().exchange(std::move(handler)); }

@@ -3,7 +3,7 @@
 namespace modelrun {
 namespace {
 
-constexpr int kDeepestRecursion = 64;
+constexpr int kMaxDepth = 64;
 
 struct Destruction {
   int depth;
@@ -18,7 +18,7 @@ constinit thread_local Destruction destruction{};
 // A model can nest lists as deeply as it likes, so destruction must not recurse without a bound.
 void RefCounted::destroy() const noexcept {
   Destruction& state = destruction;
-  if (state.depth == kDeepestRecursion) {
+  if (state.depth == kMaxDepth) {
     count_.store(reinterpret_cast<uintptr_t>(std::exchange(state.deferred, this)), std::memory_order_relaxed);
     return;
   }

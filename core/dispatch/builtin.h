@@ -8,6 +8,10 @@
 
 namespace modelrun {
 
+/// For an operator that reaches memory only through other operators or a backend.
+inline constexpr OperatorOptions kAnyDevice{.any_device = true};
+constexpr OperatorOptions any_device(Trait traits) { return {.any_device = true, .traits = traits}; }
+
 /// A family of built-in operators, whose registrations run when the registry is first used.
 struct BuiltinFamily {
   explicit BuiltinFamily(void (*function)()) noexcept;

@@ -87,11 +87,12 @@ void Operator::run(Call call) const {
 
 void Operator::run_kernel(Call call) const {
   begin_writes(*this, call);
-  if (!needs_dispatch()) return cpu_(call);
+  if (!needs_dispatch()) return kernel()(call);
   const Device device = operand_device(*this, call);
-  if (device.is_cpu() || (any_device_ && !cuda_)) return cpu_(call);
-  if (!cuda_) return run_through_host(*this, call, device);
-  device_memory(device).run_on_stream(device, [&] { cuda_(call); });
+  const Kernel& own = kernel(device.type());
+  if (device.is_cpu() || (any_device_ && !own)) return kernel()(call);
+  if (!own) return run_through_host(*this, call, device);
+  device_memory(device).run_on_stream(device, [&] { own(call); });
 }
 
 Value Operator::operator()(std::span<const Value> arguments) const {

@@ -95,21 +95,20 @@ BuiltinFamily::BuiltinFamily(void (*function)()) noexcept
 
 Operator::Operator(Schema schema, const Kernel& kernel, const OperatorOptions& options, bool built_in)
     : schema_(std::move(schema)),
-      cpu_(kernel),
-      cuda_(options.cuda.get() != nullptr ? *options.cuda.get() : Kernel()),
+      kernels_{kernel, options.cuda.get() != nullptr ? *options.cuda.get() : Kernel()},
       gradient_(options.gradient.get() != nullptr ? std::make_shared<const Gradient>(*options.gradient.get())
                                                   : nullptr),
       built_in_(built_in),
       pure_(options.effects == Effects::Pure || (options.effects == Effects::Default && built_in)),
       may_alias_(options.may_alias || !built_in),
       reads_site_(options.reads_site),
-      any_device_(options.any_device) {
+      any_device_(options.any_device),
+      traits_(options.traits) {
   MODELRUN_CHECK(schema_.name.find("::") != std::string::npos,
                  "an operator's name needs a namespace, as in 'custom::{}'", schema_.name);
   MODELRUN_CHECK(schema_.arguments.size() < 64, "{} has more than 63 arguments", schema_.name);
-  MODELRUN_CHECK(cpu_, "{} was registered without a function", schema_.name);
-  check_signature(schema_, cpu_);
-  check_signature(schema_, cuda_);
+  MODELRUN_CHECK(kernel, "{} was registered without a function", schema_.name);
+  for (const Kernel& each : kernels_) check_signature(schema_, each);
   if (gradient_) check_signature(autograd::backward_schema(schema_, *gradient_), gradient_->backward());
   for (size_t index = 0; index < schema_.arguments.size(); ++index) {
     if (schema_.arguments[index].is_written()) written_arguments_ |= uint64_t{1} << index;

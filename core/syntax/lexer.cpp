@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "core/base/check.h"
+#include "core/base/utf8.h"
 
 namespace modelrun {
 namespace {
@@ -19,7 +20,6 @@ bool is_letter(char c) {
 bool is_word_character(char c) { return is_letter(c) || is_digit(c); }
 bool is_line_end(char c) { return c == '\n' || c == '\r'; }
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\f' || c == '\v'; }
-bool starts_character(char c) { return (static_cast<unsigned char>(c) & 0xC0U) != 0x80U; }
 
 }  // namespace
 
@@ -204,7 +204,7 @@ void Lexer::fail_at(size_t position, std::string_view message) const {
     if (is_line_end(text_[i]) && !text_.substr(i).starts_with("\r\n")) {
       ++line;
       column = 1;
-    } else if (starts_character(text_[i])) {
+    } else if (!is_utf8_continuation(text_[i])) {
       ++column;
     }
   }
@@ -212,9 +212,9 @@ void Lexer::fail_at(size_t position, std::string_view message) const {
 }
 
 void Lexer::fail_expected(std::string_view what) {
-  constexpr size_t kLongestShown = 40;
+  constexpr size_t kMaxShownLength = 40;
   const size_t start = position();
-  const size_t length = std::clamp<size_t>(word_end(start) - start, 1, kLongestShown);
+  const size_t length = std::clamp<size_t>(word_end(start) - start, 1, kMaxShownLength);
   const std::string found = start == text_.size() ? "the end of the text" : quote(text_.substr(start, length));
   fail_at(start, fmt::format("expected {} but found {}", what, found));
 }

@@ -98,7 +98,7 @@ std::string format_arguments(const std::vector<Argument>& arguments, bool variad
 }  // namespace
 
 Schema Schema::parse(std::string_view text) {
-  constexpr size_t kLongestShown = 400;
+  constexpr size_t kMaxShownLength = 400;
   try {
     Lexer lexer(text);
     Schema schema;
@@ -108,7 +108,7 @@ Schema Schema::parse(std::string_view text) {
     lexer.expect_end();
     return schema;
   } catch (const Error& error) {
-    fail("{}, in the schema {}", error.what(), quote(text.substr(0, kLongestShown)));
+    fail("{}, in the schema {}", error.what(), quote(text.substr(0, kMaxShownLength)));
   }
 }
 

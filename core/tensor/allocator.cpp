@@ -16,13 +16,13 @@ namespace modelrun {
 namespace {
 
 constexpr size_t kAlignment = 64;
-constexpr size_t kLargestSmallBlock = 16384;
+constexpr size_t kMaxSmallBlock = 16384;
 constexpr size_t kSmallClasses = 12;
 constexpr size_t kCachedBytesPerClass = size_t{256} << 10U;
 constexpr size_t kHugePage = size_t{2} << 20U;
-constexpr size_t kMostCachedLargeBytes = size_t{512} << 20U;
-constexpr size_t kMostCachedLargeBlocks = 256;
-constexpr size_t kLargestRequest = size_t{1} << 46U;
+constexpr size_t kMaxCachedLargeBytes = size_t{512} << 20U;
+constexpr size_t kMaxCachedLargeBlocks = 256;
+constexpr size_t kMaxRequest = size_t{1} << 46U;
 
 // AddressSanitizer sees an overrun or a use after free only in blocks of exact size that are not reused at once.
 #ifdef __SANITIZE_ADDRESS__
@@ -156,9 +156,9 @@ class LargeBlockCache {
   }
 
   void give(LargeBlock* block) {
-    if (block->capacity > kMostCachedLargeBytes) return delete_large_block(block);
+    if (block->capacity > kMaxCachedLargeBytes) return delete_large_block(block);
     const std::scoped_lock lock(mutex_);
-    while (count_ == entries_.size() || bytes_ + block->capacity > kMostCachedLargeBytes) delete_large_block(remove(0));
+    while (count_ == entries_.size() || bytes_ + block->capacity > kMaxCachedLargeBytes) delete_large_block(remove(0));
     entries_[count_++] = {block, block->capacity};
     bytes_ += block->capacity;
   }
@@ -184,7 +184,7 @@ class LargeBlockCache {
 
   std::mutex mutex_;
   /// Oldest first.
-  std::array<Entry, kMostCachedLargeBlocks> entries_{};
+  std::array<Entry, kMaxCachedLargeBlocks> entries_{};
   size_t count_ = 0;
   size_t bytes_ = 0;
 };
@@ -196,7 +196,7 @@ class LargeBlockCache {
 }
 
 void check_limit(const ThreadHeap& heap, size_t bytes) {
-  if (bytes > kLargestRequest) [[unlikely]]
+  if (bytes > kMaxRequest) [[unlikely]]
     fail_out_of_memory(bytes);
   MODELRUN_CHECK(heap.bytes_in_use + static_cast<int64_t>(bytes) <= heap.ceiling,
                  "out of memory: {} more bytes would take the call past its memory limit", bytes);
@@ -210,7 +210,7 @@ void* cached_allocate(size_t bytes) {
   void* block = nullptr;
   if (!kCachesBlocks) {
     block = system_allocate(bytes);
-  } else if (bytes > kLargestSmallBlock) {
+  } else if (bytes > kMaxSmallBlock) {
     block = allocate_large(bytes);
   } else if (const size_t size_class = small_class(bytes); heap.free_lists[size_class] != nullptr) {
     block = std::exchange(heap.free_lists[size_class], heap.free_lists[size_class]->next);
@@ -226,7 +226,7 @@ void cached_free(void* block, size_t bytes) noexcept {
   ThreadHeap& heap = thread_heap;
   heap.bytes_in_use -= static_cast<int64_t>(bytes);
   if (!kCachesBlocks) return system_free(block);
-  if (bytes > kLargestSmallBlock) return LargeBlockCache::instance().give(LargeBlock::of(block));
+  if (bytes > kMaxSmallBlock) return LargeBlockCache::instance().give(LargeBlock::of(block));
   const size_t size_class = small_class(bytes);
   const size_t capacity = small_capacity(size_class);
   if (heap.room[size_class] < capacity) return system_free(block);
@@ -239,7 +239,7 @@ size_t default_memory_limit() { return usable_memory() / 4 * 3; }
 MemoryLimitScope::MemoryLimitScope(size_t limit)
     : previous_ceiling_(thread_heap.ceiling), previous_limit_(thread_heap.limit) {
   thread_heap.limit = std::min(limit, previous_limit_);
-  const auto allowed = static_cast<int64_t>(std::min(limit, kLargestRequest));
+  const auto allowed = static_cast<int64_t>(std::min(limit, kMaxRequest));
   thread_heap.ceiling = std::min(previous_ceiling_, thread_heap.bytes_in_use + allowed);
 }
 
@@ -250,13 +250,13 @@ MemoryLimitScope::~MemoryLimitScope() {
 
 size_t view_limit() {
   constexpr size_t kFactor = 64;
-  constexpr size_t kLeastLimit = size_t{256} << 10U;
-  return std::clamp(thread_heap.limit, kLeastLimit, SIZE_MAX / kFactor) * kFactor;
+  constexpr size_t kMinLimit = size_t{256} << 10U;
+  return std::clamp(thread_heap.limit, kMinLimit, SIZE_MAX / kFactor) * kFactor;
 }
 
 size_t memory_allowance() {
   const ThreadHeap& heap = thread_heap;
-  return heap.ceiling == INT64_MAX ? kLargestRequest : std::max<int64_t>(heap.ceiling - heap.bytes_in_use, 0);
+  return heap.ceiling == INT64_MAX ? kMaxRequest : std::max<int64_t>(heap.ceiling - heap.bytes_in_use, 0);
 }
 
 void check_memory(size_t bytes) { check_limit(thread_heap, bytes); }

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 
 #include "core/base/check.h"
@@ -6,9 +7,9 @@ namespace modelrun {
 
 Device::Device(std::string_view name) {
   const size_t colon = name.find(':');
-  const std::string_view type = name.substr(0, colon);
-  bool valid = type == "cpu" || type == "cuda";
-  type_ = type == "cuda" ? DeviceType::Cuda : DeviceType::Cpu;
+  const auto* found = std::ranges::find(detail::kDeviceKinds, name.substr(0, colon), &detail::DeviceKind::name);
+  bool valid = found != std::end(detail::kDeviceKinds);
+  type_ = static_cast<DeviceType>(found - detail::kDeviceKinds);
   if (colon != std::string_view::npos) {
     const char* last = name.data() + name.size();
     const auto [end, error] = std::from_chars(name.data() + colon + 1, last, index_);
@@ -18,6 +19,6 @@ Device::Device(std::string_view name) {
   if (is_cpu()) index_ = 0;
 }
 
-std::string Device::str() const { return is_cpu() ? "cpu" : fmt::format("cuda:{}", index_); }
+std::string Device::str() const { return is_cpu() ? "cpu" : fmt::format("{}:{}", kind().name, index_); }
 
 }  // namespace modelrun

@@ -24,13 +24,13 @@ double largest_finite(DType dtype) {
 
 bool fits_integer(const Scalar& value, DType dtype) {
   return dispatch<uint8_t, int8_t, int16_t, int32_t, int64_t>(dtype, [&]<class T>() {
-    constexpr int64_t kLeast = std::numeric_limits<T>::min();
-    constexpr int64_t kMost = std::numeric_limits<T>::max();
+    constexpr int64_t kMin = std::numeric_limits<T>::min();
+    constexpr int64_t kMax = std::numeric_limits<T>::max();
     if (value.is_float() || value.is_complex()) {
-      return value.to_double() >= static_cast<double>(kLeast) && value.to_double() <= static_cast<double>(kMost);
+      return value.to_double() >= static_cast<double>(kMin) && value.to_double() <= static_cast<double>(kMax);
     }
     // PyTorch lets a negative int wrap into uint8, so that a - b can be a + (-b).
-    return value.to_int() >= (kLeast == 0 ? -kMost : kLeast) && value.to_int() <= kMost;
+    return value.to_int() >= (kMin == 0 ? -kMax : kMin) && value.to_int() <= kMax;
   });
 }
 

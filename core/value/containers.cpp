@@ -11,11 +11,11 @@
 namespace modelrun {
 namespace {
 
-constexpr int kDeepestKey = 32;
+constexpr int kMaxKeyDepth = 32;
 /// Tuples may share their items, so that a small key has any number of parts.
-constexpr int kMostKeyParts = 1 << 16;
+constexpr int kMaxKeyParts = 1 << 16;
 /// Only keys that differ although they look alike, as NaNs do, come near this.
-constexpr int kMostCollisions = 256;
+constexpr int kMaxCollisions = 256;
 
 /// Keyed by a secret of the process, so that a package cannot choose keys that collide and make a dict quadratic.
 class KeyHasher {
@@ -24,7 +24,7 @@ class KeyHasher {
   void add(const Value& key, int depth) {
     MODELRUN_CHECK(!key.is_list() && !key.is_dict(), "TypeError: unhashable type: '{}'",
                    key.is_list() ? "list" : "dict");
-    MODELRUN_CHECK(depth < kDeepestKey && ++parts_ <= kMostKeyParts, "a dict key is too large or nested too deeply");
+    MODELRUN_CHECK(depth < kMaxKeyDepth && ++parts_ <= kMaxKeyParts, "a dict key is too large or nested too deeply");
     if (key.is_int() || key.is_bool()) return mix(key.to_int());
     if (key.is_scalar()) return add_number(key.to_complex());
     if (key.is_string()) return mix(std::hash<std::string>()(key.to_string()));
@@ -131,7 +131,7 @@ const Value& Dict::at(const Value& key) const {
 void Dict::set(Value key, Value value) {
   int collisions = 0;
   const auto matches = [&](const Entry& entry) {
-    MODELRUN_CHECK(++collisions < kMostCollisions, "a dict has {} keys that look alike but differ", kMostCollisions);
+    MODELRUN_CHECK(++collisions < kMaxCollisions, "a dict has {} keys that look alike but differ", kMaxCollisions);
     return values_equal(entry.first, key);
   };
   if (const auto slot = table_->locate(key, matches); slot != table_->index.end()) {

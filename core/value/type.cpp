@@ -39,12 +39,12 @@ class TypeFinder {
       case Value::Kind::Opaque:
         return TypeKind::Any;
       default:
-        return depth < kDeepest && items_left_ > 0 ? of_container(value, depth + 1) : TypeKind::Any;
+        return depth < kMaxDepth && items_left_ > 0 ? of_container(value, depth + 1) : TypeKind::Any;
     }
   }
 
  private:
-  static constexpr int kDeepest = 32;
+  static constexpr int kMaxDepth = 32;
 
   Type of_container(const Value& value, int depth) {
     if (value.is_dict()) {

@@ -9,7 +9,7 @@
 namespace modelrun {
 namespace {
 
-constexpr int kDeepestComparison = 256;
+constexpr int kMaxComparisonDepth = 256;
 
 struct StringBox final : RefCounted {
   explicit StringBox(std::string initial) : text(std::move(initial)) { charge_memory(text.size()); }
@@ -39,7 +39,7 @@ bool numbers_equal(const Value& a, const Value& b) {
 }
 
 bool equal_at_depth(const Value& a, const Value& b, int depth) {
-  MODELRUN_CHECK(depth < kDeepestComparison, "RecursionError: maximum recursion depth exceeded in comparison");
+  MODELRUN_CHECK(depth < kMaxComparisonDepth, "RecursionError: maximum recursion depth exceeded in comparison");
   if (a.is_scalar() && b.is_scalar()) return numbers_equal(a, b);
   if (a.kind() != b.kind()) return false;
   if (a.is_device()) return a.to_device() == b.to_device();

@@ -8,8 +8,8 @@ namespace modelrun {
 namespace {
 
 /// Past these, a container prints as "...". They bound the text of values that contain or repeat themselves.
-constexpr int kDeepestRepr = 32;
-constexpr size_t kLongestRepr = size_t{16} << 20U;
+constexpr int kMaxReprDepth = 32;
+constexpr size_t kMaxReprLength = size_t{16} << 20U;
 
 void append_quoted(std::string& out, std::string_view text) {
   const char quote = text.find('\'') != std::string::npos && text.find('"') == std::string::npos ? '"' : '\'';
@@ -44,7 +44,7 @@ void append_items(std::string& out, std::span<const Value> items, const std::vec
 std::string_view last_component(std::string_view name) { return name.substr(name.rfind('.') + 1); }
 
 void append_container(std::string& out, const Value& value, int depth, size_t length) {
-  if (depth > kDeepestRepr || out.size() > length) {
+  if (depth > kMaxReprDepth || out.size() > length) {
     out += "...";
   } else if (value.is_list()) {
     out += '[';
@@ -104,6 +104,6 @@ std::string abridged_repr(const Value& value, size_t length) {
   return out;
 }
 
-std::string Value::repr() const { return abridged_repr(*this, kLongestRepr); }
+std::string Value::repr() const { return abridged_repr(*this, kMaxReprLength); }
 
 }  // namespace modelrun

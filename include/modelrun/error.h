@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <stdexcept>
+#include <string>
 #include <string_view>
 
 namespace modelrun {
@@ -25,5 +26,10 @@ MODELRUN_API TextHandler set_print_handler(TextHandler handler);
 
 /// Sends `message` to the warning handler.
 MODELRUN_API void warn(std::string_view message);
+
+/// Spells out, as `\x1b` or `\u202e`, whatever a terminal would obey instead of show, and bytes that are not UTF-8.
+MODELRUN_API std::string printable(std::string_view text);
+/// The same, but leaves newlines and tabs. Errors, warnings and prints have passed through it.
+MODELRUN_API std::string printable_lines(std::string_view text);
 
 }  // namespace modelrun

@@ -18,6 +18,27 @@ enum class Effects : uint8_t {
   Observable,
 };
 
+/// What the dispatcher and the passes know of a built-in operator, beyond its schema. Combine them with `|`.
+enum class Trait : uint16_t {
+  None = 0,
+  /// Its operands may be on two devices: it copies, reads only a layout, or takes indices or lengths from the host.
+  SpansDevices = 1,
+  /// Its result depends on an operand's strides, or on where the operand lies in its storage.
+  ReadsStrides = 2,
+  /// It gives a view for some strides and a copy for others.
+  ViewsOrCopies = 4,
+  /// The strides of its result do not depend on those of its operands.
+  SetsStrides = 8,
+  /// It is a convolution of its first operand, with the weight as its second.
+  Convolves = 16,
+  /// Its result has the dtype of its first operand, and is floating if any operand is.
+  KeepsDtype = 32,
+};
+
+constexpr Trait operator|(Trait a, Trait b) {
+  return static_cast<Trait>(static_cast<uint16_t>(a) | static_cast<uint16_t>(b));
+}
+
 /// An optional argument that need live only until register_op() returns, so that a temporary will do.
 template <class T>
 class Borrowed {
@@ -40,6 +61,7 @@ struct OperatorOptions {
   /// Whether the kernel works on any device, because it touches memory only through other operators or a backend.
   /// Otherwise, tensors on a device that has no kernel make a trip through the CPU.
   bool any_device = false;
+  Trait traits = Trait::None;
   /// The kernel for tensors on a GPU: `{.cuda = Kernel(function)}`.
   Borrowed<Kernel> cuda = {};
   /// Without one, differentiating through the operator is an error.
@@ -60,10 +82,11 @@ class MODELRUN_API Operator {
   bool may_alias() const { return may_alias_; }
   bool reads_site() const { return reads_site_; }
   bool runs_on_any_device() const { return any_device_; }
+  bool has(Trait trait) const { return (traits_ | trait) == traits_; }
   /// Bit i says that the operator writes argument i.
   uint64_t written_arguments() const { return written_arguments_; }
   /// Empty if the operator has none of its own for that device.
-  const Kernel& kernel(DeviceType device = DeviceType::Cpu) const { return device == DeviceType::Cpu ? cpu_ : cuda_; }
+  const Kernel& kernel(DeviceType device = DeviceType::Cpu) const { return kernels_[static_cast<size_t>(device)]; }
   const Gradient* gradient() const { return gradient_.get(); }
 
   /// Pops the arguments, and pushes the results. A stack that is too short is completed from the defaults.
@@ -77,8 +100,8 @@ class MODELRUN_API Operator {
 
  private:
   Schema schema_;
-  Kernel cpu_;
-  Kernel cuda_;
+  /// By DeviceType.
+  Kernel kernels_[std::size(detail::kDeviceKinds)];
   std::shared_ptr<const Gradient> gradient_;
   uint64_t written_arguments_ = 0;
   bool built_in_;
@@ -86,6 +109,7 @@ class MODELRUN_API Operator {
   bool may_alias_;
   bool reads_site_;
   bool any_device_;
+  Trait traits_;
 };
 
 /// Adds an operator for every module loaded afterwards. Throws if the name and overload are taken, or if the

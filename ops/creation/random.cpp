@@ -7,9 +7,9 @@
 #include "core/base/check.h"
 #include "core/base/function_ref.h"
 #include "core/dispatch/builtin.h"
+#include "core/tensor/overlap.h"
 #include "ops/creation/generator.h"
 #include "ops/support/derived_forms.h"
-#include "ops/support/overlap.h"
 #include "ops/support/tensor_options.h"
 
 namespace modelrun {
@@ -205,10 +205,10 @@ Tensor permutation(int64_t count, const Value& generator, const TensorOptions& o
                  result.dtype());
   return fill_all<int64_t>(result, generator, [&](Draws& draws, std::span<int64_t> values) {
     // Beyond this, the remainder of a 32-bit draw is visibly biased.
-    constexpr int64_t kLongestForNarrowDraws = std::numeric_limits<uint32_t>::max() / 20;
+    constexpr int64_t kMaxRangeOfNarrowDraws = std::numeric_limits<uint32_t>::max() / 20;
     std::iota(values.begin(), values.end(), 0);
     for (int64_t i = 0; i + 1 < count; ++i) {
-      const uint64_t bits = count < kLongestForNarrowDraws ? draws.bits32() : draws.bits64();
+      const uint64_t bits = count < kMaxRangeOfNarrowDraws ? draws.bits32() : draws.bits64();
       std::swap(values[i], values[i + bits % (count - i)]);
     }
   });

@@ -135,8 +135,8 @@ double bartlett(double phase, double /*first*/, double /*second*/) { return 1 - 
 
 double kaiser(double phase, double beta, double /*second*/) {
   // Past this, the Bessel function overflows a double.
-  constexpr double kLargestBeta = 700;
-  MODELRUN_CHECK(std::abs(beta) <= kLargestBeta, "kaiser_window: beta must be at most {}, got {}", kLargestBeta, beta);
+  constexpr double kMaxBeta = 700;
+  MODELRUN_CHECK(std::abs(beta) <= kMaxBeta, "kaiser_window: beta must be at most {}, got {}", kMaxBeta, beta);
   const double centred = 2 * phase - 1;
   return std::cyl_bessel_i(0.0, std::abs(beta) * std::sqrt(1 - centred * centred)) /
          std::cyl_bessel_i(0.0, std::abs(beta));

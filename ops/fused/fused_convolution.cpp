@@ -138,7 +138,7 @@ Ref<PreparedConvolution> ConvolutionWeight::prepared() const {
 
 MODELRUN_BUILTIN_OPERATORS() {
   register_op("modelrun::convolve(Tensor input, Any fused, Tensor? residual=None) -> Tensor", &fused_convolve,
-              {.any_device = true});
+              kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -10,8 +10,6 @@
 namespace modelrun {
 namespace {
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
-
 /// Adds any residual, and then the activation if that comes after it.
 Tensor add_residual(Tensor result, const LinearLayer& layer, const Value& residual) {
   if (layer.residual_first) {

@@ -154,8 +154,9 @@ void PointwiseChain::run(Call call) const {
 }
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("modelrun::pointwise_chain(Any chain, ...) -> Tensor",
-              [](Call call) { call[0].to_opaque<PointwiseChain>().run(call); }, {.any_device = true});
+  register_op(
+      "modelrun::pointwise_chain(Any chain, ...) -> Tensor",
+      [](Call call) { call[0].to_opaque<PointwiseChain>().run(call); }, kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -75,9 +75,9 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op(
       "modelrun::scale_by_rms(Tensor self, float eps, ScalarType? statistics_dtype, ScalarType? scaled_dtype, "
       "Tensor? weight) -> Tensor",
-      scale_by_root_mean_square, {.any_device = true});
+      scale_by_root_mean_square, kAnyDevice);
   register_op("modelrun::rotate_halves(Tensor self, Tensor cos, Tensor sin, int dim, int half, int cat_dim) -> Tensor",
-              rotate_halves, {.any_device = true});
+              rotate_halves, kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -20,7 +20,8 @@ GradOptions options_for(const std::optional<OptionalTensors>& seeds, std::option
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  constexpr OperatorOptions kOptions{.effects = Effects::Observable, .may_alias = true, .any_device = true};
+  constexpr OperatorOptions kOptions{
+      .effects = Effects::Observable, .may_alias = true, .any_device = true, .traits = Trait::SpansDevices};
   register_op(
       "aten::requires_grad_(Tensor(a!) self, bool requires_grad=True) -> Tensor(a!)",
       [](const Tensor& self, bool requires_grad) { return self.set_requires_grad(requires_grad); }, kOptions);

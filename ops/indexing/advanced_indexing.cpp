@@ -136,22 +136,23 @@ Tensor nonzero_static(const Tensor& self, int64_t size, int64_t fill_value) {
 
 /// TorchScript has a twin of each operator for lists that hold no None.
 void register_for_list_type(std::string_view list, std::string_view index_overload, std::string_view put_overload) {
+  constexpr OperatorOptions kHostIndices = any_device(Trait::SpansDevices);
   for (const char* name : {"index", "_unsafe_index"}) {
     register_op(fmt::format("aten::{}.{}(Tensor self, {} indices) -> Tensor", name, index_overload, list), index,
-                kOnAnyDevice);
+                kHostIndices);
   }
   const std::string arguments = fmt::format("{} indices, Tensor values, bool accumulate=False", list);
   register_update(fmt::format("aten::index_put_{}(Tensor(a!) self, {}) -> Tensor(a!)", put_overload, arguments),
-                  index_put);
+                  index_put, kHostIndices);
   register_op(fmt::format("aten::_unsafe_index_put{}(Tensor self, {}) -> Tensor", put_overload, arguments),
-              on_a_copy(get_operator("aten::index_put_")), kOnAnyDevice);
+              on_a_copy(get_operator("aten::index_put_")), kHostIndices);
   register_op(
       fmt::format("aten::_index_put_impl_{}(Tensor(a!) self, {}, bool unsafe=False) -> Tensor(a!)", put_overload,
                   arguments),
       [](const Tensor& self, const Value& indices, const Tensor& values, bool accumulate, bool /*unsafe*/) {
         return index_put(self, indices, values, accumulate);
       },
-      kOnAnyDevice);
+      kHostIndices);
 }
 
 }  // namespace
@@ -159,12 +160,12 @@ void register_for_list_type(std::string_view list, std::string_view index_overlo
 MODELRUN_BUILTIN_OPERATORS() {
   register_for_list_type("Tensor?[]", "Tensor", "");
   register_for_list_type("Tensor[]", "Tensor_hacked_twin", ".hacked_twin");
-  register_op("aten::nonzero(Tensor self) -> Tensor", nonzero, kOnAnyDevice);
-  register_op("aten::argwhere(Tensor self) -> Tensor", nonzero, kOnAnyDevice);
-  register_op("aten::nonzero_numpy(Tensor self) -> Tensor[]", nonzero_as_tuple, kOnAnyDevice);
-  register_op("aten::where(Tensor condition) -> Tensor[]", nonzero_as_tuple, kOnAnyDevice);
+  register_op("aten::nonzero(Tensor self) -> Tensor", nonzero, kAnyDevice);
+  register_op("aten::argwhere(Tensor self) -> Tensor", nonzero, kAnyDevice);
+  register_op("aten::nonzero_numpy(Tensor self) -> Tensor[]", nonzero_as_tuple, kAnyDevice);
+  register_op("aten::where(Tensor condition) -> Tensor[]", nonzero_as_tuple, kAnyDevice);
   register_op("aten::nonzero_static(Tensor self, *, SymInt size, int fill_value=-1) -> Tensor", nonzero_static,
-              kOnAnyDevice);
+              kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -143,17 +143,17 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op(
       "aten::embedding(Tensor weight, Tensor indices, SymInt padding_idx=-1, bool scale_grad_by_freq=False, "
       "bool sparse=False) -> Tensor",
-      embedding, kOnAnyDevice);
+      embedding, any_device(Trait::SetsStrides));
   register_update(
       "aten::embedding_renorm_(Tensor(a!) self, Tensor indices, float max_norm, float norm_type) -> Tensor(a!)",
       renormalize_rows);
-  register_op("aten::one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot, kOnAnyDevice);
+  register_op("aten::one_hot(Tensor self, int num_classes=-1) -> Tensor", one_hot, kAnyDevice);
 
   const auto add_bag = [](std::string_view name, std::string_view options, void (*kernel)(Call)) {
     register_op(fmt::format("aten::{}(Tensor weight, Tensor indices, Tensor offsets, {}) -> "
                             "(Tensor, Tensor, Tensor, Tensor)",
                             name, options),
-                kernel, kOnAnyDevice);
+                kernel, kAnyDevice);
   };
   const std::string defaults =
       "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, Tensor? per_sample_weights=None, "

@@ -2,10 +2,10 @@
 
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
+#include "core/tensor/overlap.h"
 #include "ops/indexing/indexing.h"
 #include "ops/shape/views.h"
 #include "ops/support/derived_forms.h"
-#include "ops/support/overlap.h"
 #include "ops/support/tensor_options.h"
 
 namespace modelrun {
@@ -258,12 +258,11 @@ void register_indexed_update(std::string_view name, std::string_view rest, const
 
 MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor", gather,
-              kOnAnyDevice);
-  register_op("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select, kOnAnyDevice);
-  register_op("aten::take(Tensor self, Tensor index) -> Tensor", take, kOnAnyDevice);
-  register_op("aten::take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", take_along_dim,
-              kOnAnyDevice);
-  register_op("aten::masked_select(Tensor self, Tensor mask) -> Tensor", masked_select, kOnAnyDevice);
+              kAnyDevice);
+  register_op("aten::index_select(Tensor self, int dim, Tensor index) -> Tensor", index_select, kAnyDevice);
+  register_op("aten::take(Tensor self, Tensor index) -> Tensor", take, kAnyDevice);
+  register_op("aten::take_along_dim(Tensor self, Tensor indices, int? dim=None) -> Tensor", take_along_dim, kAnyDevice);
+  register_op("aten::masked_select(Tensor self, Tensor mask) -> Tensor", masked_select, kAnyDevice);
 
   register_indexed_update("scatter_.src", "Tensor src", scatter);
   register_indexed_update("scatter_.value", "Scalar value", scatter);
@@ -277,9 +276,9 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_indexed_update("index_fill_.int_Scalar", "Scalar value", index_fill);
   register_indexed_update("index_fill_.int_Tensor", "Tensor value", index_fill);
   register_update("aten::put_(Tensor(a!) self, Tensor index, Tensor source, bool accumulate=False) -> Tensor(a!)", put);
-  register_op("aten::masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", masked_scatter, kOnAnyDevice);
+  register_op("aten::masked_scatter(Tensor self, Tensor mask, Tensor source) -> Tensor", masked_scatter, kAnyDevice);
   register_op("aten::masked_scatter_(Tensor(a!) self, Tensor mask, Tensor source) -> Tensor(a!)",
-              masked_scatter_in_place, kOnAnyDevice);
+              masked_scatter_in_place, kAnyDevice);
 }
 
 }  // namespace modelrun

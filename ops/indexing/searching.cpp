@@ -1,6 +1,6 @@
 // Operators that find which interval, bin or set each element belongs to.
 
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 #include "core/dispatch/builtin.h"
 #include "ops/indexing/indexing.h"
 #include "ops/support/derived_forms.h"
@@ -58,7 +58,7 @@ Tensor search(const Tensor& sequence, const Value& wanted, bool out_int32, bool 
   dispatch<double, int64_t>(lines.dtype(), [&]<class T>() {
     const T* boundaries = lines.data<const T>();
     const T* in = values.data<const T>();
-    cpu::parallel_for(values.numel(), cpu::grain_for(kTouchesPerSearch), [&](int64_t begin, int64_t end) {
+    parallel_for(values.numel(), grain_for(kTouchesPerSearch), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         out[i] = insertion_point(boundaries + i / values_per_line * length, length, in[i], right);
       }
@@ -169,8 +169,7 @@ MODELRUN_BUILTIN_OPERATORS() {
         "Scalar_Tensor(Scalar element, Tensor test_elements"}) {
     register_op(fmt::format("aten::isin.{}, *, bool assume_unique=False, bool invert=False) -> Tensor", opening), isin);
   }
-  register_op("aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor", bincount,
-              kOnAnyDevice);
+  register_op("aten::bincount(Tensor self, Tensor? weights=None, SymInt minlength=0) -> Tensor", bincount, kAnyDevice);
   register_op("aten::histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", histc);
 }
 

@@ -236,16 +236,16 @@ Tensor quantile(const Tensor& self, const Value& fractions, std::optional<int64_
 
 template <bool IgnoresNan>
 void register_statistics(std::string_view prefix) {
-  register_op(fmt::format("aten::{}median(Tensor self) -> Tensor", prefix), median<IgnoresNan>, kOnAnyDevice);
+  register_op(fmt::format("aten::{}median(Tensor self) -> Tensor", prefix), median<IgnoresNan>, kAnyDevice);
   register_op(
       fmt::format("aten::{}median.dim(Tensor self, int dim, bool keepdim=False) -> (Tensor values, Tensor indices)",
                   prefix),
-      median_along<IgnoresNan>, kOnAnyDevice);
+      median_along<IgnoresNan>, kAnyDevice);
   for (const char* opening : {"(Tensor self, Tensor q", ".scalar(Tensor self, float q"}) {
     register_op(fmt::format("aten::{}quantile{}, int? dim=None, bool keepdim=False, *, str interpolation=\"linear\") "
                             "-> Tensor",
                             prefix, opening),
-                quantile<IgnoresNan>, kOnAnyDevice);
+                quantile<IgnoresNan>, kAnyDevice);
   }
 }
 
@@ -254,25 +254,24 @@ void register_statistics(std::string_view prefix) {
 MODELRUN_BUILTIN_OPERATORS() {
   register_op(
       "aten::sort(Tensor self, int dim=-1, bool descending=False) -> (Tensor values, Tensor indices)",
-      [](const Tensor& self, int64_t dim, bool descending) { return sort(self, false, dim, descending); },
-      kOnAnyDevice);
+      [](const Tensor& self, int64_t dim, bool descending) { return sort(self, false, dim, descending); }, kAnyDevice);
   register_op(
       "aten::sort.stable(Tensor self, *, bool? stable, int dim=-1, bool descending=False) -> "
       "(Tensor values, Tensor indices)",
-      sort, kOnAnyDevice);
+      sort, kAnyDevice);
   register_op(
       "aten::argsort(Tensor self, int dim=-1, bool descending=False) -> Tensor",
       [](const Tensor& self, int64_t dim, bool descending) { return argsort(self, false, dim, descending); },
-      kOnAnyDevice);
+      kAnyDevice);
   register_op("aten::argsort.stable(Tensor self, *, bool stable, int dim=-1, bool descending=False) -> Tensor", argsort,
-              kOnAnyDevice);
+              kAnyDevice);
   register_op(
       "aten::msort(Tensor self) -> Tensor", +[](const Tensor& self) { return std::get<0>(sort(self, true, 0, false)); },
-      kOnAnyDevice);
+      kAnyDevice);
   register_op(
       "aten::topk(Tensor self, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> "
       "(Tensor values, Tensor indices)",
-      topk, kOnAnyDevice);
+      topk, kAnyDevice);
   register_op(
       "aten::kthvalue(Tensor self, SymInt k, int dim=-1, bool keepdim=False) -> (Tensor values, Tensor indices)",
       kthvalue);

@@ -73,7 +73,7 @@ Groups unique_slices(const Tensor& self, int64_t dim, bool only_neighbours) {
 
 MODELRUN_BUILTIN_OPERATORS() {
   const auto add = [](std::string_view opening, const Kernel& kernel) {
-    register_op(fmt::format("aten::{} -> (Tensor, Tensor, Tensor)", opening), kernel, kOnAnyDevice);
+    register_op(fmt::format("aten::{} -> (Tensor, Tensor, Tensor)", opening), kernel, kAnyDevice);
   };
   register_op(
       "aten::_unique(Tensor self, bool sorted=True, bool return_inverse=False) -> (Tensor, Tensor)",
@@ -81,7 +81,7 @@ MODELRUN_BUILTIN_OPERATORS() {
         const Groups groups = unique_elements(self, false, wants_inverse, false);
         return std::tuple(std::get<0>(groups), std::get<1>(groups));
       },
-      kOnAnyDevice);
+      kAnyDevice);
   add("_unique2(Tensor self, bool sorted=True, bool return_inverse=False, bool return_counts=False)",
       [](const Tensor& self, bool /*sorted*/, bool wants_inverse, bool wants_counts) {
         return unique_elements(self, false, wants_inverse, wants_counts);

@@ -259,7 +259,6 @@ Tensor cross(const Tensor& left, const Tensor& right, int64_t dim) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   register_op("aten::einsum(str equation, Tensor[] tensors, *, int[]? path=None) -> Tensor", einsum,
               {.may_alias = true, .any_device = true});
   register_op("aten::tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor", tensordot,

@@ -205,10 +205,10 @@ void apply_reflectors(const Tensor& vectors, const Tensor& scales, const Tensor&
 
 void orthogonalize_rows(const Tensor& matrices, int64_t columns) {
   // Convergence is quadratic: about ten sweeps reach the last bit.
-  constexpr int kMostSweeps = 60;
+  constexpr int kMaxSweeps = 60;
   for_each_matrix(matrices, [&]<class T>(const Matrix<T>& a, int64_t /*index*/) {
     bool rotated = true;
-    for (int sweep = 0; rotated && sweep < kMostSweeps; ++sweep) {
+    for (int sweep = 0; rotated && sweep < kMaxSweeps; ++sweep) {
       rotated = false;
       for (int64_t first = 0; first < a.rows; ++first) {
         check_interrupt();

@@ -39,10 +39,10 @@ MODELRUN_BUILTIN_OPERATORS() {
         const Tensor product = ends ? multiply_groups(rows, weights, *ends) : op<"aten::bmm">(rows, weights);
         return product.to(dtype.value_or(product.dtype()));
       },
-      {.any_device = true});
+      kAnyDevice);
   // What Hugging Face's models call instead while they are being exported.
   register_op("transformers::grouped_mm_fallback(Tensor input, Tensor weight, Tensor offs) -> Tensor", multiply_groups,
-              {.any_device = true});
+              kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -22,7 +22,7 @@ Tensor as_rows(const Tensor& tensor) {
 
 namespace {
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
+constexpr OperatorOptions kProduct = any_device(Trait::SetsStrides | Trait::KeepsDtype);
 
 DType common_dtype(DType a, DType b) {
   const std::optional<DType> dtype = product_dtype(a, b);
@@ -149,7 +149,7 @@ using AddFunction = Tensor (*)(const Tensor&, const Tensor&, const Tensor&, cons
 /// Registers `name(self, operands, *, beta, alpha)` and its in-place form.
 void register_accumulating(std::string_view name, std::string_view operands, AddFunction function) {
   const std::string arguments = fmt::format("{}, *, Scalar beta=1, Scalar alpha=1", operands);
-  register_op(fmt::format("aten::{}(Tensor self, {}) -> Tensor", name, arguments), function, kAnyDevice);
+  register_op(fmt::format("aten::{}(Tensor self, {}) -> Tensor", name, arguments), function, kProduct);
   register_op(
       fmt::format("aten::{}_(Tensor(a!) self, {}) -> Tensor(a!)", name, arguments),
       [function](const Tensor& self, const Tensor& a, const Tensor& b, const Scalar& beta, const Scalar& alpha) {
@@ -227,14 +227,14 @@ MODELRUN_BUILTIN_OPERATORS() {
         check_matrices(a, b);
         return product(a, b);
       },
-      kAnyDevice);
+      kProduct);
   register_op(
       "aten::bmm(Tensor self, Tensor mat2) -> Tensor",
       [](const Tensor& a, const Tensor& b) {
         check_batches(a, b);
         return product(a, b);
       },
-      kAnyDevice);
+      kProduct);
   register_op(
       "aten::mv(Tensor self, Tensor vec) -> Tensor",
       [](const Tensor& matrix, const Tensor& vector) {
@@ -266,9 +266,9 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::inner(Tensor self, Tensor other) -> Tensor", inner, kAnyDevice);
   register_op("aten::outer(Tensor self, Tensor vec2) -> Tensor", outer, kAnyDevice);
   register_op("aten::ger(Tensor self, Tensor vec2) -> Tensor", outer, kAnyDevice);
-  register_op("aten::matmul(Tensor self, Tensor other) -> Tensor", broadcast_product, kAnyDevice);
+  register_op("aten::matmul(Tensor self, Tensor other) -> Tensor", broadcast_product, kProduct);
   register_op("aten::linalg_matmul(Tensor self, Tensor other) -> Tensor", broadcast_product, kAnyDevice);
-  register_op("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear, kAnyDevice);
+  register_op("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear, kProduct);
   register_op("aten::bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor", bilinear,
               kAnyDevice);
 }

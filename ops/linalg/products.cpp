@@ -63,9 +63,9 @@ Tensor matrix_exponential(const Tensor& a) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("aten::linalg_multi_dot(Tensor[] tensors) -> Tensor", multiply_all, {.any_device = true});
-  register_op("aten::chain_matmul(Tensor[] matrices) -> Tensor", multiply_all, {.any_device = true});
-  register_op("aten::linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vector_dot, {.any_device = true});
+  register_op("aten::linalg_multi_dot(Tensor[] tensors) -> Tensor", multiply_all, kAnyDevice);
+  register_op("aten::chain_matmul(Tensor[] matrices) -> Tensor", multiply_all, kAnyDevice);
+  register_op("aten::linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vector_dot, kAnyDevice);
   for (const char* prefix : {"", "linalg_"}) {
     register_op(fmt::format("aten::{}matrix_power(Tensor self, int n) -> Tensor", prefix), matrix_power);
     register_op(fmt::format("aten::{}matrix_exp(Tensor self) -> Tensor", prefix), matrix_exponential);

@@ -11,7 +11,6 @@
 namespace modelrun {
 namespace {
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 /// An attention's operands as PyTorch takes them: [..., heads, length, depth], with leading sizes that broadcast.

@@ -10,8 +10,6 @@
 namespace modelrun {
 namespace {
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
-
 struct Normalized {
   Tensor output;
   Tensor mean;
@@ -171,7 +169,8 @@ void native_group_norm(Call call) {
 
 MODELRUN_BUILTIN_OPERATORS() {
   const auto define = [](std::string_view name, std::string_view rest, void (*kernel)(Call)) {
-    register_op(fmt::format("aten::{}(Tensor input, Tensor? weight, Tensor? bias, {}", name, rest), kernel, kAnyDevice);
+    register_op(fmt::format("aten::{}(Tensor input, Tensor? weight, Tensor? bias, {}", name, rest), kernel,
+                any_device(Trait::KeepsDtype));
   };
   define("batch_norm",
          "Tensor? running_mean, Tensor? running_var, bool training, float momentum, float eps, bool cudnn_enabled) -> "

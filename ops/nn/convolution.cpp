@@ -10,7 +10,7 @@
 namespace modelrun {
 namespace {
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
+constexpr Trait kConvolves = Trait::Convolves | Trait::KeepsDtype;
 
 using OptionalTensor = std::optional<Tensor>;
 
@@ -111,6 +111,8 @@ std::tuple<Tensor, Tensor, Tensor> convolution_backward(const Tensor& gradient, 
 
 /// conv1d(), conv_transpose1d() and the others with `axes` spatial dimensions.
 void register_for_axes(int64_t axes) {
+  // Only images and volumes can be channels-last.
+  const OperatorOptions options = any_device(axes == 1 ? kConvolves | Trait::SetsStrides : kConvolves);
   const std::string ones = Shape::filled(axes, 1).str();
   const std::string zeros = Shape::filled(axes, 0).str();
   const std::string start =
@@ -125,7 +127,7 @@ void register_for_axes(int64_t axes) {
                               convolution_geometry(weight.sizes(), stride, padding, dilation, false, {0}, groups),
                               axes);
       },
-      kAnyDevice);
+      options);
   register_op(
       fmt::format("aten::conv{}d.padding{}str padding=\"valid\", {}, SymInt groups=1) -> Tensor", axes, start,
                   dilation),
@@ -134,7 +136,7 @@ void register_for_axes(int64_t axes) {
         return convolve_image(input, weight, bias,
                               convolution_geometry(weight.sizes(), stride, padding, dilation, groups), axes);
       },
-      kAnyDevice);
+      options);
   register_op(
       fmt::format("aten::conv_transpose{}d{}{}{}, SymInt[{}] output_padding={}, SymInt groups=1, {}) -> Tensor", axes,
                   axes == 1 ? "" : ".input", start, padding, axes, zeros, dilation),
@@ -144,7 +146,7 @@ void register_for_axes(int64_t axes) {
             input, weight, bias,
             convolution_geometry(weight.sizes(), stride, padding, dilation, true, output_padding, groups), axes);
       },
-      kAnyDevice);
+      options);
 }
 
 }  // namespace
@@ -176,17 +178,17 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op(
       "aten::convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
       "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups) -> Tensor",
-      &convolution, kAnyDevice);
+      &convolution, any_device(kConvolves));
   register_op(
       "aten::_convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
       "SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, bool benchmark, "
       "bool deterministic, bool cudnn_enabled, bool allow_tf32) -> Tensor",
-      &convolution_ignoring_hints, kAnyDevice);
+      &convolution_ignoring_hints, any_device(kConvolves));
   register_op(
       "aten::_convolution.deprecated(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding, "
       "SymInt[] dilation, bool transposed, int[] output_padding, SymInt groups, bool benchmark, bool deterministic, "
       "bool cudnn_enabled) -> Tensor",
-      &convolution_ignoring_hints, kAnyDevice);
+      &convolution_ignoring_hints, any_device(kConvolves));
   register_op(
       "aten::_convolution_mode(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, str padding, "
       "SymInt[] dilation, SymInt groups) -> Tensor",
@@ -195,7 +197,7 @@ MODELRUN_BUILTIN_OPERATORS() {
         return convolve(input, weight, bias.value_or(Tensor()),
                         convolution_geometry(weight.sizes(), stride, padding, dilation, groups));
       },
-      kAnyDevice);
+      any_device(kConvolves));
   register_op(
       "aten::convolution_backward(Tensor grad_output, Tensor input, Tensor weight, SymInt[]? bias_sizes, "
       "SymInt[] stride, SymInt[] padding, SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, "

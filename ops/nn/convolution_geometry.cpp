@@ -121,11 +121,11 @@ Shape convolution_output_sizes(const Shape& input_sizes, const Shape& weight_siz
 
 bool has_convolution_kernel(DType dtype, const ConvolutionGeometry& geometry) {
   // Kernel libraries do their index arithmetic in 32 bits.
-  constexpr int64_t kLargestStep = 1 << 20;
+  constexpr int64_t kMaxStep = 1 << 20;
   for (size_t axis = 0; axis < geometry.stride.size(); ++axis) {
     if (geometry.end_padding[axis] <= -geometry.stride[axis]) return false;
     if (std::max({geometry.stride[axis], geometry.dilation[axis], geometry.padding[axis], geometry.end_padding[axis]}) >
-        kLargestStep) {
+        kMaxStep) {
       return false;
     }
   }

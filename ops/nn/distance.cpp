@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
@@ -71,7 +71,7 @@ Tensor direct_distances(const Tensor& left, const Tensor& right, double p) {
   dispatch<float, double>(left.dtype(), [&]<class T>() {
     T* const results = output.data<T>();
     const int64_t count = output.numel() / std::max<int64_t>(columns, 1);
-    cpu::parallel_for(count, cpu::grain_for(columns * length), [&](int64_t begin, int64_t end) {
+    parallel_for(count, grain_for(columns * length), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
         distances_from(first.data<const T>() + i * length, second.data<const T>() + i / rows * columns * length,
                        columns, length, static_cast<T>(p), results + i * columns);
@@ -106,7 +106,7 @@ Tensor pdist(const Tensor& input, double p) {
   const Tensor output = empty({checked_mul(count, count - 1) / 2}, points.dtype());
   dispatch<float, double>(points.dtype(), [&]<class T>() {
     T* const results = output.data<T>();
-    cpu::parallel_for(count, cpu::grain_for(count * length), [&](int64_t begin, int64_t end) {
+    parallel_for(count, grain_for(count * length), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const T* row = points.data<const T>() + i * length;
         distances_from(row, row + length, count - 1 - i, length, static_cast<T>(p),
@@ -120,7 +120,6 @@ Tensor pdist(const Tensor& input, double p) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   register_op("aten::cdist(Tensor x1, Tensor x2, float p=2., int? compute_mode=None) -> Tensor", cdist, kAnyDevice);
   register_op("aten::_cdist_forward(Tensor x1, Tensor x2, float p, int? compute_mode) -> Tensor", cdist, kAnyDevice);
   register_op("aten::_euclidean_dist(Tensor x1, Tensor x2) -> Tensor", euclidean_by_product, kAnyDevice);

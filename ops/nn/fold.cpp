@@ -117,11 +117,11 @@ Tensor col2im(const Tensor& input, const Shape& output_size, const Shape& kernel
 
 MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::im2col(Tensor self, int[2] kernel_size, int[2] dilation, int[2] padding, int[2] stride) -> Tensor",
-              im2col, {.any_device = true});
+              im2col, kAnyDevice);
   register_op(
       "aten::col2im(Tensor self, SymInt[2] output_size, int[2] kernel_size, int[2] dilation, int[2] padding, "
       "int[2] stride) -> Tensor",
-      col2im, {.any_device = true});
+      col2im, kAnyDevice);
 }
 
 }  // namespace modelrun

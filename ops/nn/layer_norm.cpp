@@ -10,8 +10,6 @@
 namespace modelrun {
 namespace {
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
-
 Tensor row_parameter(const Value& value, const Shape& normalized, std::string_view name) {
   if (value.is_none()) return {};
   const Tensor& parameter = value.to_tensor();
@@ -129,7 +127,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op(
       "aten::layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float "
       "eps=1e-05, bool cudnn_enable=True) -> Tensor",
-      [](Call call) { normalize(call, true, call[3], call[4]); }, kAnyDevice);
+      [](Call call) { normalize(call, true, call[3], call[4]); }, any_device(Trait::SetsStrides));
   register_op(
       "aten::native_layer_norm(Tensor input, SymInt[] normalized_shape, Tensor? weight, Tensor? bias, float eps) "
       "-> (Tensor, Tensor, Tensor)",

@@ -44,9 +44,9 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const May
     MODELRUN_CHECK(op<"aten::all">(in_range).item<bool>(), "all elements of {} should be between 0 and 1",
                    probabilities == &input ? "input" : "target");
   }
-  constexpr int kLeastLogarithm = -100;
-  const Tensor of_false = op<"aten::clamp_min">(op<"aten::log1p">(-input), kLeastLogarithm);
-  const Tensor of_true = op<"aten::clamp_min">(op<"aten::log">(input), kLeastLogarithm);
+  constexpr int kMinLogarithm = -100;
+  const Tensor of_false = op<"aten::clamp_min">(op<"aten::log1p">(-input), kMinLogarithm);
+  const Tensor of_true = op<"aten::clamp_min">(op<"aten::log">(input), kMinLogarithm);
   return reduce(weighted((target - 1) * of_false - target * of_true, weight), reduction);
 }
 
@@ -137,7 +137,6 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const MaybeTenso
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   register_op(
       "aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
       [](const Tensor& input, const Tensor& target, int64_t reduction) {

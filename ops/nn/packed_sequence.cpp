@@ -109,13 +109,12 @@ Shape read_batch_sizes(const Tensor& batch_sizes, int64_t rows) {
 }
 
 MODELRUN_BUILTIN_OPERATORS() {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   register_op("aten::_pack_padded_sequence(Tensor input, Tensor lengths, bool batch_first) -> (Tensor, Tensor)",
-              pack_padded_sequence, kAnyDevice);
+              pack_padded_sequence, any_device(Trait::SpansDevices));
   register_op(
       "aten::_pad_packed_sequence(Tensor data, Tensor batch_sizes, bool batch_first, Scalar padding_value, "
       "int total_length) -> (Tensor, Tensor)",
-      pad_packed_sequence, kAnyDevice);
+      pad_packed_sequence, any_device(Trait::SpansDevices));
   register_op(
       "aten::pad_sequence(Tensor[] sequences, bool batch_first=False, float padding_value=0., "
       "str padding_side=\"right\") -> Tensor",

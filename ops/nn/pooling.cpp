@@ -124,7 +124,6 @@ Tensor adaptive_average(const Tensor& input, int64_t rank, const Shape& output_s
 }
 
 void register_rank(int64_t rank) {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   const std::string max_arguments = fmt::format(
       "Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0, int[{0}] dilation=1, "
       "bool ceil_mode=False",

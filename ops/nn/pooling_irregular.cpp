@@ -1,7 +1,7 @@
 // The poolings whose windows come from a tensor. They are rare, and run on the host.
 #include <cmath>
 
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "ops/vision/image_planes.h"
@@ -88,7 +88,7 @@ std::tuple<Tensor, Tensor> fractional_max_pool(int64_t rank, const Tensor& input
   dispatch<float, double>(compute, [&]<class T>() {
     T* const values = output.data<T>();
     int64_t* const winners = indices.data<int64_t>();
-    cpu::parallel_for(planes, cpu::grain_for(sizes.product()), [&](int64_t begin, int64_t end) {
+    parallel_for(planes, grain_for(sizes.product()), [&](int64_t begin, int64_t end) {
       for (int64_t plane = begin; plane < end; ++plane) {
         // PyTorch lists the width first in two dimensions, and last in three.
         const T* own = samples.data<const T>() + plane * rank;

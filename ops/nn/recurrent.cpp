@@ -236,13 +236,15 @@ void run_cell(Call call, Network network) {
 
 void register_with_twin(Cell cell, std::string_view name, std::string_view arguments, std::string_view results,
                         void (*run)(Call, Network)) {
-  register_op(fmt::format("aten::{}({}) -> {}", name, arguments, results), [=](Call call) { run(call, {cell}); },
-              {.any_device = true});
-  register_op(fmt::format("modelrun::{}({}, Any cache=None) -> {}", name, arguments, results),
-              [=](Call call) {
-                run(call, {.cell = cell, .cache = &call[call.argument_count() - 1].to_opaque<RecurrentWeightCache>()});
-              },
-              {.any_device = true});
+  const OperatorOptions options = any_device(run == run_packed ? Trait::SpansDevices : Trait::SetsStrides);
+  register_op(
+      fmt::format("aten::{}({}) -> {}", name, arguments, results), [=](Call call) { run(call, {cell}); }, options);
+  register_op(
+      fmt::format("modelrun::{}({}, Any cache=None) -> {}", name, arguments, results),
+      [=](Call call) {
+        run(call, {.cell = cell, .cache = &call[call.argument_count() - 1].to_opaque<RecurrentWeightCache>()});
+      },
+      options);
 }
 
 void register_cell(Cell cell, std::string_view name) {

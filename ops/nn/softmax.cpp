@@ -46,11 +46,12 @@ Tensor softmax(Softmax kind, const Tensor& given, int64_t dim, DType dtype) {
 
 MODELRUN_BUILTIN_OPERATORS() {
   const auto define = [](std::string_view start, Softmax kind) {
-    register_op(fmt::format("aten::{}, ScalarType? dtype=None) -> Tensor", start),
-                [kind](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
-                  return softmax(kind, x, dim, dtype.value_or(x.dtype()));
-                },
-                {.any_device = true});
+    register_op(
+        fmt::format("aten::{}, ScalarType? dtype=None) -> Tensor", start),
+        [kind](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
+          return softmax(kind, x, dim, dtype.value_or(x.dtype()));
+        },
+        any_device(Trait::SetsStrides));
   };
   define("softmax.int(Tensor self, int dim", Softmax::Plain);
   define("special_softmax(Tensor self, int dim", Softmax::Plain);
@@ -58,11 +59,12 @@ MODELRUN_BUILTIN_OPERATORS() {
   define("log_softmax.int(Tensor self, int dim", Softmax::Log);
   define("special_log_softmax(Tensor self, int dim, *", Softmax::Log);
   for (const auto& [name, kind] : {std::pair{"_softmax", Softmax::Plain}, {"_log_softmax", Softmax::Log}}) {
-    register_op(fmt::format("aten::{}(Tensor self, int dim, bool half_to_float) -> Tensor", name),
-                [kind = kind](const Tensor& x, int64_t dim, bool half_to_float) {
-                  return softmax(kind, x, dim, half_to_float && is_half(x.dtype()) ? DType::Float32 : x.dtype());
-                },
-                {.any_device = true});
+    register_op(
+        fmt::format("aten::{}(Tensor self, int dim, bool half_to_float) -> Tensor", name),
+        [kind = kind](const Tensor& x, int64_t dim, bool half_to_float) {
+          return softmax(kind, x, dim, half_to_float && is_half(x.dtype()) ? DType::Float32 : x.dtype());
+        },
+        any_device(Trait::SetsStrides));
   }
 }
 

@@ -112,8 +112,8 @@ MODELRUN_BUILTIN_OPERATORS() {
                      {applies<Math::LeakyRelu>, 0b11, Promotion::None, ResultKind::Promoted, kFloats},
                      Forms::Functional);
 
-  register_op("aten::prelu(Tensor self, Tensor weight) -> Tensor", prelu, {.any_device = true});
-  register_op("aten::glu(Tensor self, int dim=-1) -> Tensor", gated_linear_unit, {.any_device = true});
+  register_op("aten::prelu(Tensor self, Tensor weight) -> Tensor", prelu, kAnyDevice);
+  register_op("aten::glu(Tensor self, int dim=-1) -> Tensor", gated_linear_unit, kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -234,15 +234,16 @@ MODELRUN_BUILTIN_OPERATORS() {
 
   register_pointwise({"atan2", "arctan2"}, {kBinary}, {applies<Math::Atan2>, 0b11, Promotion::Floating});
   // The one `out` form in Core ATen. The converter rewrites the others.
-  register_op("aten::atan2.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)",
-              [](const Tensor& self, const Tensor& other, const Tensor& out) {
-                const Tensor angles = op<"aten::atan2">(self, other);
-                MODELRUN_CHECK(is_floating(out.dtype()), "result type {} can't be cast to the desired output type {}",
-                               angles.dtype(), out.dtype());
-                if (out.sizes() != angles.sizes()) invoke<"aten::resize_">(out, angles.sizes());
-                return out.copy_(angles);
-              },
-              {.any_device = true});
+  register_op(
+      "aten::atan2.out(Tensor self, Tensor other, *, Tensor(a!) out) -> Tensor(a!)",
+      [](const Tensor& self, const Tensor& other, const Tensor& out) {
+        const Tensor angles = op<"aten::atan2">(self, other);
+        MODELRUN_CHECK(is_floating(out.dtype()), "result type {} can't be cast to the desired output type {}",
+                       angles.dtype(), out.dtype());
+        if (out.sizes() != angles.sizes()) invoke<"aten::resize_">(out, angles.sizes());
+        return out.copy_(angles);
+      },
+      kAnyDevice);
   register_op("aten::nextafter(Tensor self, Tensor other) -> Tensor", next_after);
   register_pointwise({"hypot"}, {kBinary}, {.formula = applies<Math::Hypot>, .operands = 0b11, .accepts = kFloats});
   register_pointwise({"copysign"}, {kWithTensor, kWithScalar}, {applies<Math::CopySign>, 0b11, Promotion::Floating});

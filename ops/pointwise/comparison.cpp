@@ -4,7 +4,7 @@
 
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
-#include "ops/creation/fill_value.h"
+#include "core/tensor/fill_value.h"
 #include "ops/pointwise/pointwise.h"
 #include "ops/support/promotion.h"
 
@@ -168,24 +168,26 @@ MODELRUN_BUILTIN_OPERATORS() {
 
   register_op(
       "aten::isclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> Tensor",
-      is_close, {.any_device = true});
+      is_close, kAnyDevice);
   register_op(
       "aten::allclose(Tensor self, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False) -> bool",
       [](const Tensor& a, const Tensor& b, double relative, double absolute, bool equal_nan) {
         return op<"aten::all">(is_close(a, b, relative, absolute, equal_nan)).item<bool>();
       },
-      {.any_device = true});
-  register_op("aten::equal(Tensor self, Tensor other) -> bool",
-              [](const Tensor& a, const Tensor& b) {
-                return a.sizes() == b.sizes() && op<"aten::all">(op<"aten::eq.Tensor">(a, b)).item<bool>();
-              },
-              {.any_device = true});
-  register_op("aten::isreal(Tensor self) -> Tensor",
-              [](const Tensor& x) {
-                if (is_complex(x.dtype())) return op<"aten::eq.Scalar">(op<"aten::imag">(x), 0);
-                return Tensor(empty_like(x, DType::Bool).fill_(true));
-              },
-              {.any_device = true});
+      kAnyDevice);
+  register_op(
+      "aten::equal(Tensor self, Tensor other) -> bool",
+      [](const Tensor& a, const Tensor& b) {
+        return a.sizes() == b.sizes() && op<"aten::all">(op<"aten::eq.Tensor">(a, b)).item<bool>();
+      },
+      kAnyDevice);
+  register_op(
+      "aten::isreal(Tensor self) -> Tensor",
+      [](const Tensor& x) {
+        if (is_complex(x.dtype())) return op<"aten::eq.Scalar">(op<"aten::imag">(x), 0);
+        return Tensor(empty_like(x, DType::Bool).fill_(true));
+      },
+      kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -3,7 +3,7 @@
 #include "backends/backend.h"
 #include "core/base/check.h"
 #include "core/tensor/layout.h"
-#include "ops/support/overlap.h"
+#include "core/tensor/overlap.h"
 
 namespace modelrun {
 namespace {

@@ -3,9 +3,10 @@
 #include <unordered_map>
 
 #include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
+#include "core/tensor/fill_value.h"
 #include "core/tensor/layout.h"
-#include "ops/creation/fill_value.h"
 #include "ops/support/promotion.h"
 
 namespace modelrun {
@@ -127,8 +128,7 @@ std::string in_place_schema(std::string_view name, std::string overload) {
 }
 
 void register_form(const std::string& schema, const PointwiseRule& rule, bool in_place) {
-  const Operator& op =
-      register_op(schema, [rule, in_place](Call call) { run(rule, in_place, call); }, {.any_device = true});
+  const Operator& op = register_op(schema, [rule, in_place](Call call) { run(rule, in_place, call); }, kAnyDevice);
   MODELRUN_CHECK(op.schema().arguments.size() <= PointwiseArguments::kMaxCount, "{} has too many arguments", schema);
   rules().emplace(&op, rule);
 }

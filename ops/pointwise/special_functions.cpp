@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/layout.h"
@@ -134,7 +134,7 @@ Tensor evaluate(SpecialFunction function, const Value& first, const Value& secon
   const Tensor others = b.expand(result.sizes()).contiguous();
   double* values = result.data<double>();
   const double* other = others.data<const double>();
-  cpu::parallel_for(result.numel(), cpu::grain_for(kTouchesPerElement), [&](int64_t begin, int64_t end) {
+  parallel_for(result.numel(), grain_for(kTouchesPerElement), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) values[i] = function(values[i], other[i]);
   });
   return result.to(dtype);
@@ -181,8 +181,8 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_unary("special_ndtri", normal_quantile);
   register_op("aten::polygamma(int n, Tensor self) -> Tensor", polygamma_of);
   register_op("aten::special_polygamma(int n, Tensor self) -> Tensor", polygamma_of);
-  register_op("aten::mvlgamma(Tensor self, int p) -> Tensor", multivariate_log_gamma, {.any_device = true});
-  register_op("aten::special_multigammaln(Tensor self, int p) -> Tensor", multivariate_log_gamma, {.any_device = true});
+  register_op("aten::mvlgamma(Tensor self, int p) -> Tensor", multivariate_log_gamma, kAnyDevice);
+  register_op("aten::special_multigammaln(Tensor self, int p) -> Tensor", multivariate_log_gamma, kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -145,12 +145,13 @@ void register_signs_and_rounding() {
   register_pointwise({"frac"}, {kUnary},
                      {.formula = [](Arguments& in) { return in[0] - apply(Math::Trunc, in[0]); }, .accepts = kFloats});
   register_op("aten::frexp.Tensor(Tensor self) -> (Tensor mantissa, Tensor exponent)", split_exponent);
-  register_op("aten::positive(Tensor(a) self) -> Tensor(a)",
-              [](const Tensor& x) {
-                MODELRUN_CHECK(x.dtype() != DType::Bool, "The `+` operator, on a bool tensor is not supported.");
-                return x;
-              },
-              {.any_device = true});
+  register_op(
+      "aten::positive(Tensor(a) self) -> Tensor(a)",
+      [](const Tensor& x) {
+        MODELRUN_CHECK(x.dtype() != DType::Bool, "The `+` operator, on a bool tensor is not supported.");
+        return x;
+      },
+      kAnyDevice);
 }
 
 void register_complex() {
@@ -166,11 +167,10 @@ void register_complex() {
   const Kernel conjugated = [](const Tensor& x) {
     return is_complex(x.dtype()) ? map_elements(Math::Conjugate, x, x.dtype()) : x;
   };
-  register_op("aten::conj(Tensor(a) self) -> Tensor(a)", conjugated, {.any_device = true});
-  register_op("aten::_conj(Tensor(a) self) -> Tensor(a)", conjugated, {.any_device = true});
+  register_op("aten::conj(Tensor(a) self) -> Tensor(a)", conjugated, kAnyDevice);
+  register_op("aten::_conj(Tensor(a) self) -> Tensor(a)", conjugated, kAnyDevice);
   register_op("aten::conj_physical(Tensor self) -> Tensor", conjugated, {.may_alias = true, .any_device = true});
-  register_op("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", [](const Tensor& x) { return x; },
-              {.any_device = true});
+  register_op("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", [](const Tensor& x) { return x; }, kAnyDevice);
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ Value copy_literal(const Value& literal) {
 MODELRUN_BUILTIN_OPERATORS() {
   register_op("modelrun::float_dtype(ScalarType literal) -> ScalarType", widen_literal);
   register_op("modelrun::device() -> Device", [] { return current_context().device; });
-  register_op("modelrun::copy_literal(t literal) -> t", copy_literal, {.any_device = true});
+  register_op("modelrun::copy_literal(t literal) -> t", copy_literal, kAnyDevice);
   register_op("modelrun::check(bool condition, str message) -> ()",
               [](bool condition, const std::string& message) { MODELRUN_CHECK(condition, "{}", message); },
               {.effects = Effects::Observable});

@@ -106,8 +106,7 @@ void register_devices() {
               [](std::string_view type, int64_t index) { return Device(fmt::format("{}:{}", type, index)); });
   register_op("aten::eq.device(Device a, Device b) -> bool", [](Device a, Device b) { return a == b; });
   register_op("aten::ne.device(Device a, Device b) -> bool", [](Device a, Device b) { return a != b; });
-  register_op("prim::type(Device self) -> str",
-              [](Device self) { return std::string(self.is_cpu() ? "cpu" : "cuda"); });
+  register_op("prim::type(Device self) -> str", [](Device self) { return std::string(self.kind().name); });
   register_op("prim::index(Device self) -> int?",
               [](Device self) { return self.is_cpu() ? Value() : Value(self.index()); });
 }
@@ -130,7 +129,7 @@ MODELRUN_BUILTIN_OPERATORS() {
       [](const Value& data, const Value& batch_sizes, const Value& sorted, const Value& unsorted) {
         return std::tuple(data, batch_sizes, sorted, unsorted);
       },
-      kSharesValues);
+      {.may_alias = true, .any_device = true, .traits = Trait::SpansDevices});
 }
 
 }  // namespace modelrun::prims

@@ -2,10 +2,10 @@
 
 #include "ops/prims/unicode.h"
 
-#include <clocale>
-#include <cwctype>
+#include <utf8proc.h>
 
 #include "core/base/check.h"
+#include "core/base/utf8.h"
 #include "core/dispatch/builtin.h"
 
 namespace modelrun::prims {
@@ -16,30 +16,18 @@ constexpr char32_t kSharpS = 0xDF;
 constexpr char32_t kCapitalSigma = 0x3A3;
 constexpr char32_t kFinalSigma = 0x3C2;
 
-bool is_continuation(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80U; }
-
-/// The C library's Unicode tables, whatever locale the host program has chosen.
-locale_t tables_for(char32_t code) {
-  static const locale_t ascii = newlocale(LC_CTYPE_MASK, "C", nullptr);
-  if (code < 0x80) return ascii;
-  static const locale_t unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  MODELRUN_CHECK(unicode != nullptr, "the case and class of characters outside ASCII need the C.UTF-8 locale");
-  return unicode;
+/// Whether the character's general category, such as "Lu", begins with `prefix`.
+bool is_in(char32_t code, std::string_view prefix) {
+  return std::string_view(utf8proc_category_string(static_cast<int32_t>(code))).starts_with(prefix);
 }
 
-bool is_upper(char32_t code) { return iswupper_l(code, tables_for(code)) != 0; }
-bool is_lower(char32_t code) { return iswlower_l(code, tables_for(code)) != 0; }
-bool is_alphanumeric(char32_t code) { return iswalnum_l(code, tables_for(code)) != 0; }
-bool is_printable(char32_t code) { return code == ' ' || (iswprint_l(code, tables_for(code)) != 0 && !is_space(code)); }
-
-bool is_decimal(char32_t code) {
-  // The zero of ASCII, Arabic, Persian, the scripts of India, Thai, Lao, Tibetan, Myanmar, Khmer and full width.
-  constexpr char32_t kZeros[] = {0x30,  0x660, 0x6F0, 0x966, 0x9E6, 0xA66, 0xAE6,  0xB66,  0xBE6,
-                                 0xC66, 0xCE6, 0xD66, 0xE50, 0xED0, 0xF20, 0x1040, 0x17E0, 0xFF10};
-  return std::ranges::any_of(kZeros, [&](char32_t zero) { return code >= zero && code < zero + 10; });
-}
-
-bool is_letter(char32_t code) { return is_alphanumeric(code) && !is_decimal(code); }
+// Circled letters and Roman numerals have a case, though they are not letters.
+bool is_upper(char32_t code) { return is_in(code, "Lu") || utf8proc_isupper(static_cast<int32_t>(code)) != 0; }
+bool is_lower(char32_t code) { return is_in(code, "Ll") || utf8proc_islower(static_cast<int32_t>(code)) != 0; }
+bool is_letter(char32_t code) { return is_in(code, "L"); }
+bool is_decimal(char32_t code) { return is_in(code, "Nd"); }
+bool is_alphanumeric(char32_t code) { return is_letter(code) || is_in(code, "N"); }
+bool is_printable(char32_t code) { return code == ' ' || !(is_in(code, "C") || is_in(code, "Z")); }
 
 enum class Case : uint8_t { Lower, Upper, Title };
 
@@ -63,9 +51,12 @@ std::string with_case(std::string_view text, Case (*choose)(Place)) {
     if (code == kSharpS && wanted != Case::Lower) {
       result += wanted == Case::Upper ? "SS" : "Ss";
     } else if (code == kCapitalSigma && wanted == Case::Lower && follows_cased && !is_cased_at(i + 1)) {
-      result += encode(kFinalSigma);
+      result += encode_utf8(kFinalSigma);
     } else {
-      result += encode((wanted == Case::Lower ? towlower_l : towupper_l)(code, tables_for(code)));
+      const auto convert = wanted == Case::Lower   ? utf8proc_tolower
+                           : wanted == Case::Upper ? utf8proc_toupper
+                                                   : utf8proc_totitle;
+      result += encode_utf8(convert(static_cast<int32_t>(code)));
     }
   }
   return result;
@@ -93,14 +84,14 @@ void register_test(std::string_view name, bool (*test)(std::string_view)) {
 }  // namespace
 
 size_t character_count(std::string_view text) {
-  return text.empty() ? 0 : text.size() - std::ranges::count_if(text.substr(1), is_continuation);
+  return text.empty() ? 0 : text.size() - std::ranges::count_if(text.substr(1), is_utf8_continuation);
 }
 
 size_t character_offset(std::string_view text, size_t index) {
   size_t offset = 0;
   for (; index > 0 && offset < text.size(); --index) {
     ++offset;
-    while (offset < text.size() && is_continuation(text[offset])) ++offset;
+    while (offset < text.size() && is_utf8_continuation(text[offset])) ++offset;
   }
   return offset;
 }
@@ -114,28 +105,15 @@ CachedVector<std::string_view> characters(std::string_view text) {
 }
 
 char32_t code_point(std::string_view character) {
-  const auto lead = static_cast<unsigned char>(character.front());
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length == 0 && character.size() == 1) return lead;
-  MODELRUN_CHECK(length >= 2 && length <= 4 && length == character.size(), "the string is not valid UTF-8");
-  char32_t code = lead & (0x7FU >> length);
-  for (const char byte : character.substr(1)) code = (code << 6U) | (static_cast<unsigned char>(byte) & 0x3FU);
+  const auto [code, length] = decode_utf8(character);
+  MODELRUN_CHECK(length == character.size(), "the string is not valid UTF-8");
   return code;
 }
 
-std::string encode(char32_t code) {
-  if (code < 0x80) return {static_cast<char>(code)};
-  const unsigned length = code < 0x800 ? 2 : code < 0x10000 ? 3 : 4;
-  std::string bytes(length, '\0');
-  for (unsigned i = length - 1; i > 0; --i, code >>= 6U) bytes[i] = static_cast<char>(0x80U | (code & 0x3FU));
-  bytes[0] = static_cast<char>((0xFF00U >> length) | code);
-  return bytes;
-}
-
 bool is_space(char32_t code) {
-  constexpr std::u32string_view kOthers = U" \x85\xA0\x1680\x2028\x2029\x202F\x205F\x3000";
-  return (code >= '\t' && code <= '\r') || (code >= 0x1C && code <= 0x1F) || (code >= 0x2000 && code <= 0x200A) ||
-         kOthers.find(code) != std::u32string_view::npos;
+  const auto direction = utf8proc_get_property(static_cast<int32_t>(code))->bidi_class;
+  return direction == UTF8PROC_BIDI_CLASS_WS || direction == UTF8PROC_BIDI_CLASS_B ||
+         direction == UTF8PROC_BIDI_CLASS_S || is_in(code, "Zs");
 }
 
 MODELRUN_BUILTIN_OPERATORS() {
@@ -169,7 +147,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   });
   register_op("aten::chr(int i) -> str", [](int64_t code) {
     MODELRUN_CHECK(code >= 0 && code <= kLastCodePoint, "ValueError: chr() arg not in range(0x110000)");
-    return encode(static_cast<char32_t>(code));
+    return encode_utf8(static_cast<char32_t>(code));
   });
 }
 

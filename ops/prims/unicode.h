@@ -14,7 +14,6 @@ size_t character_offset(std::string_view text, size_t index);
 CachedVector<std::string_view> characters(std::string_view text);
 
 char32_t code_point(std::string_view character);
-std::string encode(char32_t code);
 
 /// As Python's str.isspace().
 bool is_space(char32_t code);

@@ -31,18 +31,20 @@ Tensor dequantized(const Tensor& values, const Tensor& scales) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("modelrun::int8_linear(Tensor input, Tensor values, Tensor scales, Tensor? bias=None) -> Tensor",
-              [](const Tensor& input, const Tensor& values, const Tensor& scales, const std::optional<Tensor>& bias) {
-                check_weights(values, scales);
-                return op<"aten::linear">(input, dequantized(values, scales), bias);
-              },
-              {.any_device = true});
-  register_op("modelrun::int8_embedding(Tensor indices, Tensor values, Tensor scales) -> Tensor",
-              [](const Tensor& indices, const Tensor& values, const Tensor& scales) {
-                check_weights(values, scales);
-                return dequantized(op<"aten::embedding">(values, indices), op<"aten::embedding">(scales, indices));
-              },
-              {.any_device = true});
+  register_op(
+      "modelrun::int8_linear(Tensor input, Tensor values, Tensor scales, Tensor? bias=None) -> Tensor",
+      [](const Tensor& input, const Tensor& values, const Tensor& scales, const std::optional<Tensor>& bias) {
+        check_weights(values, scales);
+        return op<"aten::linear">(input, dequantized(values, scales), bias);
+      },
+      kAnyDevice);
+  register_op(
+      "modelrun::int8_embedding(Tensor indices, Tensor values, Tensor scales) -> Tensor",
+      [](const Tensor& indices, const Tensor& values, const Tensor& scales) {
+        check_weights(values, scales);
+        return dequantized(op<"aten::embedding">(values, indices), op<"aten::embedding">(scales, indices));
+      },
+      kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -13,8 +13,6 @@ using Dims = std::optional<Shape>;
 using OptionalDType = std::optional<DType>;
 using TensorPair = std::tuple<Tensor, Tensor>;
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
-
 Dims one_or_all(std::optional<int64_t> dim) { return dim ? Dims(Shape{*dim}) : std::nullopt; }
 
 ReductionPlan plan_over(const Tensor& x, const Dims& dims) { return {x, reduced_dimensions(dims, x.dim())}; }
@@ -131,8 +129,8 @@ struct Extreme {
   }
 };
 
-constexpr Extreme kLargest{Reduction::Maximum, "max"};
-constexpr Extreme kSmallest{Reduction::Minimum, "min"};
+constexpr Extreme kMax{Reduction::Maximum, "max"};
+constexpr Extreme kMin{Reduction::Minimum, "min"};
 
 void register_extreme(Extreme extreme) {
   register_op(
@@ -191,12 +189,12 @@ MODELRUN_BUILTIN_OPERATORS() {
 
   register_truth("any", Reduction::Sum);
   register_truth("all", Reduction::Product);
-  register_extreme(kLargest);
-  register_extreme(kSmallest);
+  register_extreme(kMax);
+  register_extreme(kMin);
   register_op(
       "aten::aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor min, Tensor max)",
       [](const Tensor& x, std::optional<int64_t> dim, bool keepdim) {
-        return TensorPair(kSmallest.values(x, one_or_all(dim), keepdim), kLargest.values(x, one_or_all(dim), keepdim));
+        return TensorPair(kMin.values(x, one_or_all(dim), keepdim), kMax.values(x, one_or_all(dim), keepdim));
       },
       kAnyDevice);
 }

@@ -134,23 +134,23 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op(fmt::format("aten::histogram.bin_ct(Tensor self, int bins=100, *, float[]? range=None, {}) -> "
                           "(Tensor hist, Tensor bin_edges)",
                           kWeighting),
-              histogram, kOnAnyDevice);
+              histogram, kAnyDevice);
   register_op(
       fmt::format("aten::histogram.bins_tensor(Tensor self, Tensor bins, *, {}) -> (Tensor hist, Tensor bin_edges)",
                   kWeighting),
       [](const Tensor& self, const Value& edges, const Value& weights, bool density) {
         return histogram(self, edges, {}, weights, density);
       },
-      kOnAnyDevice);
+      kAnyDevice);
   for (const char* opening :
        {"(Tensor self, int[]", ".int_bins(Tensor self, int", ".TensorList_bins(Tensor self, Tensor[]"}) {
     register_op(fmt::format("aten::histogramdd{} bins, float[]? range=None, {}) -> (Tensor hist, Tensor[] bin_edges)",
                             opening, kWeighting),
-                histogram_of_points, kOnAnyDevice);
+                histogram_of_points, kAnyDevice);
   }
   register_op("aten::cov(Tensor self, *, int correction=1, Tensor? fweights=None, Tensor? aweights=None) -> Tensor",
-              covariance, kOnAnyDevice);
-  register_op("aten::corrcoef(Tensor self) -> Tensor", correlation, kOnAnyDevice);
+              covariance, kAnyDevice);
+  register_op("aten::corrcoef(Tensor self) -> Tensor", correlation, kAnyDevice);
 }
 
 }  // namespace modelrun

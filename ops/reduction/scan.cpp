@@ -18,19 +18,21 @@ Tensor running(Reduction reduction, const Tensor& x, int64_t dim, DType dtype) {
 }
 
 void register_running(std::string_view name, Reduction reduction) {
-  register_op(fmt::format("aten::{}(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", name),
-              [reduction](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
-                const bool whole = is_integral(x.dtype()) || x.dtype() == DType::Bool;
-                return running(reduction, x, dim, dtype.value_or(whole ? DType::Int64 : x.dtype()));
-              },
-              {.any_device = true});
-  register_op(fmt::format("aten::{}_(Tensor(a!) self, int dim, *, ScalarType? dtype=None) -> Tensor(a!)", name),
-              [reduction](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
-                MODELRUN_CHECK(dtype.value_or(x.dtype()) == x.dtype(), "Bad in-place call: cannot write {} to {}",
-                               *dtype, x.dtype());
-                return Tensor(x.copy_(running(reduction, x, dim, x.dtype())));
-              },
-              {.any_device = true});
+  register_op(
+      fmt::format("aten::{}(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor", name),
+      [reduction](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
+        const bool whole = is_integral(x.dtype()) || x.dtype() == DType::Bool;
+        return running(reduction, x, dim, dtype.value_or(whole ? DType::Int64 : x.dtype()));
+      },
+      kAnyDevice);
+  register_op(
+      fmt::format("aten::{}_(Tensor(a!) self, int dim, *, ScalarType? dtype=None) -> Tensor(a!)", name),
+      [reduction](const Tensor& x, int64_t dim, std::optional<DType> dtype) {
+        MODELRUN_CHECK(dtype.value_or(x.dtype()) == x.dtype(), "Bad in-place call: cannot write {} to {}", *dtype,
+                       x.dtype());
+        return Tensor(x.copy_(running(reduction, x, dim, x.dtype())));
+      },
+      kAnyDevice);
 }
 
 /// Calls visit(previous, current, index) with the offsets of each element that is not the first along the axis.

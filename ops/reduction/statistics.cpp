@@ -16,8 +16,6 @@ using Dims = std::optional<Shape>;
 using OptionalDType = std::optional<DType>;
 using OptionalScalar = std::optional<Scalar>;
 
-constexpr OperatorOptions kAnyDevice{.any_device = true};
-
 Moments complex_moments(const Tensor& x, DimensionSet dims, double correction) {
   const Moments real = moments({op<"aten::real">(x), dims}, correction);
   const Moments imaginary = moments({op<"aten::imag">(x), dims}, correction);

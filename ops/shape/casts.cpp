@@ -34,7 +34,7 @@ void register_to(std::string_view text) {
     if (is_given(other)) options = options.or_like(call[other].to_tensor());
     call.result() = convert(call[0].to_tensor(), options, copy == 0 || call[copy].to_bool());
   };
-  register_op(text, kernel, kOnAnyDevice);
+  register_op(text, kernel, any_device(Trait::SpansDevices));
 }
 
 Tensor type_as(const Tensor& self, const Tensor& other) { return convert(self, TensorOptions().or_like(other), false); }
@@ -96,26 +96,30 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_to(fmt::format("aten::to.prim_dtype(Tensor(a) self, int? dtype=None, {}) -> Tensor(b|a)", kFlags));
   register_to(fmt::format("aten::to.prim_other(Tensor(a) self, {}) -> Tensor(b|a)", kFlags));
   register_to(fmt::format("aten::_to_copy(Tensor self, {}, bool non_blocking=False, {}) -> Tensor", kOptions, kFormat));
-  register_op("aten::type_as(Tensor self, Tensor other) -> Tensor", type_as, kUnmarkedView);
-  register_op("aten::cpu(Tensor(a) self) -> Tensor(b|a)", to_cpu, kOnAnyDevice);
-  register_op("aten::cuda(Tensor(a) self) -> Tensor(b|a)", to_cuda, kOnAnyDevice);
+  register_op("aten::type_as(Tensor self, Tensor other) -> Tensor", type_as,
+              {.may_alias = true, .any_device = true, .traits = Trait::SpansDevices});
+  register_op("aten::cpu(Tensor(a) self) -> Tensor(b|a)", to_cpu, kAnyDevice);
+  register_op("aten::cuda(Tensor(a) self) -> Tensor(b|a)", to_cuda, kAnyDevice);
   register_op("aten::contiguous(Tensor(a) self, *, MemoryFormat memory_format=0) -> Tensor(a)", contiguous,
-              kOnAnyDevice);
-  register_op("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", clone, kOnAnyDevice);
+              any_device(Trait::ViewsOrCopies | Trait::SetsStrides));
+  register_op("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", clone, kAnyDevice);
 
-  register_update("aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
-                  [](const Tensor& self, const Tensor& source, bool /*non_blocking*/) { return self.copy_(source); });
-  register_op("aten::copy_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", copy_from, kOnAnyDevice);
+  register_update(
+      "aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
+      [](const Tensor& self, const Tensor& source, bool /*non_blocking*/) { return self.copy_(source); },
+      any_device(Trait::SpansDevices));
+  register_op("aten::copy_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)", copy_from,
+              any_device(Trait::SpansDevices));
   register_op(
       "aten::copy_.int(Tensor(a!) self, int other) -> Tensor(a!)",
-      [](const Tensor& self, int64_t value) { return fill_with_scalar(self, value); }, kOnAnyDevice);
+      [](const Tensor& self, int64_t value) { return fill_with_scalar(self, value); }, kAnyDevice);
   const auto fill_with_float = +[](const Tensor& self, double value) { return fill_with_scalar(self, value); };
-  register_op("aten::copy_.float(Tensor(a!) self, float other) -> Tensor(a!)", fill_with_float, kOnAnyDevice);
+  register_op("aten::copy_.float(Tensor(a!) self, float other) -> Tensor(a!)", fill_with_float, kAnyDevice);
   register_update("aten::fill_.Scalar(Tensor(a!) self, Scalar value) -> Tensor(a!)", fill_with_scalar);
   register_update("aten::fill_.Tensor(Tensor(a!) self, Tensor value) -> Tensor(a!)", fill_with_tensor);
   register_update("aten::zero_(Tensor(a!) self) -> Tensor(a!)", +[](const Tensor& self) { return self.fill_(0); });
   register_op("aten::fill_diagonal_(Tensor(a!) self, Scalar fill_value, bool wrap=False) -> Tensor(a!)", fill_diagonal,
-              kOnAnyDevice);
+              kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -160,19 +160,19 @@ Tensor diff(const Tensor& self, int64_t order, int64_t dim, const Value& before,
 
 MODELRUN_BUILTIN_OPERATORS() {
   for (const char* name : {"cat", "concat", "concatenate"}) {
-    register_op(fmt::format("aten::{}(Tensor[] tensors, int dim=0) -> Tensor", name), cat, kOnAnyDevice);
+    register_op(fmt::format("aten::{}(Tensor[] tensors, int dim=0) -> Tensor", name), cat, kAnyDevice);
   }
-  register_op("aten::stack(Tensor[] tensors, int dim=0) -> Tensor", stack, kOnAnyDevice);
-  register_op("aten::hstack(Tensor[] tensors) -> Tensor", hstack, kOnAnyDevice);
-  register_op("aten::vstack(Tensor[] tensors) -> Tensor", vstack, kOnAnyDevice);
-  register_op("aten::row_stack(Tensor[] tensors) -> Tensor", vstack, kOnAnyDevice);
-  register_op("aten::dstack(Tensor[] tensors) -> Tensor", dstack, kOnAnyDevice);
-  register_op("aten::column_stack(Tensor[] tensors) -> Tensor", column_stack, kOnAnyDevice);
-  register_op("aten::block_diag(Tensor[] tensors) -> Tensor", block_diag, kOnAnyDevice);
+  register_op("aten::stack(Tensor[] tensors, int dim=0) -> Tensor", stack, kAnyDevice);
+  register_op("aten::hstack(Tensor[] tensors) -> Tensor", hstack, kAnyDevice);
+  register_op("aten::vstack(Tensor[] tensors) -> Tensor", vstack, kAnyDevice);
+  register_op("aten::row_stack(Tensor[] tensors) -> Tensor", vstack, kAnyDevice);
+  register_op("aten::dstack(Tensor[] tensors) -> Tensor", dstack, kAnyDevice);
+  register_op("aten::column_stack(Tensor[] tensors) -> Tensor", column_stack, kAnyDevice);
+  register_op("aten::block_diag(Tensor[] tensors) -> Tensor", block_diag, kAnyDevice);
   register_op("aten::diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff,
-              kOnAnyDevice);
+              kAnyDevice);
   register_op("aten::combinations(Tensor self, int r=2, bool with_replacement=False) -> Tensor", combinations,
-              kOnAnyDevice);
+              kAnyDevice);
   register_op("aten::cartesian_prod(Tensor[] tensors) -> Tensor", cartesian_prod, kUnmarkedView);
 }
 

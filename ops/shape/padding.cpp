@@ -1,6 +1,6 @@
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
-#include "ops/creation/fill_value.h"
+#include "core/tensor/fill_value.h"
 #include "ops/vision/image_planes.h"
 
 namespace modelrun {
@@ -152,7 +152,6 @@ PadMode parse_mode(std::string_view name) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   register_op("aten::constant_pad_nd(Tensor self, SymInt[] pad, Scalar value=0) -> Tensor", pad_constant, kAnyDevice);
   register_op("aten::_pad_circular(Tensor self, SymInt[] pad) -> Tensor", pad_circular, kAnyDevice);
   register_op(

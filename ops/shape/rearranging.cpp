@@ -224,7 +224,7 @@ Tensor channel_shuffle(const Tensor& self, int64_t groups) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  const auto add = [](std::string_view schema, const Kernel& kernel) { register_op(schema, kernel, kOnAnyDevice); };
+  const auto add = [](std::string_view schema, const Kernel& kernel) { register_op(schema, kernel, kAnyDevice); };
   add("aten::repeat(Tensor self, SymInt[] repeats) -> Tensor", repeat);
   add("aten::tile(Tensor self, SymInt[] dims) -> Tensor", tile);
   add("aten::repeat_interleave.Tensor(Tensor repeats, *, SymInt? output_size=None) -> Tensor", repeated_positions);

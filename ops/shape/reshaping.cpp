@@ -164,27 +164,35 @@ Tensor set_to(const Tensor& self, const Tensor& source) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_view("aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", view, kWithCopy);
-  register_view("aten::view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", view_dtype, kWithCopy);
-  register_view("aten::view_as(Tensor(a) self, Tensor other) -> Tensor(a)", view_as);
-  register_view("aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", reshape);
-  register_view("aten::reshape_as(Tensor(a) self, Tensor other) -> Tensor(a)", reshape_as);
-  register_op("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", reshape, kUnmarkedView);
+  constexpr ViewForms kReshapes{.traits = Trait::ViewsOrCopies | Trait::KeepsDtype};
+  constexpr ViewForms kReinterprets = kWithCopy.with(Trait::ViewsOrCopies);
+  register_view("aten::view(Tensor(a) self, SymInt[] size) -> Tensor(a)", view, kWithCopy.with(kReshapes.traits));
+  register_view("aten::view.dtype(Tensor(a) self, ScalarType dtype) -> Tensor(a)", view_dtype, kReinterprets);
+  register_view("aten::view_as(Tensor(a) self, Tensor other) -> Tensor(a)", view_as,
+                kReshapes.with(Trait::SpansDevices));
+  register_view("aten::reshape(Tensor(a) self, SymInt[] shape) -> Tensor(a)", reshape, kReshapes);
+  register_view("aten::reshape_as(Tensor(a) self, Tensor other) -> Tensor(a)", reshape_as,
+                kReshapes.with(Trait::SpansDevices));
+  register_op("aten::_unsafe_view(Tensor self, SymInt[] size) -> Tensor", reshape,
+              {.may_alias = true, .any_device = true, .traits = kReshapes.traits});
   // The strides in the call were worked out for the example's layout, so only the sizes are used.
-  register_view("aten::_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)", view, kWithCopy);
-  register_view("aten::ravel(Tensor(a) self) -> Tensor(a)", ravel);
-  register_view("aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)", flatten);
+  register_view("aten::_reshape_alias(Tensor(a) self, SymInt[] size, SymInt[] stride) -> Tensor(a)", view,
+                kWithCopy.with(kReshapes.traits));
+  register_view("aten::ravel(Tensor(a) self) -> Tensor(a)", ravel, kReshapes);
+  register_view("aten::flatten.using_ints(Tensor(a) self, int start_dim=0, int end_dim=-1) -> Tensor(a)", flatten,
+                kReshapes);
   register_view("aten::unflatten.int(Tensor(a) self, int dim, SymInt[] sizes) -> Tensor(a)", unflatten);
-  register_view("aten::view_as_complex(Tensor(a) self) -> Tensor(a)", view_as_complex, kWithCopy);
+  register_view("aten::view_as_complex(Tensor(a) self) -> Tensor(a)", view_as_complex, kReinterprets);
   register_view("aten::view_as_real(Tensor(a) self) -> Tensor(a)", view_as_real, kWithCopy);
   register_view("aten::real(Tensor(a) self) -> Tensor(a)", real);
   register_view("aten::imag(Tensor(a) self) -> Tensor(a)", imag);
   register_update("aten::resize_(Tensor(a!) self, SymInt[] size, *, MemoryFormat? memory_format=None) -> Tensor(a!)",
-                  resize_to);
+                  resize_to, any_device(Trait::ReadsStrides));
   register_update(
       "aten::resize_as_(Tensor(a!) self, Tensor the_template, *, MemoryFormat? memory_format=None) -> Tensor(a!)",
-      resize_like);
-  register_op("aten::set_.source_Tensor(Tensor(a!) self, Tensor source) -> Tensor(a!)", set_to, kUnmarkedView);
+      resize_like, any_device(Trait::ReadsStrides | Trait::SpansDevices));
+  register_op("aten::set_.source_Tensor(Tensor(a!) self, Tensor source) -> Tensor(a!)", set_to,
+              {.may_alias = true, .any_device = true, .traits = Trait::ReadsStrides});
 }
 
 }  // namespace modelrun

@@ -19,8 +19,8 @@ int64_t divide_rounding_up(int64_t dividend, int64_t divisor) {
 
 /// Asks for all the memory at once, so that an absurd count fails before any work is done.
 TensorList list_with_room_for(int64_t count) {
-  constexpr int64_t kMostPieces = int64_t{1} << 31;
-  MODELRUN_CHECK(count <= kMostPieces, "cannot split a tensor into {} pieces", count);
+  constexpr int64_t kMaxPieces = int64_t{1} << 31;
+  MODELRUN_CHECK(count <= kMaxPieces, "cannot split a tensor into {} pieces", count);
   TensorList pieces;
   pieces.reserve(count);
   return pieces;
@@ -141,7 +141,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_view(
       "aten::tensor_split.tensor_indices_or_sections(Tensor(a -> *) self, Tensor tensor_indices_or_sections, "
       "int dim=0) -> Tensor(a)[]",
-      split_by_tensor);
+      split_by_tensor, {.traits = Trait::SpansDevices});
   register_split_along("vsplit", 0, 2);
   register_split_along("hsplit", 1, 1);
   register_split_along("dsplit", 2, 3);

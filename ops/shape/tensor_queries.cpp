@@ -55,19 +55,23 @@ void assert_metadata(Call call) {
 
 /// Each query has a second name that torch.export uses.
 void register_size_queries(std::string_view prefix, std::string_view integer) {
-  const auto add = [&](std::string_view call, std::string_view list, const Kernel& kernel) {
-    register_op(fmt::format("aten::{}{} -> {}{}", prefix, call, integer, list), kernel, kOnAnyDevice);
+  const auto add = [&](std::string_view call, std::string_view list, const Kernel& kernel, Trait traits = {}) {
+    register_op(fmt::format("aten::{}{} -> {}{}", prefix, call, integer, list), kernel, any_device(traits));
   };
   add("size(Tensor self)", "[]", +[](const Tensor& self) { return self.sizes(); });
-  add("stride(Tensor self)", "[]", +[](const Tensor& self) { return self.strides(); });
+  add("stride(Tensor self)", "[]", +[](const Tensor& self) { return self.strides(); }, Trait::ReadsStrides);
   add("size.int(Tensor self, int dim)", "", +[](const Tensor& self, int64_t dim) { return self.size(dim); });
-  add("stride.int(Tensor self, int dim)", "", +[](const Tensor& self, int64_t dim) { return self.stride(dim); });
+  add(
+      "stride.int(Tensor self, int dim)", "", +[](const Tensor& self, int64_t dim) { return self.stride(dim); },
+      Trait::ReadsStrides);
   add("numel(Tensor self)", "", +[](const Tensor& self) { return self.numel(); });
-  add("storage_offset(Tensor self)", "", +[](const Tensor& self) { return self.storage_offset(); });
+  add(
+      "storage_offset(Tensor self)", "", +[](const Tensor& self) { return self.storage_offset(); },
+      Trait::ReadsStrides);
 }
 
-void register_predicate(std::string_view name, bool (*predicate)(const Tensor&)) {
-  register_op(fmt::format("aten::{}(Tensor self) -> bool", name), predicate, kOnAnyDevice);
+void register_predicate(std::string_view name, bool (*predicate)(const Tensor&), Trait traits = {}) {
+  register_op(fmt::format("aten::{}(Tensor self) -> bool", name), predicate, any_device(traits));
 }
 
 void register_assertions() {
@@ -105,14 +109,14 @@ void register_assertions() {
 MODELRUN_BUILTIN_OPERATORS() {
   register_size_queries("", "int");
   register_size_queries("sym_", "SymInt");
-  register_op("aten::dim(Tensor self) -> int", +[](const Tensor& self) { return self.dim(); }, kOnAnyDevice);
+  register_op("aten::dim(Tensor self) -> int", +[](const Tensor& self) { return self.dim(); }, kAnyDevice);
   register_op(
-      "aten::element_size(Tensor self) -> int", +[](const Tensor& self) { return self.element_size(); }, kOnAnyDevice);
-  register_op("aten::_shape_as_tensor(Tensor self) -> Tensor", shape_as_tensor, kOnAnyDevice);
+      "aten::element_size(Tensor self) -> int", +[](const Tensor& self) { return self.element_size(); }, kAnyDevice);
+  register_op("aten::_shape_as_tensor(Tensor self) -> Tensor", shape_as_tensor, kAnyDevice);
   register_op(
-      "aten::_local_scalar_dense(Tensor self) -> Scalar", [](const Tensor& self) { return self.item(); }, kOnAnyDevice);
+      "aten::_local_scalar_dense(Tensor self) -> Scalar", [](const Tensor& self) { return self.item(); }, kAnyDevice);
 
-  register_predicate("is_contiguous", [](const Tensor& self) { return self.is_contiguous(); });
+  register_predicate("is_contiguous", [](const Tensor& self) { return self.is_contiguous(); }, Trait::ReadsStrides);
   register_predicate("is_floating_point", [](const Tensor& self) { return is_floating(self.dtype()); });
   register_predicate("is_complex", [](const Tensor& self) { return is_complex(self.dtype()); });
   register_predicate("is_signed",
@@ -122,13 +126,15 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_predicate("is_conj", [](const Tensor& /*self*/) { return false; });
   register_predicate("is_neg", [](const Tensor& /*self*/) { return false; });
   register_op("aten::is_contiguous.memory_format(Tensor self, MemoryFormat memory_format) -> bool", is_contiguous_as,
-              kOnAnyDevice);
+              any_device(Trait::ReadsStrides));
   register_op("aten::sym_is_contiguous(Tensor self, MemoryFormat memory_format=0) -> SymBool", is_contiguous_as,
-              kOnAnyDevice);
+              any_device(Trait::ReadsStrides));
   register_op(
       "aten::is_same_size(Tensor self, Tensor other) -> bool",
-      +[](const Tensor& self, const Tensor& other) { return self.sizes() == other.sizes(); }, kOnAnyDevice);
-  register_op("aten::is_set_to(Tensor self, Tensor tensor) -> bool", is_set_to, kOnAnyDevice);
+      +[](const Tensor& self, const Tensor& other) { return self.sizes() == other.sizes(); },
+      any_device(Trait::SpansDevices));
+  register_op("aten::is_set_to(Tensor self, Tensor tensor) -> bool", is_set_to,
+              any_device(Trait::ReadsStrides | Trait::SpansDevices));
   register_assertions();
 }
 

@@ -75,9 +75,9 @@ Tensor triangle_indices(Call call, const TensorOptions& options) {
 
 template <Triangle Side>
 void register_triangle(std::string_view name) {
-  register_op(fmt::format("aten::{}(Tensor self, SymInt diagonal=0) -> Tensor", name), triangle<Side>, kOnAnyDevice);
+  register_op(fmt::format("aten::{}(Tensor self, SymInt diagonal=0) -> Tensor", name), triangle<Side>, kAnyDevice);
   register_op(fmt::format("aten::{}_(Tensor(a!) self, SymInt diagonal=0) -> Tensor(a!)", name), triangle_in_place<Side>,
-              kOnAnyDevice);
+              kAnyDevice);
   register_factory(fmt::format("aten::{}_indices(int row, int col, int offset=0, *", name), triangle_indices<Side>,
                    {.defaults_to_int64 = true});
 }
@@ -85,11 +85,11 @@ void register_triangle(std::string_view name) {
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  register_op("aten::diag(Tensor self, int diagonal=0) -> Tensor", diag, kOnAnyDevice);
+  register_op("aten::diag(Tensor self, int diagonal=0) -> Tensor", diag, kAnyDevice);
   register_op("aten::diag_embed(Tensor self, int offset=0, int dim1=-2, int dim2=-1) -> Tensor", diag_embed,
-              kOnAnyDevice);
-  register_op("aten::diagflat(Tensor self, int offset=0) -> Tensor", diagflat, kOnAnyDevice);
-  register_op("aten::trace(Tensor self) -> Tensor", trace, kOnAnyDevice);
+              kAnyDevice);
+  register_op("aten::diagflat(Tensor self, int offset=0) -> Tensor", diagflat, kAnyDevice);
+  register_op("aten::trace(Tensor self) -> Tensor", trace, kAnyDevice);
   register_triangle<Triangle::Lower>("tril");
   register_triangle<Triangle::Upper>("triu");
 }

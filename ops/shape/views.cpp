@@ -175,7 +175,7 @@ void register_view_scatter(std::string_view schema, const Operator& view, Tensor
     part.copy_(source);
     call.result() = result;
   };
-  register_op(schema, kernel, kOnAnyDevice);
+  register_op(schema, kernel, any_device(view.has(Trait::ReadsStrides) ? Trait::ReadsStrides : Trait::None));
 }
 
 void register_partial_views() {
@@ -200,7 +200,7 @@ void register_partial_views() {
       "-> Tensor",
       register_view(
           "aten::as_strided(Tensor(a) self, SymInt[] size, SymInt[] stride, SymInt? storage_offset=None) -> Tensor(a)",
-          as_strided, kAllForms),
+          as_strided, kAllForms.with(Trait::ReadsStrides)),
       clone_with_storage);
   register_view("aten::linalg_diagonal(Tensor(a) A, *, int offset=0, int dim1=-2, int dim2=-1) -> Tensor(a)",
                 diagonal_view);
@@ -211,15 +211,16 @@ void register_partial_views() {
 }
 
 void register_permutations() {
-  register_view("aten::permute(Tensor(a) self, int[] dims) -> Tensor(a)", permute, kWithCopy);
-  register_view("aten::transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", transpose, kWithCopy);
+  register_view("aten::permute(Tensor(a) self, int[] dims) -> Tensor(a)", permute, kWithCopy.with(Trait::KeepsDtype));
+  register_view("aten::transpose.int(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", transpose,
+                kWithCopy.with(Trait::KeepsDtype));
   register_op(
       "aten::transpose_(Tensor(a!) self, int dim0, int dim1) -> Tensor(a!)",
       [](const Tensor& self, int64_t dim0, int64_t dim1) {
         rebind(self, self.transpose(dim0, dim1));
         return self;
       },
-      kOnAnyDevice);
+      kAnyDevice);
   register_view("aten::swapaxes(Tensor(a) self, int axis0, int axis1) -> Tensor(a)", transpose, {.in_place = true});
   register_view("aten::swapdims(Tensor(a) self, int dim0, int dim1) -> Tensor(a)", transpose, {.in_place = true});
   register_view("aten::t(Tensor(a) self) -> Tensor(a)", transpose_matrix, kAllForms);
@@ -245,7 +246,8 @@ void register_rank_changes() {
   register_view("aten::squeeze.dims(Tensor(a) self, int[] dim) -> Tensor(a)", squeeze_dims, kAllForms);
   register_view("aten::unsqueeze(Tensor(a) self, int dim) -> Tensor(a)", unsqueeze, kAllForms);
   register_view("aten::expand(Tensor(a) self, SymInt[] size, *, bool implicit=False) -> Tensor(a)", expand, kWithCopy);
-  register_view("aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)", expand_as);
+  register_view("aten::expand_as(Tensor(a) self, Tensor other) -> Tensor(a)", expand_as,
+                {.traits = Trait::SpansDevices});
   register_view("aten::broadcast_to(Tensor(a) self, SymInt[] size) -> Tensor(a)", broadcast_to);
   register_op("aten::broadcast_tensors(Tensor[] tensors) -> Tensor[]", broadcast_tensors, kUnmarkedView);
   register_op("aten::meshgrid.indexing(Tensor[] tensors, *, str indexing) -> Tensor[]", meshgrid, kUnmarkedView);

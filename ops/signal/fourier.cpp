@@ -1,10 +1,11 @@
 // torch.fft, and the three operators that PyTorch builds it from.
-#include "backends/cpu/signal/fourier.h"
+#include "backends/fourier.h"
 
 #include <modelrun/tensor_math.h>
 
 #include <cmath>
 
+#include "backends/backend.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
@@ -54,7 +55,9 @@ Tensor transform_dimension(const Tensor& input, int64_t dim, int64_t length, con
   const int64_t row_count = output.numel() / sizes.back();
   const auto points = static_cast<double>(length);
   const double divisor = transform.scaling == Scaling::ByLength ? points : std::sqrt(points);
-  cpu::transform_rows(rows.reshape({row_count, rows.size(-1)}),
+  backend_for(input.device())
+      .fourier()
+      .transform_rows(rows.reshape({row_count, rows.size(-1)}),
                       {length, transform.forward, transform.scaling == Scaling::None ? 1 : 1 / divisor},
                       output.reshape({row_count, sizes.back()}));
   return output.transpose(dim, -1);
@@ -160,17 +163,17 @@ MODELRUN_BUILTIN_OPERATORS() {
     register_op(
         fmt::format("aten::fft_{}fftshift(Tensor self, int[1]? dim=None) -> Tensor", inverse ? "i" : ""),
         [inverse](const Tensor& input, const std::optional<Shape>& dims) { return shift(input, dims, inverse); },
-        {.any_device = true});
+        kAnyDevice);
   }
   for (const bool one_sided : {false, true}) {
-    register_op(fmt::format("aten::fft_{}fftfreq(int n, float d=1., *, ScalarType? dtype=None, Layout? layout=None, "
-                            "Device? device=None, bool? pin_memory=None) -> Tensor",
-                            one_sided ? "r" : ""),
-                [one_sided](int64_t length, double spacing, std::optional<DType> dtype, const Value& /*layout*/,
-                            const Value& device, const Value& /*pin_memory*/) {
-                  return frequencies(length, spacing, dtype, device, one_sided);
-                },
-                {.any_device = true});
+    register_op(
+        fmt::format("aten::fft_{}fftfreq(int n, float d=1., *, ScalarType? dtype=None, Layout? layout=None, "
+                    "Device? device=None, bool? pin_memory=None) -> Tensor",
+                    one_sided ? "r" : ""),
+        [one_sided](int64_t length, double spacing, std::optional<DType> dtype, const Value& /*layout*/,
+                    const Value& device,
+                    const Value& /*pin_memory*/) { return frequencies(length, spacing, dtype, device, one_sided); },
+        kAnyDevice);
   }
 }
 

@@ -101,8 +101,8 @@ Tensor istft(const Tensor& input, int64_t n_fft, MaybeInt hop_length, MaybeInt w
   const int64_t wanted = length.value_or(sums.size(1) - 2 * margin);
   const int64_t available = std::min(wanted, sums.size(1) - margin);
   const Tensor divisor = envelope.narrow(1, margin, available);
-  constexpr double kLeastEnvelope = 1e-11;
-  MODELRUN_CHECK(!(op<"aten::min">(op<"aten::abs">(divisor)).item<double>() < kLeastEnvelope),
+  constexpr double kMinEnvelope = 1e-11;
+  MODELRUN_CHECK(!(op<"aten::min">(op<"aten::abs">(divisor)).item<double>() < kMinEnvelope),
                  "window overlap add min: the windows leave a gap, so the signal cannot be recovered");
   Tensor signal = sums.narrow(1, margin, available) / divisor;
   if (available < wanted) signal = op<"aten::constant_pad_nd">(signal, Shape{0, wanted - available});
@@ -112,7 +112,6 @@ Tensor istft(const Tensor& input, int64_t n_fft, MaybeInt hop_length, MaybeInt w
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   constexpr std::string_view kFraming =
       "Tensor self, int n_fft, int? hop_length=None, int? win_length=None, Tensor? window=None";
   constexpr std::string_view kSpectrum =

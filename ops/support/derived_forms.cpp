@@ -34,13 +34,13 @@ void copy_results(Value& result) {
 }  // namespace
 
 const Operator& register_view(std::string_view schema, const Kernel& kernel, const ViewForms& forms) {
-  const Operator& view = register_op(schema, kernel, kOnAnyDevice);
+  const Operator& view = register_op(schema, kernel, any_device(forms.traits));
   if (forms.copy) {
     const auto copying = [&view](Call call) {
       view.kernel()(call);
       copy_results(call.result());
     };
-    register_op(with_annotation(with_suffix(schema, "_copy"), ""), copying, kOnAnyDevice);
+    register_op(with_annotation(with_suffix(schema, "_copy"), ""), copying, any_device(forms.traits));
   }
   if (forms.in_place) {
     const auto rebinding = [&view](Call call) {
@@ -49,7 +49,7 @@ const Operator& register_view(std::string_view schema, const Kernel& kernel, con
       rebind(self, call.result().to_tensor());
       call.result() = self;
     };
-    register_op(with_annotation(with_suffix(schema, "_"), "(a!)"), rebinding, kOnAnyDevice);
+    register_op(with_annotation(with_suffix(schema, "_"), "(a!)"), rebinding, any_device(forms.traits));
   }
   return view;
 }
@@ -67,7 +67,8 @@ Kernel on_a_copy(const Operator& in_place) {
 void register_update(std::string_view in_place_schema, const Kernel& kernel, const OperatorOptions& options) {
   const Operator& in_place = register_op(in_place_schema, kernel, options);
   const std::string schema = std::string(in_place_schema).erase(end_of_name(in_place_schema) - 1, 1);
-  register_op(with_annotation(schema, ""), on_a_copy(in_place), {.effects = options.effects, .any_device = true});
+  register_op(with_annotation(schema, ""), on_a_copy(in_place),
+              {.effects = options.effects, .any_device = true, .traits = options.traits});
 }
 
 }  // namespace modelrun

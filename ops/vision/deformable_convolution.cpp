@@ -1,7 +1,7 @@
 // torchvision's deformable convolution: samples each output's patch, and then takes one matrix product.
 #include <modelrun/tensor_math.h>
 
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 #include "core/dispatch/builtin.h"
 #include "ops/vision/image_planes.h"
 #include "ops/vision/sampling.h"
@@ -40,7 +40,7 @@ void sample_patches(const Tensor& images, const Tensor& offsets, const Tensor& m
   const T* const shifts = offsets.data<const T>();
   const T* const weights = mask.defined() ? mask.data<const T>() : nullptr;
   T* const results = patches.data<T>();
-  cpu::parallel_for(patches.size(0) * rows * columns, cpu::grain_for(taps * channels), [&](int64_t begin, int64_t end) {
+  parallel_for(patches.size(0) * rows * columns, grain_for(taps * channels), [&](int64_t begin, int64_t end) {
     PixelBlender<T> blender(horizontal.input, channels);
     for (int64_t point = begin; point < end; ++point) {
       const T* image = images.data<const T>() + point / (rows * columns) * vertical.input * horizontal.input * channels;

@@ -1,7 +1,7 @@
 // torchvision's operators on boxes.
 #include <limits>
 
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 #include "core/dispatch/builtin.h"
 #include "ops/vision/image_planes.h"
 #include "ops/vision/sampling.h"
@@ -126,7 +126,7 @@ std::tuple<Tensor, Tensor> pool_regions(const Tensor& input, const Tensor& rois,
     dispatch<float, double>(compute, [&]<class T>() {
       T* const results = output.data<T>();
       const auto scale = static_cast<T>(bins.scale);
-      cpu::parallel_for(rois.size(0), cpu::grain_for(4 * bin_count * channels), [&](int64_t begin, int64_t end) {
+      parallel_for(rois.size(0), grain_for(4 * bin_count * channels), [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i) {
           const T* box = boxes.data<const T>() + 5 * i;
           const int64_t image = Scalar(static_cast<double>(box[0])).to_int();

@@ -2,8 +2,7 @@
 
 #include <limits>
 
-#include "backends/cpu/image/pixel_kernels.h"
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 #include "core/dispatch/builtin.h"
 #include "ops/vision/image_planes.h"
 #include "ops/vision/sampling.h"
@@ -77,7 +76,7 @@ void sample_grid(const Tensor& images, const Tensor& grid, GridAxis<T> rule, con
   const T* const pixels = images.data<const T>();
   const T* const coordinates = grid.data<const T>();
   T* const results = output.data<T>();
-  cpu::parallel_for(points, cpu::grain_for(16 + channels), [&](int64_t begin, int64_t end) {
+  parallel_for(points, grain_for(16 + channels), [&](int64_t begin, int64_t end) {
     PixelBlender<T> blender(axes[0].size, channels);
     for (int64_t point = begin; point < end; ++point) {
       const T* image = pixels + point / points_per_image * image_size;
@@ -104,7 +103,7 @@ Tensor sample_few_channels(const Tensor& images, const Tensor& grid, Border bord
   const float* const pixels = images.data<const float>();
   const float* const coordinates = grid.data<const float>();
   float* const results = output.data<float>();
-  cpu::parallel_for(grid.numel() / 2, cpu::grain_for(4 * channels), [&](int64_t begin, int64_t end) {
+  parallel_for(grid.numel() / 2, grain_for(4 * channels), [&](int64_t begin, int64_t end) {
     std::array<float, 256> columns, rows;
     while (begin < end) {
       const int64_t image = begin / points_per_image, first = begin % points_per_image;
@@ -113,9 +112,9 @@ Tensor sample_few_channels(const Tensor& images, const Tensor& grid, Border bord
         columns[i] = across.apply_border(across.to_pixels(coordinates[2 * begin]));
         rows[i] = down.apply_border(down.to_pixels(coordinates[2 * begin + 1]));
       }
-      cpu::sample_bilinear({pixels + image * channels * height * width, channels, height, width},
-                           std::span(columns).first(count), std::span(rows).first(count),
-                           results + image * channels * points_per_image + first, points_per_image);
+      backend_for(Device()).sampling().sample_bilinear(
+          {pixels + image * channels * height * width, channels, height, width}, std::span(columns).first(count),
+          std::span(rows).first(count), results + image * channels * points_per_image + first, points_per_image);
     }
   });
   return output;
@@ -189,7 +188,7 @@ MODELRUN_BUILTIN_OPERATORS() {
                 grid_sample);
   }
   register_op("aten::affine_grid_generator(Tensor theta, SymInt[] size, bool align_corners) -> Tensor", affine_grid,
-              {.any_device = true});
+              kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -115,7 +115,6 @@ Target parse_target(const Tensor& input, const Value& size, const Value& scale_f
 }
 
 void register_method(const Method& method) {
-  constexpr OperatorOptions kAnyDevice{.any_device = true};
   constexpr std::string_view kScales[] = {"float? scales=None", "float? scales_h=None, float? scales_w=None",
                                           "float? scales_d=None, float? scales_h=None, float? scales_w=None"};
   const bool aligns = !is_nearest(method.filter);
@@ -168,7 +167,7 @@ void register_scripted(std::string_view name, std::string_view scale_type, bool 
   for (size_t i = 0; i < (has_scale_lists ? 4 : 2); ++i) {
     register_op(fmt::format("aten::{}{}(Tensor input, int{}? size=None, {}{}? scale_factor=None{}) -> Tensor", name,
                             kOverloads[i], i % 2 == 1 ? "[]" : "", scale_type, i >= 2 ? "[]" : "", other_arguments),
-                kernel, {.any_device = true});
+                kernel, kAnyDevice);
   }
 }
 

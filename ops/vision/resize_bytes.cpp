@@ -1,6 +1,6 @@
 #include "ops/vision/resize_bytes.h"
 
-#include "backends/cpu/threading/parallel.h"
+#include "backends/parallel_for.h"
 
 namespace modelrun {
 namespace {
@@ -20,8 +20,8 @@ class FixedPointTaps {
         largest = std::max(largest, exact[window.weights + inside(tap) - window.first] += taps.weight(tap));
       windows_.push_back(window);
     }
-    constexpr int kMostFractionBits = 22;
-    while (fraction_bits_ < kMostFractionBits && std::lround(std::ldexp(largest, fraction_bits_ + 1)) <= INT16_MAX)
+    constexpr int kMaxFractionBits = 22;
+    while (fraction_bits_ < kMaxFractionBits && std::lround(std::ldexp(largest, fraction_bits_ + 1)) <= INT16_MAX)
       ++fraction_bits_;
     for (const double weight : exact)
       weights_.push_back(static_cast<int16_t>(std::lround(std::ldexp(weight, fraction_bits_))));
@@ -63,7 +63,7 @@ class FixedPointTaps {
 /// Resamples the middle dimension of [outer, positions, inner].
 void resize_axis(const uint8_t* input, int64_t outer, const ResizeAxis& axis, int64_t inner, uint8_t* output) {
   const FixedPointTaps taps(axis);
-  cpu::parallel_for(outer, cpu::grain_for(axis.output * inner), [&](int64_t begin, int64_t end) {
+  parallel_for(outer, grain_for(axis.output * inner), [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i)
       for (int64_t position = 0; position < axis.output; ++position)
         taps.apply(input + i * axis.input * inner, inner, position, output + (i * axis.output + position) * inner);

@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "backends/cpu/image/separable_filter.h"
+#include "backends/backend.h"
+#include "backends/sampling.h"
 #include "core/base/check.h"
 #include "core/dispatch/context.h"
 
@@ -62,13 +63,14 @@ class PixelBlender {
   }
   /// Writes the first `channels` of their sum, and starts afresh.
   void finish(int64_t channels, T* output) {
-    cpu::weighted_sum(std::span<const cpu::WeightedRun<T>>(runs_.data(), std::exchange(count_, 0)), channels, output);
+    kernels_.weighted_sum(std::span<const WeightedRun<T>>(runs_.data(), std::exchange(count_, 0)), channels, output);
   }
 
  private:
+  const SamplingKernels& kernels_ = backend_for(Device()).sampling();
   int64_t row_stride_;
   int64_t pixel_stride_;
-  CachedVector<cpu::WeightedRun<T>> runs_;
+  CachedVector<WeightedRun<T>> runs_;
   size_t count_ = 0;
 };
 

@@ -10,8 +10,8 @@ namespace modelrun {
 namespace {
 
 /// Past these, a query answers "may", which keeps a pass linear on any graph.
-constexpr size_t kMostVerticesSearched = 512;
-constexpr size_t kMostWritesSearched = 512;
+constexpr size_t kMaxVerticesSearched = 512;
+constexpr size_t kMaxWritesSearched = 512;
 
 bool is_fixed_composite(const Type& type) {
   return type.kind() == TypeKind::Optional || type.kind() == TypeKind::Tuple || type.kind() == TypeKind::Union;
@@ -237,7 +237,7 @@ bool Aliases::shares_memory(size_t a, size_t b) const {
       const size_t vertex = pending.back();
       pending.pop_back();
       for (const size_t next : edges_[vertex]) {
-        if (reached.size() == kMostVerticesSearched) return false;
+        if (reached.size() == kMaxVerticesSearched) return false;
         if (reached.insert(next).second) pending.push_back(next);
       }
     }
@@ -262,7 +262,7 @@ bool Aliases::is_written_in(const ir::Variable* variable, size_t after, size_t b
   if (!is_written(variable)) return false;
   const auto first = std::ranges::upper_bound(writes_, after, {}, &Write::position);
   const auto last = std::max(first, std::ranges::lower_bound(writes_, before, {}, &Write::position));
-  return static_cast<size_t>(last - first) > kMostWritesSearched ||
+  return static_cast<size_t>(last - first) > kMaxWritesSearched ||
          std::any_of(first, last, [&](const Write& write) { return shares_memory(write.vertex, variable->id); });
 }
 

@@ -9,7 +9,7 @@ namespace modelrun {
 namespace {
 
 constexpr int64_t kNodeBudget = 4'000'000;
-constexpr int kDeepestWeight = 64;
+constexpr int kMaxWeightDepth = 64;
 
 using Identities = std::unordered_set<const RefCounted*>;
 
@@ -137,7 +137,7 @@ bool StateAnalysis::classify(const Value& value, const Identities& written, int 
   // Entered as state first, which also ends the search at a container that holds itself.
   if (!state_.insert(identity).second) return false;
   bool read_only = !written.contains(identity) && !value.is_object() && !value.is_function() && !value.is_opaque() &&
-                   depth < kDeepestWeight && !(value.is_tensor() && value.to_tensor().storage()->is_exposed());
+                   depth < kMaxWeightDepth && !(value.is_tensor() && value.to_tensor().storage()->is_exposed());
   for_each_part(value, [&](const Value& part) { read_only = read_only && classify(part, written, depth + 1); });
   if (!read_only) return false;
   read_only_.emplace(identity, value);

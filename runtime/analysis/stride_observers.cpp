@@ -8,23 +8,6 @@
 namespace modelrun {
 namespace {
 
-/// Parts of the names of operators that read strides, or address a storage by position.
-constexpr std::string_view kReadsStrides[] = {"stride",    "is_contiguous", "storage_offset", "non_overlapping",
-                                              "dim_order", "::resize",      "::set_",         "is_set_to"};
-/// These give a view for some strides and a copy for others.
-constexpr std::string_view kViewsOrCopies[] = {
-    "aten::view",       "aten::view_as", "aten::view_as_complex", "aten::_unsafe_view",   "aten::reshape",
-    "aten::reshape_as", "aten::flatten", "aten::contiguous",      "aten::_reshape_alias", "aten::ravel"};
-/// The strides of their results do not depend on those of their operands.
-constexpr std::string_view kSetsStrides[] = {
-    "aten::contiguous", "aten::linear",  "aten::matmul",      "aten::mm",        "aten::bmm",
-    "aten::addmm",      "aten::baddbmm", "aten::layer_norm",  "aten::softmax",   "aten::_softmax",
-    "aten::embedding",  "aten::conv1d",  "aten::log_softmax", "aten::lstm_cell", "aten::gru_cell"};
-
-bool is_listed(const ir::Node& node, std::span<const std::string_view> names) {
-  return std::ranges::find(names, node.kind) != names.end();
-}
-
 bool passes_argument(const ir::Node& node, const Operator& op, std::string_view name) {
   const std::vector<Argument>& arguments = op.schema().arguments;
   const size_t index = std::ranges::find(arguments, name, &Argument::name) - arguments.begin();
@@ -39,7 +22,7 @@ bool reads_strides(const ir::Node& node, const Operator& op) {
   const bool may_draw = !op.is_pure() && std::ranges::any_of(node.outputs, is_tensor);
   return !op.is_built_in() || may_draw || std::ranges::any_of(op.schema().arguments, is_function) ||
          (node.kind == "aten::_assert_tensor_metadata" && passes_argument(node, op, "stride")) ||
-         std::ranges::any_of(kReadsStrides, [&](auto part) { return node.kind.find(part) != std::string::npos; });
+         op.has(Trait::ReadsStrides);
 }
 
 bool makes_container(const ir::Node* node) {
@@ -73,7 +56,7 @@ void StrideObservers::add_node(const ir::Node& node) {
 
 void StrideObservers::add_operator(const ir::Node& node, const Operator& op) {
   const bool may_view =
-      is_listed(node, kViewsOrCopies) || (node.kind == "aten::to" && passes_argument(node, op, "memory_format"));
+      op.has(Trait::ViewsOrCopies) || (node.kind == "aten::to" && passes_argument(node, op, "memory_format"));
   const bool writes_first = (op.written_arguments() & 1U) != 0;
   const bool inserts = writes_first && !is_tensor(node.inputs[0]);
   if (reads_strides(node, op) || (may_view && aliases_.is_written_after(node.outputs[0], &node)) ||
@@ -81,7 +64,7 @@ void StrideObservers::add_operator(const ir::Node& node, const Operator& op) {
     for (const ir::Variable* input : node.inputs) observe(input);
   }
   if (inserts) inserted_.insert(inserted_.end(), node.inputs.begin() + 1, node.inputs.end());
-  if (is_listed(node, kSetsStrides)) return;
+  if (op.has(Trait::SetsStrides)) return;
   const std::span<ir::Variable* const> sources = std::span(node.inputs).first(writes_first ? 1 : node.inputs.size());
   // Going through the first result keeps the edges as few as the operands and results together.
   const ir::Variable* first = nullptr;
@@ -130,8 +113,8 @@ std::unordered_set<const ir::Variable*> nearly_returned(const ir::Graph& graph) 
     if (!found.insert(variable).second || node == nullptr) continue;
     if (makes_container(node)) {
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
-    } else if (std::ranges::count_if(node->inputs, is_computed) == 1 && !is_listed(*node, kSetsStrides) &&
-               node->kind.find("conv") == std::string::npos) {
+    } else if (std::ranges::count_if(node->inputs, is_computed) == 1 && !has_trait(node, Trait::SetsStrides) &&
+               !has_trait(node, Trait::Convolves)) {
       pending.push_back(*std::ranges::find_if(node->inputs, is_computed));
     }
   }

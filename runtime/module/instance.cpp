@@ -2,7 +2,7 @@
 
 #include <modelrun/grad_mode.h>
 
-#include "backends/gpu/stream.h"
+#include "backends/streams.h"
 #include "core/autograd/record.h"
 #include "core/base/check.h"
 #include "core/dispatch/dispatch.h"
@@ -174,8 +174,7 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
   check_input_rules(method.function(), arguments, context);
   const ContextScope context_scope(context);
   // What a call prepares or writes is for other threads too, so it cannot be left pending on an outer call's stream.
-  std::optional<gpu::NoStreamScope> own_stream;
-  if (!device_.is_cpu()) own_stream.emplace();
+  const OwnStreamScope own_stream(device_);
 
   Specializations::Method* entry = find_method(self, method);
   const MethodEffects effects = entry != nullptr ? entry->effects : MethodEffects();

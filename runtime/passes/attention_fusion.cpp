@@ -1,8 +1,8 @@
-#include "runtime/passes/attention_fusion.h"
 
 #include <algorithm>
 
 #include "runtime/analysis/aliases.h"
+#include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"
 
 namespace modelrun {

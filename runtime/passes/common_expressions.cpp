@@ -9,10 +9,10 @@
 namespace modelrun {
 namespace {
 
-constexpr size_t kLongestSharedList = 16;
+constexpr size_t kMaxSharedListLength = 16;
 
 bool is_short_list_of_numbers(const Value& value) {
-  return value.is_list() && value.items().size() <= kLongestSharedList &&
+  return value.is_list() && value.items().size() <= kMaxSharedListLength &&
          std::ranges::all_of(value.items(), &Value::is_scalar);
 }
 

@@ -2,7 +2,7 @@
 
 #include "ops/fused/pointwise_chain.h"
 #include "runtime/analysis/aliases.h"
-#include "runtime/passes/elementwise.h"
+#include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"
 #include "runtime/vm/failure.h"
 #include "runtime/vm/linker.h"

@@ -10,7 +10,7 @@ namespace modelrun {
 namespace {
 
 /// Calls and blocks together. Passes recurse over blocks, so this bounds their stack.
-constexpr int kDeepestInlining = 128;
+constexpr int kMaxInliningDepth = 128;
 /// Roughly what a node of one output takes, with its share of the passes' tables.
 constexpr size_t kBytesPerNode = 256;
 
@@ -121,7 +121,7 @@ class Inliner {
     const Routine* callee = callee_of(node, inputs[0]);
     const auto arguments = std::span(inputs).subspan(node.kind == ir::kinds::kCallFunction ? 1 : 0);
     if (callee == nullptr || callee->graph().body().parameters.size() != arguments.size() || budget_ <= 0 ||
-        depth_ >= kDeepestInlining || is_recursive(callee, inputs[0])) {
+        depth_ >= kMaxInliningDepth || is_recursive(callee, inputs[0])) {
       return false;
     }
     // Calls that each make two calls grow a small package into a vast graph.

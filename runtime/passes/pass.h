@@ -34,6 +34,15 @@ void share_common_expressions(PassContext& context);
 void fuse_convolutions(PassContext& context);
 /// Lets recurrent operators whose weights are constants pack them once.
 void cache_recurrent_weights(PassContext& context);
+/// Recognises attention that a model spelled out as products and a softmax. Lets any attention read repeated key and
+/// value heads where they lie, and write its heads side by side when the model is about to merge them.
+void fuse_attention(PassContext& context);
+/// Replaces GELU, SiLU, RMS normalisation and rotary embedding, written out from their parts, by one operator each.
+void recognize_composites(PassContext& context);
+/// Lets layer and RMS normalisation add the residual before them while each row is in the cache.
+void fuse_residual_norms(PassContext& context);
+/// Gathers pointwise operators that feed only each other into one modelrun::pointwise_chain.
+void fuse_pointwise_chains(PassContext& context);
 void remove_dead_code(PassContext& context);
 
 }  // namespace modelrun

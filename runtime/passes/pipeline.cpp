@@ -1,6 +1,4 @@
 #include "core/dispatch/context.h"
-#include "runtime/passes/attention_fusion.h"
-#include "runtime/passes/elementwise.h"
 #include "runtime/passes/linear_fusion.h"
 #include "runtime/passes/pass.h"
 

@@ -5,7 +5,7 @@
 #include <numbers>
 
 #include "runtime/analysis/aliases.h"
-#include "runtime/passes/elementwise.h"
+#include "runtime/passes/pass.h"
 #include "runtime/passes/rewriter.h"
 
 namespace modelrun {
@@ -15,7 +15,7 @@ using ir::Node;
 using ir::Variable;
 
 /// Keeps matching linear in the size of the graph.
-constexpr int kDeepestPattern = 8;
+constexpr int kMaxPatternDepth = 8;
 
 /// A constant real number. A traced graph holds it in a tensor with no dimensions.
 std::optional<double> number_in(const Variable* variable) {
@@ -35,20 +35,16 @@ bool is_arithmetic(const Node* node, std::string_view kind) {
 
 /// The graph has no dtypes, but what a layer with float weights gives is float.
 bool comes_from_float_layer(const Variable* variable) {
-  constexpr std::string_view kViews[] = {"aten::view", "aten::reshape", "aten::permute", "aten::transpose"};
-  constexpr std::string_view kLayers[] = {"aten::linear",     "aten::addmm",       "aten::matmul",
-                                          "aten::conv1d",     "aten::conv2d",      "aten::convolution",
-                                          "aten::batch_norm", "aten::_convolution"};
+  const auto is_float_weight = [](const Variable* input) {
+    const Tensor weight = constant_tensor(input);
+    return weight.defined() && is_floating(weight.dtype());
+  };
   const Node* node = variable->producer;
-  for (int depth = 0; node != nullptr && depth < kDeepestPattern && std::ranges::count(kViews, node->kind) > 0;
-       ++depth) {
+  for (int depth = 0; depth <= kMaxPatternDepth && has_trait(node, Trait::KeepsDtype); ++depth) {
+    if (std::ranges::any_of(node->inputs, is_float_weight)) return true;
     node = node->inputs[0]->producer;
   }
-  return node != nullptr && std::ranges::count(kLayers, node->kind) > 0 &&
-         std::ranges::any_of(node->inputs, [](const Variable* input) {
-           const Tensor weight = constant_tensor(input);
-           return weight.defined() && is_floating(weight.dtype());
-         });
+  return false;
 }
 
 /// Of degree 3 at most, the constant coefficient first.
@@ -166,7 +162,7 @@ class Matcher {
   void collect_factors(Variable* variable, Product& product, int depth) {
     if (const std::optional<double> number = number_in(variable)) {
       product.coefficient *= *number;
-    } else if (depth < kDeepestPattern && is_arithmetic(variable->producer, "aten::mul") &&
+    } else if (depth < kMaxPatternDepth && is_arithmetic(variable->producer, "aten::mul") &&
                inner(variable) != nullptr) {
       for (Variable* input : variable->producer->inputs) collect_factors(input, product, depth + 1);
     } else {
@@ -177,7 +173,7 @@ class Matcher {
   std::optional<Polynomial> polynomial_in(const Variable* x, const Variable* variable, int depth = 0) {
     if (variable == x) return Polynomial{0, 1};
     if (const std::optional<double> number = number_in(variable)) return Polynomial{*number};
-    const Node* node = depth < kDeepestPattern ? inner(variable) : nullptr;
+    const Node* node = depth < kMaxPatternDepth ? inner(variable) : nullptr;
     if (is_op(node, "aten::pow.Tensor_Scalar") && node->inputs[0] == x) {
       if (number_in(node->inputs[1]) == 2) return Polynomial{0, 0, 1};
       if (number_in(node->inputs[1]) == 3) return Polynomial{0, 0, 0, 1};

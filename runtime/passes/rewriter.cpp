@@ -3,6 +3,7 @@
 #include <modelrun/operator.h>
 
 #include "core/base/check.h"
+#include "runtime/vm/linker.h"
 
 namespace modelrun {
 
@@ -10,6 +11,11 @@ bool is_op(const ir::Node* node, std::string_view full_name) {
   if (node == nullptr || !full_name.starts_with(node->kind)) return false;
   const std::string_view rest = full_name.substr(node->kind.size());
   return rest.empty() ? node->overload.empty() : rest[0] == '.' && rest.substr(1) == node->overload;
+}
+
+bool has_trait(const ir::Node* node, Trait trait) {
+  const Operator* op = node != nullptr ? operator_of(*node) : nullptr;
+  return op != nullptr && op->has(trait);
 }
 
 ir::Node* produced_by(const ir::Variable* variable, std::string_view full_name) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <modelrun/ir.h>
+#include <modelrun/operator.h>
 
 #include <unordered_map>
 #include <unordered_set>
@@ -12,6 +13,8 @@ namespace modelrun {
 
 /// Whether `node` calls exactly this overload: "aten::add.Tensor", "aten::relu". False for null.
 bool is_op(const ir::Node* node, std::string_view full_name);
+/// Whether `node` calls an operator that has the trait. False for null.
+bool has_trait(const ir::Node* node, Trait trait);
 /// The variable's producer if is_op() holds for it, and otherwise null.
 ir::Node* produced_by(const ir::Variable* variable, std::string_view full_name);
 

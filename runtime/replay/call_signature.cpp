@@ -8,8 +8,8 @@ namespace modelrun {
 namespace {
 
 /// Longer would take longer than a replay saves. It also ends the walk of a container that holds itself.
-constexpr size_t kLongestSignature = size_t{1} << 17U;
-constexpr int kDeepestValue = 16;
+constexpr size_t kMaxSignatureLength = size_t{1} << 17U;
+constexpr int kMaxValueDepth = 16;
 
 /// These are observable only by failing, which they do for one signature always or never.
 bool only_checks(std::string_view name) {
@@ -38,7 +38,7 @@ class SignatureWriter {
 
   /// The state comes first.
   bool write(const Value& value, bool is_state, int depth = 0) {
-    if (depth > kDeepestValue || text_.size() > kLongestSignature) return false;
+    if (depth > kMaxValueDepth || text_.size() > kMaxSignatureLength) return false;
     append(value.kind());
     switch (value.kind()) {
       case Value::Kind::None:
@@ -53,8 +53,8 @@ class SignatureWriter {
         return append(value.to_device().type()) && append(value.to_device().index());
       case Value::Kind::String:
         append(value.to_string().size());
-        text_.append(value.to_string(), 0, kLongestSignature + 1);
-        return text_.size() <= kLongestSignature;
+        text_.append(value.to_string(), 0, kMaxSignatureLength + 1);
+        return text_.size() <= kMaxSignatureLength;
       case Value::Kind::Tensor:
         return write_tensor(value.to_tensor(), is_state);
       case Value::Kind::Object:

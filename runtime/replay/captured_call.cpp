@@ -1,5 +1,7 @@
 #include "runtime/replay/captured_call.h"
 
+#include <unordered_set>
+
 #include "core/tensor/layout.h"
 #include "runtime/module/stored_values.h"
 #include "runtime/vm/interpreter.h"
@@ -33,8 +35,7 @@ Value with_tensors_replaced(const Value& value, FunctionRef<Tensor(const Tensor&
 
 }  // namespace
 
-std::unique_ptr<CapturedCall> CapturedCall::capture(gpu::Stream& stream, const Code& code,
-                                                    std::span<const Value> arguments) {
+std::unique_ptr<CapturedCall> CapturedCall::capture(Device device, const Code& code, std::span<const Value> arguments) {
   auto call = std::make_unique<CapturedCall>();
   ValueList own_arguments{arguments[0]};
   for (const Value& argument : arguments.subspan(1)) {
@@ -43,7 +44,8 @@ std::unique_ptr<CapturedCall> CapturedCall::capture(gpu::Stream& stream, const C
     }));
   }
   call->inputs_ = tensor_arguments(own_arguments);
-  call->recording_ = stream.capture([&] { call->result_ = interpret(code, own_arguments); });
+  call->recording_ =
+      backend_for(device).streams()->capture(device, [&] { call->result_ = interpret(code, own_arguments); });
   if (!call->recording_) return nullptr;
 
   std::unordered_set<const RefCounted*> given;
@@ -61,10 +63,10 @@ std::unique_ptr<CapturedCall> CapturedCall::capture(gpu::Stream& stream, const C
   return can_be_copied ? std::move(call) : nullptr;
 }
 
-Value CapturedCall::replay(gpu::Stream& stream, std::span<const Value> arguments) const {
+Value CapturedCall::replay(std::span<const Value> arguments) const {
   const TensorList given = tensor_arguments(arguments);
   for (size_t index = 0; index < given.size(); ++index) extent_of(inputs_[index]).copy_(extent_of(given[index]));
-  stream.replay(*recording_);
+  recording_->replay();
   StorageCopier storages;
   return with_tensors_replaced(
       result_, [&](const Tensor& tensor) { return storages.copy(tensor, tensor.dtype(), tensor.device()); });

@@ -11,8 +11,8 @@
 namespace modelrun {
 namespace {
 
-constexpr size_t kMostSignatures = 256;
-constexpr size_t kMostGraphs = 16;
+constexpr size_t kMaxSignatures = 256;
+constexpr size_t kMaxGraphs = 16;
 /// A module's graphs may hold one part in this many of the device's memory.
 constexpr size_t kMemoryShare = 8;
 /// How many plain calls follow a capture that failed or was dropped, so that more shapes than there is room for do
@@ -20,11 +20,17 @@ constexpr size_t kMemoryShare = 8;
 constexpr int64_t kCallsBeforeAnotherTry = 32;
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
-Value run_plainly(const GpuCalls::Request& request) {
+const Streams* current_streams() { return backend_for(current_context().device).streams(); }
+
+Value on_one_stream(FunctionRef<Value()> work) {
+  const Device device = current_context().device;
   Value result;
-  gpu::with_stream(current_context().device,
-                   [&](gpu::Stream& /*stream*/) { result = interpret(request.code, request.arguments); });
+  backend_for(device).run_on_stream(device, [&] { result = work(); });
   return result;
+}
+
+Value run_plainly(const GpuCalls::Request& request) {
+  return on_one_stream([&] { return interpret(request.code, request.arguments); });
 }
 
 }  // namespace
@@ -45,18 +51,19 @@ struct GpuCalls::Entry {
 
 Value GpuCalls::run(const Request& request) {
   // With no stream for the call, each kernel is finished before the next, as an observer's timings need.
-  if (current_context().options->observer) return interpret(request.code, request.arguments);
+  if (current_context().options->observer || current_streams() == nullptr)
+    return interpret(request.code, request.arguments);
   if (!request.may_capture) return run_plainly(request);
   const Method& method = method_of(request);
   if (!method.is_repeatable) return run_plainly(request);
 
-  const uint64_t faults = gpu::Stream::faults_met();
+  const uint64_t faults = current_streams()->faults_met();
   try {
     return run_repeatable(request, method);
   } catch (const Error&) {
     // A kernel's failure is seen only later. Going a kernel at a time finds the operator, where that changes nothing.
     const bool writes = request.effects.uses_state || request.effects.writes_arguments;
-    if (gpu::Stream::faults_met() != faults && !writes) interpret(request.code, request.arguments);
+    if (current_streams()->faults_met() != faults && !writes) interpret(request.code, request.arguments);
     throw;
   }
 }
@@ -80,7 +87,7 @@ std::shared_ptr<GpuCalls::Entry> GpuCalls::entry_for(const Code& code, const std
   if (!slot) slot = std::make_shared<Entry>();
   std::shared_ptr<Entry> entry = slot;
   entry->last_use = ++clock_;
-  if (entries_.size() > kMostSignatures) {
+  if (entries_.size() > kMaxSignatures) {
     entries_.erase(std::ranges::min_element(entries_, {}, [](const auto& each) { return each.second->last_use; }));
   }
   return entry;
@@ -91,18 +98,16 @@ Value GpuCalls::run_repeatable(const Request& request, const Method& method) {
   const std::optional<CallSignature> signature = call_signature(request.arguments, method.state, device);
   if (!signature) return run_plainly(request);
   const std::shared_ptr<Entry> entry = entry_for(request.code, signature->text);
-  std::unique_lock turn(entry->in_use, std::try_to_lock);
-  if (!turn) return run_plainly(request);
+  std::unique_lock lock(entry->in_use, std::try_to_lock);
+  if (!lock) return run_plainly(request);
 
   if (!entry->graph && entry->calls_before_capture == 0) capture(*entry, request);
-  if (!entry->graph) return rehearse(*entry, request, method, *signature);
+  if (!entry->graph) return warm_up(*entry, request, method, *signature);
   for (const size_t place : entry->written) signature->storages[place]->begin_write();
-  Value result;
-  gpu::with_stream(device, [&](gpu::Stream& stream) { result = entry->graph->replay(stream, request.arguments); });
-  return result;
+  return on_one_stream([&] { return entry->graph->replay(request.arguments); });
 }
 
-Value GpuCalls::rehearse(Entry& entry, const Request& request, const Method& method, const CallSignature& before) {
+Value GpuCalls::warm_up(Entry& entry, const Request& request, const Method& method, const CallSignature& before) {
   CachedVector<uint64_t> versions;
   for (const Ref<Storage>& storage : before.storages) versions.push_back(storage->version());
   Value result = run_plainly(request);
@@ -121,9 +126,7 @@ Value GpuCalls::rehearse(Entry& entry, const Request& request, const Method& met
 void GpuCalls::capture(Entry& entry, const Request& request) {
   entry.calls_before_capture = kCallsBeforeAnotherTry;
   try {
-    gpu::with_stream(current_context().device, [&](gpu::Stream& stream) {
-      entry.graph = CapturedCall::capture(stream, request.code, request.arguments);
-    });
+    entry.graph = CapturedCall::capture(current_context().device, request.code, request.arguments);
   } catch (const Error&) {
     // Nothing was done. There may be room for the plain call, which otherwise gives the error itself.
     check_interrupt();
@@ -134,8 +137,7 @@ void GpuCalls::capture(Entry& entry, const Request& request) {
 }
 
 void GpuCalls::make_room(Entry& newest) {
-  const Device device = current_context().device;
-  const size_t budget = gpu::DeviceState::of(device).driver.memory_bytes(device.index()) / kMemoryShare;
+  const size_t budget = current_streams()->memory_bytes(current_context().device) / kMemoryShare;
   if (newest.graph->bytes() > budget) return newest.graph.reset();
 
   const std::scoped_lock lock(mutex_);
@@ -148,7 +150,7 @@ void GpuCalls::make_room(Entry& newest) {
   size_t bytes = *newest.graph_bytes;
   for (const auto& [last_use, entry] : latest_first) {
     bytes += *entry->graph_bytes;
-    if (++count <= kMostGraphs && bytes <= budget) continue;
+    if (++count <= kMaxGraphs && bytes <= budget) continue;
     if (const std::unique_lock idle(entry->in_use, std::try_to_lock); idle) {
       entry->graph.reset();
       entry->graph_bytes.reset();

@@ -8,7 +8,8 @@
 
 namespace modelrun {
 
-/// Runs the calls of one module that is on a GPU, and replays those that repeat as CUDA graphs. Thread-safe.
+/// Runs the calls of a module that is not on the CPU, and replays those that repeat if the device has Streams.
+/// Thread-safe.
 class GpuCalls {
  public:
   struct Request {
@@ -36,7 +37,7 @@ class GpuCalls {
   std::shared_ptr<Entry> entry_for(const Code& code, const std::string& signature);
   Value run_repeatable(const Request& request, const Method& method);
   /// A plain call, which shows what a replay would have to do.
-  static Value rehearse(Entry& entry, const Request& request, const Method& method, const CallSignature& before);
+  static Value warm_up(Entry& entry, const Request& request, const Method& method, const CallSignature& before);
   void capture(Entry& entry, const Request& request);
   /// Drops the graphs that were used longest ago until the rest, with that of `newest`, are within the limits.
   void make_room(Entry& newest);

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "core/base/check.h"
-#include "core/base/printable.h"
+#include "core/base/utf8.h"
 #include "core/value/value_repr.h"
 #include "runtime/module/stored_values.h"
 #include "runtime/vm/interpreter.h"
@@ -12,9 +12,9 @@
 namespace modelrun {
 namespace {
 
-constexpr int kMostFramesShown = 12;
-constexpr size_t kMostOperandsShown = 16;
-constexpr size_t kLongestOperand = 120;
+constexpr int kMaxFramesShown = 12;
+constexpr size_t kMaxOperandsShown = 16;
+constexpr size_t kMaxOperandLength = 120;
 
 /// An Error on its way out through nested calls.
 struct LocatedError final : Error {
@@ -25,19 +25,19 @@ struct LocatedError final : Error {
 };
 
 std::string describe_operand(const Value& operand) {
-  std::string text = abridged_repr(operand, kLongestOperand);
-  if (text.size() <= kLongestOperand) return text;
-  size_t end = kLongestOperand;
-  while (end > 0 && (static_cast<unsigned char>(text[end]) & 0xc0U) == 0x80U) --end;
+  std::string text = abridged_repr(operand, kMaxOperandLength);
+  if (text.size() <= kMaxOperandLength) return text;
+  size_t end = kMaxOperandLength;
+  while (end > 0 && is_utf8_continuation(text[end])) --end;
   return text.substr(0, end) + "...";
 }
 
 std::string describe_call(const ir::Node& node, Call call) {
   std::vector<std::string> operands;
-  for (size_t index = 0; index < std::min(call.argument_count(), kMostOperandsShown); ++index) {
+  for (size_t index = 0; index < std::min(call.argument_count(), kMaxOperandsShown); ++index) {
     operands.push_back(describe_operand(call[index]));
   }
-  if (call.argument_count() > kMostOperandsShown) operands.emplace_back("...");
+  if (call.argument_count() > kMaxOperandsShown) operands.emplace_back("...");
   return fmt::format("{}{}{}({})", node.kind, node.overload.empty() ? "" : ".", node.overload,
                      fmt::join(operands, ", "));
 }
@@ -68,18 +68,18 @@ void rethrow_located(const std::exception& cause, const ir::Node& node, Call cal
       node.kind != "modelrun::check") {
     message += "\n  in operator " + describe_call(node, call);
   }
-  if (!names_module && frames < kMostFramesShown) {
+  if (!names_module && frames < kMaxFramesShown) {
     const std::string path = join_path(path_of(self), node.location ? node.location->scope : "");
     names_module = !path.empty();
     if (names_module) message += fmt::format("\n  in submodule {}", path);
   }
   for (const ir::Location* location = node.location.get(); location != nullptr; location = location->caller.get()) {
     if (location->file.empty()) continue;
-    if (frames < kMostFramesShown)
+    if (frames < kMaxFramesShown)
       message += fmt::format("\n  {} {}:{}", frames == 0 ? "at" : "called from", location->file, location->line);
-    if (frames++ == kMostFramesShown) message += "\n  ...";
+    if (frames++ == kMaxFramesShown) message += "\n  ...";
   }
-  throw LocatedError(printable(message), node.location ? frames : frames + 1, names_module);
+  throw LocatedError(printable_lines(message), node.location ? frames : frames + 1, names_module);
 }
 
 }  // namespace modelrun

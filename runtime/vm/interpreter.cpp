@@ -12,7 +12,7 @@
 namespace modelrun {
 namespace {
 
-constexpr int kDeepestCall = 1000;
+constexpr int kMaxCallDepth = 1000;
 /// Calls nested less deeply than this fit any stack, and an operator fits the reserve.
 constexpr int kShallowCall = 8;
 constexpr size_t kStackReserve = size_t{256} << 10U;
@@ -33,7 +33,7 @@ class Frame {
  public:
   Frame(const Code& code, Context& context) : code_(code), context_(context) {
     const int depth = context.call_depth;
-    MODELRUN_CHECK(depth < kShallowCall || (depth < kDeepestCall && unused_stack().value_or(SIZE_MAX) > kStackReserve),
+    MODELRUN_CHECK(depth < kShallowCall || (depth < kMaxCallDepth && unused_stack().value_or(SIZE_MAX) > kStackReserve),
                    "RecursionError: maximum recursion depth exceeded");
     for (std::atomic<Value*>& spare : code.spare_registers) {
       if (spare.load(std::memory_order_relaxed) != nullptr)

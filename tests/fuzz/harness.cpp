@@ -58,9 +58,9 @@ std::vector<Value> example_arguments(const Function& method) {
 }
 
 void call_methods(const Module& module) {
-  constexpr size_t kMostMethods = 4;
+  constexpr size_t kMaxMethods = 4;
   const std::vector<std::string>& names = module.method_names();
-  for (const std::string& name : std::span(names).first(std::min(names.size(), kMostMethods))) {
+  for (const std::string& name : std::span(names).first(std::min(names.size(), kMaxMethods))) {
     attempt([&] { module.run_method(name, example_arguments(module.method(name)), {}, limits()).repr(); });
   }
 }

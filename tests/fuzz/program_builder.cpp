@@ -14,7 +14,7 @@
 namespace modelrun::fuzz {
 namespace {
 
-constexpr int kMostCalls = 12;
+constexpr int kMaxCalls = 12;
 
 bool holds_containers(const Value& value) { return value.is_list() || value.is_dict() || value.is_tuple(); }
 
@@ -213,7 +213,7 @@ BuiltProgram build_program(std::string_view bytes) {
   const GradModeGuard grad_mode(true);
   manual_seed(0);
   ProgramBuilder builder;
-  for (int count = 0; count < kMostCalls && !bytes.empty(); ++count) builder.add(CallRecipe::read(bytes));
+  for (int count = 0; count < kMaxCalls && !bytes.empty(); ++count) builder.add(CallRecipe::read(bytes));
   return builder.finish();
 }
 

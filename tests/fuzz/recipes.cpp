@@ -198,7 +198,7 @@ class Maker {
   }
 
   Shape tensor_sizes(size_t item) const {
-    constexpr int64_t kMostElements = 10'000;
+    constexpr int64_t kMaxElements = 10'000;
     const size_t rank =
         recipe_.rank == 0 ? plain_rank(item) : pick<size_t>({1, 2, 3, 4, 0, 5, 6, 64}, recipe_.rank - 1);
     const int64_t n = usual_size();
@@ -209,7 +209,7 @@ class Maker {
     }
     if (rank > 0) sizes[0] *= stacked_layers();
     if (rank == 3 && declared_.name == "hx" && recipe_.sizes[0] == 0) sizes[0] = 1;
-    MODELRUN_CHECK(sizes.product() <= kMostElements, "too slow to fuzz");
+    MODELRUN_CHECK(sizes.product() <= kMaxElements, "too slow to fuzz");
     return sizes;
   }
 

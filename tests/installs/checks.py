@@ -5,7 +5,19 @@ import shutil
 
 from outside import DIGIT, DIGITS, ROOT, VERSION_1, build_with_cmake, build_with_pkg_config, libraries_of, run
 
-LINKED = ["bzip2", "fmt", "libhwy", "libstdcxx", "libzip", "libzlib", "llvm-openmp", "onednn", "openssl", "spdlog"]
+LINKED = [
+    "bzip2",
+    "fmt",
+    "libhwy",
+    "libstdcxx",
+    "libutf8proc",
+    "libzip",
+    "libzlib",
+    "llvm-openmp",
+    "onednn",
+    "openssl",
+    "spdlog",
+]
 COMPILED_IN = ["cli11", "dlpack", "flatbuffers", "nlohmann_json"]
 FROM_THE_SYSTEM = {"libc", "libdl", "libgcc_s", "libm", "libpthread", "librt", "libstdc++"}
 

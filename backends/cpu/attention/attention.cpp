@@ -15,8 +15,8 @@ namespace {
 // A task takes a block of the rows that share one key head, and walks the keys a block at a time, so the scores never
 // leave the first-level cache. A row is one query of one head; the heads of a group lie next to each other.
 constexpr int64_t kBlockKeys = 256;
-constexpr int64_t kMostTaskRows = 256;
-constexpr int64_t kFewestTaskRows = 4 * kTileRows;
+constexpr int64_t kMaxTaskRows = 256;
+constexpr int64_t kMinTaskRows = 4 * kTileRows;
 constexpr double kFlopsWorthAThread = 1 << 18;
 /// Beside any key above this, a key whose added mask is below it has a weight of exactly 0.
 constexpr float kHiddenBelow = -1e30F;
@@ -249,7 +249,7 @@ void attend_in_float32(const Attention& problem, const Tensor& out, double flops
   const int wanted = static_cast<int>(std::clamp<double>(flops / kFlopsWorthAThread, 1, thread_count()));
   // Each task packs the keys again, so a head's rows are cut only as far as the cache or an even load asks.
   const int64_t blocks_for_balance = heads % wanted == 0 ? 1 : divide_up(4 * wanted, heads);
-  const int64_t blocks = std::max(divide_up(rows, kMostTaskRows), std::min(blocks_for_balance, rows / kFewestTaskRows));
+  const int64_t blocks = std::max(divide_up(rows, kMaxTaskRows), std::min(blocks_for_balance, rows / kMinTaskRows));
   const int64_t tasks = heads * blocks;
 
   // Masks make tasks unequal, so they are handed out one at a time, a head's last and longest first.

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backends/convolution.h"
+#include "core/base/rounding.h"
 
 /// The CPU's convolutions. All of them compute in float32 on channels-last images.
 namespace modelrun::cpu::convolution {
@@ -14,7 +15,6 @@ using Extent = std::array<int64_t, 3>;
 /// The last entries of `values`, from `first` on, after as many `filler`s as make three.
 Extent to_extent(const Shape& values, size_t first, int64_t filler);
 inline int64_t volume(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
-inline int64_t divide_up(int64_t count, int64_t divisor) { return (count + divisor - 1) / divisor; }
 
 /// Someone else's floats, as [batch][depth][height][width][channels].
 struct Images {

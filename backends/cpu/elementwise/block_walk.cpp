@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "backends/cpu/threading/parallel.h"
+#include "core/base/rounding.h"
 
 namespace modelrun::cpu {
 namespace {
-
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /// The stride of `tensor` along a dimension of the `rank` that it broadcasts to.
 int64_t broadcast_stride(const Tensor* tensor, int64_t dim, int64_t rank) {

@@ -16,7 +16,7 @@ namespace {
 using Block = BlockWalk::Block;
 
 constexpr int64_t kTileBytes = 4096;
-constexpr int64_t kLargestElement = 16;
+constexpr int64_t kMaxElement = 16;
 /// The size of a block that passes through no buffer.
 constexpr int64_t kUnbufferedElements = 8192;
 constexpr size_t kSlotCount = kMaxProgramInputs + kMaxProgramSteps;
@@ -44,7 +44,7 @@ TileOperand repeat_number(const Scalar& number, DType compute, std::byte* vector
 }
 
 TileOperand repeat_element(const std::byte* element, DType dtype, DType compute, std::byte* vector) {
-  alignas(kLargestElement) std::byte converted[kLargestElement];
+  alignas(kMaxElement) std::byte converted[kMaxElement];
   convert_row(element, dtype, converted, compute, 1);
   const int64_t size = element_size(compute);
   move_block(converted, {0, 0}, vector, {0, 1}, 1, static_cast<int64_t>(kVectorBytes) / size, size);
@@ -148,7 +148,7 @@ class BlockEvaluator {
   }
 
  private:
-  static constexpr int64_t kStagingBytes = kTileBytes / sizeof(float) * kLargestElement;
+  static constexpr int64_t kStagingBytes = kTileBytes / sizeof(float) * kMaxElement;
 
   /// Which part of an input its slot holds.
   struct Loaded {
@@ -231,7 +231,7 @@ class CpuElementwise final : public ElementwiseKernels {
   void fill(const Scalar& value, const Tensor& out) const override {
     if (out.numel() == 0) return;
     alignas(kVectorBytes) std::byte given[kVectorBytes];
-    alignas(kLargestElement) std::byte element[kLargestElement];
+    alignas(kMaxElement) std::byte element[kMaxElement];
     const DType given_dtype = value.is_bool() ? DType::Int64 : value.dtype();
     convert_row(repeat_number(value, given_dtype, given).data, given_dtype, element, out.dtype(), 1);
     const Operand input = value;
@@ -254,8 +254,8 @@ class CpuElementwise final : public ElementwiseKernels {
   static void convert(BlockWalk& walk, DType from_dtype, DType to_dtype) {
     constexpr int64_t kCapacity = 1024;
     walk.run(kCapacity, [&](BlockWalk::Cursor& cursor, int64_t blocks) {
-      const Scratch staging(kCapacity * kLargestElement);
-      const Scratch gathered(kCapacity * kLargestElement);
+      const Scratch staging(kCapacity * kMaxElement);
+      const Scratch gathered(kCapacity * kMaxElement);
       for (int64_t i = 0; i < blocks; ++i) {
         const Block& block = cursor.next();
         Region from{block.data[0], walk.strides(0), from_dtype};

@@ -124,8 +124,8 @@ To convert(From x) {
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     // C++ leaves a float that does not fit undefined. This is what PyTorch gives on x86.
     using Wide = std::conditional_t<std::is_same_v<To, int64_t> || std::is_same_v<To, uint8_t>, int64_t, int32_t>;
-    constexpr Wide kLeast = std::numeric_limits<Wide>::min();
-    return static_cast<To>(std::abs(x) < -static_cast<From>(kLeast) ? static_cast<Wide>(x) : kLeast);
+    constexpr Wide kMin = std::numeric_limits<Wide>::min();
+    return static_cast<To>(std::abs(x) < -static_cast<From>(kMin) ? static_cast<Wide>(x) : kMin);
   } else {
     return static_cast<To>(x);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/gemm/gemm.h"
+#include "core/base/rounding.h"
 
 /// The innermost pieces of a matrix product, built for each instruction set. gemm.cpp and attention drive them.
 namespace modelrun::cpu {
@@ -75,7 +76,5 @@ const GemmKernels& gemm_kernels();
 
 /// This thread's own buffer for packed blocks, so that it stays in this core's cache. The next call reuses it.
 float* thread_scratch(int64_t floats);
-
-constexpr int64_t divide_up(int64_t count, int64_t size) { return (count + size - 1) / size; }
 
 }  // namespace modelrun::cpu

@@ -5,7 +5,10 @@
 
 #include <limits>
 
+#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/image/pixel_kernels.h"
 #include "backends/cpu/threading/parallel.h"
+#include "core/base/rounding.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/image/separable_filter.cpp"
@@ -34,7 +37,7 @@ struct LaneTables {
   LaneTables() = default;
   LaneTables(const FilterAxis<T>& width, int64_t channels, int64_t lanes, bool weighted) {
     const int64_t length = std::ssize(width.windows) * channels;
-    const int64_t padded = (length + lanes - 1) / lanes * lanes;
+    const int64_t padded = round_up(length, lanes);
     offsets.resize(padded);
     counts.resize(padded);
     divisors.resize(padded, 1);
@@ -283,12 +286,20 @@ void apply_filter(const SeparableFilter<double>& filter, const double* input, do
   HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(filter_planes<double>)(filter, input, output);
 }
 
-void weighted_sum(std::span<const WeightedRun<float>> runs, int64_t length, float* output) {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sum_runs<float>)(runs, length, output);
-}
-
-void weighted_sum(std::span<const WeightedRun<double>> runs, int64_t length, double* output) {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sum_runs<double>)(runs, length, output);
+const SamplingKernels& sampling_kernels() {
+  static const class CpuSampling final : public SamplingKernels {
+    void sample_bilinear(const PlanarImage& image, std::span<const float> columns, std::span<const float> rows,
+                         float* output, int64_t channel_stride) const override {
+      cpu::sample_bilinear(image, columns, rows, output, channel_stride);
+    }
+    void weighted_sum(std::span<const WeightedRun<float>> runs, int64_t length, float* output) const override {
+      HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sum_runs<float>)(runs, length, output);
+    }
+    void weighted_sum(std::span<const WeightedRun<double>> runs, int64_t length, double* output) const override {
+      HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(sum_runs<double>)(runs, length, output);
+    }
+  } kernels;
+  return kernels;
 }
 
 }  // namespace modelrun::cpu

@@ -41,14 +41,4 @@ struct SeparableFilter {
 void apply_filter(const SeparableFilter<float>& filter, const float* input, float* output);
 void apply_filter(const SeparableFilter<double>& filter, const double* input, double* output);
 
-template <class T>
-struct WeightedRun {
-  const T* first;
-  T weight;
-};
-
-/// Sums runs of `length` elements on the calling thread. It is the filter's inner step, for irregular sampling.
-void weighted_sum(std::span<const WeightedRun<float>> runs, int64_t length, float* output);
-void weighted_sum(std::span<const WeightedRun<double>> runs, int64_t length, double* output);
-
 }  // namespace modelrun::cpu

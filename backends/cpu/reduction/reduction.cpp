@@ -9,6 +9,7 @@
 #include "backends/cpu/threading/parallel.h"
 #include "backends/elementwise.h"
 #include "core/base/check.h"
+#include "core/base/rounding.h"
 
 #ifndef MODELRUN_REDUCTION_TYPES
 #define MODELRUN_REDUCTION_TYPES
@@ -51,8 +52,8 @@ HWY_NOINLINE void fold_columns(const T* x, int64_t length, const Strip& strip, c
   const typename F::Tag tag;
   const int64_t columns = strip.columns;
   const int64_t stride = strip.stride;
-  constexpr int64_t kLongestRun = 64;
-  if (length > kLongestRun) {
+  constexpr int64_t kMaxRunLength = 64;
+  if (length > kMaxRunLength) {
     HWY_ALIGN T second[kStripBytes / sizeof(T)];
     fold_columns<Kind>(x, length / 2, strip, center, partial);
     fold_columns<Kind>(x + length / 2 * stride, length - length / 2, strip, center, second);
@@ -138,7 +139,7 @@ void reduce_pieces(const Problem& problem, int64_t pieces) {
   const StripKernel kernel = HWY_DYNAMIC_DISPATCH(strip_kernel)(problem.reduction, problem.compute);
   const int64_t size = element_size(problem.compute);
   const int64_t width = std::min(inner, kStripBytes / size);
-  const int64_t strips = (inner + width - 1) / width;
+  const int64_t strips = divide_up(inner, width);
   const int64_t piece_length = length / pieces;
   parallel_for(outer * pieces * strips, grain_for(piece_length * width), [&](int64_t begin, int64_t end) {
     int64_t column = begin % strips * width;

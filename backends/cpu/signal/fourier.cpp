@@ -3,11 +3,12 @@
 //
 // Several rows are interleaved and transformed together. Stockham's innermost loop then runs over consecutive
 // numbers that share a twiddle factor, so it needs no shuffles.
-#include "backends/cpu/signal/fourier.h"
+#include "backends/fourier.h"
 
 #include <algorithm>
 #include <numbers>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/elementwise/tile.h"
 #include "backends/cpu/threading/parallel.h"
 
@@ -94,10 +95,10 @@ namespace {
 
 /// The stages for a length, or nothing if it has a prime factor for which Bluestein's algorithm is quicker.
 std::optional<Shape> find_radices(int64_t length) {
-  constexpr int64_t kLargestRadix = 61;
+  constexpr int64_t kMaxRadix = 61;
   Shape radices;
   for (; length % 4 == 0; length /= 4) radices.push_back(4);
-  for (int64_t radix = 2; radix <= kLargestRadix && length > 1; ++radix)
+  for (int64_t radix = 2; radix <= kMaxRadix && length > 1; ++radix)
     for (; length % radix == 0; length /= radix) radices.push_back(radix);
   return length == 1 ? std::optional(radices) : std::nullopt;
 }
@@ -293,18 +294,26 @@ class RowTransformer {
   Rows<T> rows_;
 };
 
+class CpuFourier final : public FourierKernels {
+ public:
+  void transform_rows(const Tensor& input, const FourierTransform& transform, const Tensor& output) const override {
+    if (output.numel() == 0) return;
+    const bool is_single = input.dtype() == DType::Float32 || input.dtype() == DType::Complex64;
+    dispatch<float, double>(is_single ? DType::Float32 : DType::Float64, [&]<class T>() {
+      const Plan<T> plan(transform.length);
+      parallel_for(input.size(0), grain_for(transform.length), [&](int64_t begin, int64_t end) {
+        Rows<T> rows(plan.padded_length(), std::min<int64_t>(kVectorBytes / sizeof(T), end - begin));
+        RowTransformer<T>(input, transform, output, std::move(rows)).run(plan, begin, end);
+      });
+    });
+  }
+};
+
 }  // namespace
 
-void transform_rows(const Tensor& input, const FourierTransform& transform, const Tensor& output) {
-  if (output.numel() == 0) return;
-  const bool is_single = input.dtype() == DType::Float32 || input.dtype() == DType::Complex64;
-  dispatch<float, double>(is_single ? DType::Float32 : DType::Float64, [&]<class T>() {
-    const Plan<T> plan(transform.length);
-    parallel_for(input.size(0), grain_for(transform.length), [&](int64_t begin, int64_t end) {
-      Rows<T> rows(plan.padded_length(), std::min<int64_t>(kVectorBytes / sizeof(T), end - begin));
-      RowTransformer<T>(input, transform, output, std::move(rows)).run(plan, begin, end);
-    });
-  });
+const FourierKernels& fourier_kernels() {
+  static const CpuFourier kernels;
+  return kernels;
 }
 
 }  // namespace modelrun::cpu

@@ -166,15 +166,15 @@ HWY_NOINLINE Lanes lane_by_lane(Function function, Lanes a, Lanes b) {
 }
 
 /// Highway's sine and cosine are accurate up to here.
-inline constexpr float kLargestLaneAngle = 39000;
+inline constexpr float kMaxLaneAngle = 39000;
 
 HWY_INLINE Lanes sin(Lanes x) {
-  if (HWY_LIKELY(all_of(abs(x) < kLargestLaneAngle))) return hn::Sin(Lanes::Tag(), x.raw);
+  if (HWY_LIKELY(all_of(abs(x) < kMaxLaneAngle))) return hn::Sin(Lanes::Tag(), x.raw);
   return lane_by_lane([](float angle, float /*unused*/) { return std::sin(angle); }, x, x);
 }
 
 HWY_INLINE Lanes cos(Lanes x) {
-  if (HWY_LIKELY(all_of(abs(x) < kLargestLaneAngle))) return hn::Cos(Lanes::Tag(), x.raw);
+  if (HWY_LIKELY(all_of(abs(x) < kMaxLaneAngle))) return hn::Cos(Lanes::Tag(), x.raw);
   return lane_by_lane([](float angle, float /*unused*/) { return std::cos(angle); }, x, x);
 }
 

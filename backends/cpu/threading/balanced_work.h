@@ -22,7 +22,7 @@ struct Range {
 /// Runs body(owner, items) over all of share(owner), for each of `owners` threads. A thread works through its own
 /// share from the front, half of the rest at a time, and then helps the others from the back. So data stays with one
 /// core when cores are equal, and little time is lost when one is slower, as on a hybrid CPU or a shared host.
-/// Shares lie below 2^32, and `body` gets at most `most_items` at once.
-void run_balanced(int owners, int64_t most_items, FunctionRef<Range(int)> share, FunctionRef<void(int, Range)> body);
+/// Shares lie below 2^32, and `body` gets at most `max_items` at once.
+void run_balanced(int owners, int64_t max_items, FunctionRef<Range(int)> share, FunctionRef<void(int, Range)> body);
 
 }  // namespace modelrun::cpu

@@ -53,8 +53,8 @@ struct AttentionOperands {
 
   /// Teams count through the columns, the runs of `run` queries, the heads and the batch.
   MODELRUN_DEVICE Part part(int64_t team, int run) const {
-    const int64_t column_runs = ceil_divide(value_depth, kAttentionColumns);
-    const int64_t query_runs = ceil_divide(queries, run);
+    const int64_t column_runs = divide_up(value_depth, kAttentionColumns);
+    const int64_t query_runs = divide_up(queries, run);
     const int64_t matrix = team / column_runs / query_runs;
     const int64_t first_query = team / column_runs % query_runs * run;
     return {matrix / heads,
@@ -124,7 +124,7 @@ struct RunningSoftmax {
 struct AttendTiles {
   static constexpr int kQueries = 16;
   static constexpr int kKeys = kAttentionColumns;
-  static constexpr int kMostLanes = kQueries * kAttentionQuads;
+  static constexpr int kMaxLanes = kQueries * kAttentionQuads;
   /// The extra quad keeps the rows that a warp reads together in different banks.
   using Row = Quad<float>[kAttentionQuads + 1];
   struct Shared {
@@ -250,7 +250,7 @@ struct AttendTiles {
 struct AttendOne {
   static constexpr int kKeys = 256;
   static constexpr int kGroups = 64;
-  static constexpr int kMostLanes = kGroups * kAttentionQuads;
+  static constexpr int kMaxLanes = kGroups * kAttentionQuads;
   struct Shared {
     float scores[kKeys];
     float products[kKeys][kAttentionQuads + 1];
@@ -337,8 +337,8 @@ struct AttendOne {
 /// Turns each row of a mask into a finite bias for cuDNN, and flags the rows for which that is not the same thing:
 /// those in which every key is hidden or nearly so, and those with a NaN or +inf.
 struct MaskToBias {
-  static constexpr int kMostLanes = kMostRowLanes;
-  static constexpr float kLeastOrdinaryBias = -8192;
+  static constexpr int kMaxLanes = kMaxRowLanes;
+  static constexpr float kMinOrdinaryBias = -8192;
   struct Shared {};
 
   Heads mask;
@@ -365,7 +365,7 @@ struct MaskToBias {
     };
     const float peak = team.reduce(convert, Larger());
     team.each([&](int lane) {
-      if (lane == 0) store(flags, row, peak < kLeastOrdinaryBias || peak > -least ? 1.0F : 0.0F);
+      if (lane == 0) store(flags, row, peak < kMinOrdinaryBias || peak > -least ? 1.0F : 0.0F);
     });
   }
 };

@@ -39,7 +39,7 @@ struct Convolve {
   EpilogueOutput output;
 
   MODELRUN_DEVICE void operator()(int64_t index) const {
-    const int64_t quads = ceil_divide(output.channels, kQuad);
+    const int64_t quads = divide_up(output.channels, kQuad);
     const int64_t pixel = index / quads;
     const int64_t channel = (index - pixel * quads) * kQuad;
     const int64_t row = pixel / axes[2].output;

@@ -6,12 +6,14 @@
 #include <cmath>
 #include <limits>
 
+#include "core/base/rounding.h"
+
 // The kernels in this folder are plain structs of parameters with a body that a GPU and a host can both run.
 //
 // One kind has `count`, and `operator()(index)` for each index below it, in any order.
 //
 // The other has `run(team)`, where a team is one block of threads, called lanes:
-//   team.index(), team.size()    which team this is, and how many lanes it has: a multiple of 32, up to kMostLanes
+//   team.index(), team.size()    which team this is, and how many lanes it has: a multiple of 32, up to kMaxLanes
 //   team.each(f)                 calls f(lane) for every lane, in any order, and waits for all of them
 //   team.reduce(f, combine)      likewise, and combines what they return
 //   team.shared()                the kernel's `Shared`, uninitialised
@@ -51,8 +53,6 @@ struct alignas(sizeof(V) == 2 ? 8 : 16) Quad {
 MODELRUN_DEVICE int quad_count(int64_t first, int64_t end) {
   return end - first >= kQuad ? kQuad : (end > first ? static_cast<int>(end - first) : 0);
 }
-
-constexpr int64_t ceil_divide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 MODELRUN_DEVICE float widen_half(uint16_t bits, DType dtype) {
   if (dtype == DType::BFloat16) return std::bit_cast<float>(static_cast<uint32_t>(bits) << 16U);

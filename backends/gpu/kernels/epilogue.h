@@ -76,7 +76,7 @@ struct ApplyEpilogue {
   EpilogueOutput output;
 
   MODELRUN_DEVICE void operator()(int64_t index) const {
-    const int64_t quads = ceil_divide(output.channels, kQuad);
+    const int64_t quads = divide_up(output.channels, kQuad);
     const int64_t row = index / quads;
     const int64_t channel = (index - row * quads) * kQuad;
     const int width = quad_count(channel, output.channels);

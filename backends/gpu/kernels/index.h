@@ -7,7 +7,7 @@
 
 namespace modelrun::gpu {
 
-inline constexpr size_t kMostSubscripts = 6;
+inline constexpr size_t kMaxSubscripts = 6;
 
 /// A gather or a scatter, an element to a thread.
 struct Transfer {
@@ -29,7 +29,7 @@ struct Transfer {
   Strided indexed;
   Strided plain;
   int choice_count = 0;
-  Choice choices[kMostSubscripts];
+  Choice choices[kMaxSubscripts];
 
   MODELRUN_DEVICE void operator()(int64_t index) const {
     const Position at = walk.position(index);

@@ -12,7 +12,7 @@ inline constexpr int kReduceLanes = 256;
 /// order. A team takes one piece of several results, and gives `depth` lanes to each.
 template <class V>
 struct Reduce {
-  static constexpr int kMostLanes = kReduceLanes;
+  static constexpr int kMaxLanes = kReduceLanes;
   struct Shared {
     V partial[kReduceLanes];
   };
@@ -35,7 +35,7 @@ struct Reduce {
     V* partial = team.shared().partial;
     const int width = kReduceLanes / depth;
     const int64_t results = axis.outer * axis.inner;
-    const int64_t teams_per_piece = ceil_divide(results, width);
+    const int64_t teams_per_piece = divide_up(results, width);
     const int64_t piece = team.index() / teams_per_piece;
     const int64_t first_result = team.index() % teams_per_piece * width;
 

@@ -7,13 +7,13 @@
 
 namespace modelrun::gpu {
 
-inline constexpr int kMostRowLanes = 512;
+inline constexpr int kMaxRowLanes = 512;
 
 /// The size of a team: whole warps, with a quad for each lane where the row is short enough.
 constexpr int row_lanes(int64_t length) {
   constexpr int64_t kWarp = 32;
-  const int64_t lanes = ceil_divide(length, kQuad * kWarp) * kWarp;
-  return lanes < kMostRowLanes ? static_cast<int>(lanes) : kMostRowLanes;
+  const int64_t lanes = divide_up(length, kQuad * kWarp) * kWarp;
+  return lanes < kMaxRowLanes ? static_cast<int>(lanes) : kMaxRowLanes;
 }
 
 /// Calls visit(column, width) for the quads of a row that fall to one lane.
@@ -43,7 +43,7 @@ MODELRUN_DEVICE V fold_row(Team& team, int64_t length, const Read& read, const T
 }
 
 struct SoftmaxRows {
-  static constexpr int kMostLanes = kMostRowLanes;
+  static constexpr int kMaxLanes = kMaxRowLanes;
   struct Shared {};
 
   Array input;
@@ -76,7 +76,7 @@ struct SoftmaxRows {
 /// RowNormalization. A lane writes only what it has just read for the last time, so results may replace operands.
 template <class V>
 struct NormalizeRows {
-  static constexpr int kMostLanes = kMostRowLanes;
+  static constexpr int kMaxLanes = kMaxRowLanes;
   struct Shared {};
 
   Array input;

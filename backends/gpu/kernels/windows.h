@@ -16,7 +16,7 @@ struct OutputQuad {
 
   template <class Axes>
   MODELRUN_DEVICE OutputQuad(int64_t index, const Axes& axes, int64_t channels) {
-    const int64_t quads = ceil_divide(channels, kQuad);
+    const int64_t quads = divide_up(channels, kQuad);
     int64_t rest = index / quads;
     const int64_t channel = (index - rest * quads) * kQuad;
     target = rest * channels + channel;

@@ -15,7 +15,7 @@ template <class Kernel>
 class Team {
  public:
   template <class T>
-  using Private = std::array<T, Kernel::kMostLanes>;
+  using Private = std::array<T, Kernel::kMaxLanes>;
 
   Team(int64_t index, int size) : index_(index), size_(size), is_backwards_(index % 2 == 0) {
     std::memset(static_cast<void*>(&shared_), 0xff, sizeof(shared_));
@@ -53,7 +53,7 @@ template <class Kernel>
 void run(const Kernel& kernel, gpu::Grid grid) {
   if constexpr (gpu::TeamKernel<Kernel>) {
     static_assert(sizeof(typename Kernel::Shared) <= 47 * 1024, "a block has 48 KiB, of which reduce() takes some");
-    require(grid.threads > 0 && grid.threads % 32 == 0 && grid.threads <= Kernel::kMostLanes, "whole warps");
+    require(grid.threads > 0 && grid.threads % 32 == 0 && grid.threads <= Kernel::kMaxLanes, "whole warps");
     for (int64_t index = grid.blocks; index-- > 0;) {
       Team<Kernel> team(index, grid.threads);
       kernel.run(team);

@@ -14,7 +14,7 @@ constexpr size_t kGuardBytes = 64;
 /// NaN as any float, and -1 as an integer.
 constexpr std::byte kFiller{0xff};
 /// Filling more of a new block than this would only make the tests of a full device slow.
-constexpr size_t kMostFilledBytes = size_t{4} << 20U;
+constexpr size_t kMaxFilledBytes = size_t{4} << 20U;
 
 /// What sets a device's address apart from the real one. No host address has this bit.
 constexpr uintptr_t kDeviceBit = uintptr_t{1} << 62U;
@@ -53,7 +53,7 @@ void* Memory::allocate(size_t bytes) {
   }
   blocks_[offset] = bytes;
   next_offset_ = end_of(offset, bytes);
-  std::fill_n(contents_ + offset, std::min(bytes, kMostFilledBytes), kFiller);
+  std::fill_n(contents_ + offset, std::min(bytes, kMaxFilledBytes), kFiller);
   std::fill_n(contents_ + offset + bytes, kGuardBytes, kFiller);
   return addresses_ + offset;
 }

@@ -1,4 +1,3 @@
-#include "runtime/passes/elementwise.h"
 #include "tests/runtime/passes/filecheck.h"
 
 namespace modelrun::testing {

@@ -1,4 +1,3 @@
-#include "runtime/passes/attention_fusion.h"
 #include "runtime/passes/linear_fusion.h"
 #include "tests/runtime/passes/filecheck.h"
 

@@ -10,32 +10,6 @@
 namespace modelrun::cli {
 namespace {
 
-struct Character {
-  char32_t code = 0;
-  /// 0 if the text does not begin with UTF-8.
-  size_t length = 0;
-};
-
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  const auto length = static_cast<size_t>(std::countl_one(lead));
-  if (length == 0) return {lead, 1};
-  if (length == 1 || length > 4 || length > text.size()) return {};
-  char32_t code = lead & (0x7fU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xc0) != 0x80) return {};
-    code = code << 6U | (byte & 0x3f);
-  }
-  constexpr char32_t kLeastOfLength[] = {0, 0, 0x80, 0x800, 0x10000};
-  const bool is_valid = code >= kLeastOfLength[length] && code <= 0x10ffff && (code < 0xd800 || code > 0xdfff);
-  return is_valid ? Character{code, length} : Character{};
-}
-
-bool is_control(char32_t code) {
-  const bool reorders_text = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  return code < 0x20 || (code >= 0x7f && code < 0xa0) || reorders_text;
-}
-
 size_t count_characters(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
@@ -62,28 +36,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 }  // namespace
-
-std::string printable(std::string_view text) {
-  std::string result;
-  while (!text.empty()) {
-    const auto [code, length] = first_character(text);
-    if (length != 0 && !is_control(code)) {
-      result += text.substr(0, length);
-    } else if (length <= 1) {
-      result += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
-    } else {
-      result += fmt::format("\\u{:04x}", static_cast<uint32_t>(code));
-    }
-    text.remove_prefix(std::max<size_t>(length, 1));
-  }
-  return result;
-}
-
-std::string printable_lines(std::string_view text) {
-  std::vector<std::string> lines = split(text, '\n');
-  for (std::string& line : lines) line = printable(line);
-  return join(lines, "\n");
-}
 
 std::string did_you_mean(std::string_view typed, const std::vector<std::string>& names) {
   constexpr size_t kMaxTypedLength = 200;

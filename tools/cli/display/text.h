@@ -14,11 +14,6 @@ template <class... Args>
   throw Error(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Spells out, as `\x1b` or `\u202e`, whatever a terminal would obey instead of show, and bytes that are not UTF-8.
-std::string printable(std::string_view text);
-/// The same, but leaves line breaks.
-std::string printable_lines(std::string_view text);
-
 /// "; did you mean 'x'?" for the closest of `names`, or nothing if none is close.
 std::string did_you_mean(std::string_view typed, const std::vector<std::string>& names);
 

@@ -64,7 +64,7 @@ using IntPair = std::pair<int, int>;
 
 IntPair dlpack_device(const TensorHandle& self) {
   const Device device = self.tensor.device();
-  return {device.is_cuda() ? kDLCUDA : kDLCPU, device.index()};
+  return {device.kind().dlpack_code, device.index()};
 }
 
 Device read_device(IntPair device) {

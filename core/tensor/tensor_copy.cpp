@@ -1,16 +1,29 @@
 // Tensor::copy_ and Tensor::fill_, on which every other way to copy, convert or fill a tensor stands.
 
-#include "backends/backend.h"
-#include "backends/elementwise.h"
 #include "core/autograd/record.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/device_memory.h"
+#include "core/tensor/fill_value.h"
 #include "core/tensor/layout.h"
-#include "ops/creation/fill_value.h"
-#include "ops/support/overlap.h"
+#include "core/tensor/overlap.h"
 
 namespace modelrun {
+namespace {
+
+void copy_between_devices(const Tensor& destination, const Tensor& source) {
+  const Tensor dense = is_dense(source) ? source : source.contiguous();
+  const bool same_layout = destination.dtype() == dense.dtype() && destination.sizes() == dense.sizes() &&
+                           destination.strides() == dense.strides();
+  const Tensor arrived =
+      same_layout ? destination : empty_strided(dense.sizes(), dense.strides(), dense.dtype(), destination.device());
+  arrived.storage()->begin_write();
+  device_memory(source.device().is_cpu() ? destination.device() : source.device())
+      .copy(arrived.raw_data(), arrived.device(), dense.raw_data(), dense.device(), dense.nbytes());
+  if (!same_layout) destination.copy_(arrived);
+}
+
+}  // namespace
 
 const Tensor& Tensor::copy_(const Tensor& source) const {
   if (autograd::is_recorded(*this) || autograd::is_recorded(source)) {
@@ -31,7 +44,7 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
   }
   const Overlap overlap = overlap_between(*this, source);
   if (overlap == Overlap::Exact && source.dtype() == dtype()) return *this;
-  backend_for(device()).elementwise().copy(overlap == Overlap::None ? source : source.clone(), *this);
+  device_memory(device()).copy_elements(overlap == Overlap::None ? source : source.clone(), *this);
   return *this;
 }
 
@@ -42,7 +55,7 @@ const Tensor& Tensor::fill_(const Scalar& value) const {
   }
   const Scalar fitting = fill_value(value, dtype());
   storage()->begin_write();
-  backend_for(device()).elementwise().fill(fitting, *this);
+  device_memory(device()).fill_elements(fitting, *this);
   return *this;
 }
 

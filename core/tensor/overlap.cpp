@@ -1,4 +1,4 @@
-#include "ops/support/overlap.h"
+#include "core/tensor/overlap.h"
 
 #include <functional>
 

@@ -1,4 +1,4 @@
-// The parts of the public tensor API that compute, and so cannot live in core/.
+// The parts of the public tensor API that compute. They find their operators by name, in the registry.
 
 #include <modelrun/tensor_math.h>
 
