@@ -1,27 +1,38 @@
 #include "format/archive.h"
 
-#include <fcntl.h>
 #include <zip.h>
 
 #include <cstring>
+#include <ostream>
 #include <set>
 
 namespace modelrun::format {
 namespace {
 
-// The fixed part of the header before each entry, and the fields of it that are needed here.
+/// The fixed part of the header before each entry.
 constexpr size_t kLocalHeaderBytes = 30;
-constexpr size_t kChecksumField = 14;
-constexpr size_t kNameLengthField = 26;
-constexpr size_t kExtraLengthField = 28;
+constexpr uint64_t kChunkBytes = 1U << 18U;
 constexpr std::string_view kLocalSignature = "PK\x03\x04";
 constexpr std::string_view kEmptyArchiveSignature = "PK\x05\x06";
 
-template <class T>
-T read_field(const InputFile& file, uint64_t offset) {
-  T field = 0;
-  file.read(offset, std::as_writable_bytes(std::span(&field, 1)));
-  return field;
+using Archive = std::unique_ptr<zip, ZipCloser>;
+using ZipSource = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
+
+ZipSource own(zip_source_t* source) {
+  if (source == nullptr) throw std::bad_alloc();
+  return {source, &zip_source_free};
+}
+
+/// Null on failure, with the reason in `code`.
+Archive open_source(const ZipSource& source, int flags, int& code) {
+  zip_error_t error;
+  zip_error_init(&error);
+  Archive archive(zip_open_from_source(source.get(), flags, &error));
+  // The archive has taken over one reference.
+  if (archive) zip_source_keep(source.get());
+  code = zip_error_code_zip(&error);
+  zip_error_fini(&error);
+  return archive;
 }
 
 std::string describe_error(int code) {
@@ -71,6 +82,19 @@ void add_entry(zip_t* archive, const NewEntry& entry, bool page_aligned) {
   if (page_aligned) align_first_entry(archive, entry.name.size(), size);
 }
 
+void write_entries(Archive archive, std::span<const NewEntry> entries, FirstEntry alignment) {
+  check(archive.get(), zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
+  for (const NewEntry& entry : entries) {
+    add_entry(archive.get(), entry, alignment == FirstEntry::PageAligned && &entry == entries.data());
+  }
+  // zip_close() frees the archive only when it succeeds.
+  zip_t* closing = archive.release();
+  if (zip_close(closing) != 0) {
+    archive.reset(closing);
+    fail("{}", zip_strerror(closing));
+  }
+}
+
 }  // namespace
 
 bool has_zip_signature(std::string_view head) {
@@ -103,7 +127,6 @@ void EntryReader::read(std::span<std::byte> out) {
 }
 
 void EntryReader::finish() {
-  constexpr uint64_t kChunkBytes = 1U << 18U;
   std::vector<std::byte> chunk(std::min(remaining_, kChunkBytes));
   while (remaining_ > 0) read(std::span(chunk).first(std::min(remaining_, kChunkBytes)));
   // libzip compares the checksum only on a read that meets the end.
@@ -111,13 +134,67 @@ void EntryReader::finish() {
   MODELRUN_CHECK(read_some(beyond) == 0, "its entry '{}' is longer than it declares", name_);
 }
 
-ArchiveReader::ArchiveReader(const InputFile& file) {
-  Descriptor copy(::fcntl(file.descriptor(), F_DUPFD_CLOEXEC, 0));
+/// An InputFile as libzip reads it.
+class ArchiveReader::Source {
+ public:
+  explicit Source(InputFile file) : file_(std::move(file)) { zip_error_init(&error_); }
+  Source(const Source&) = delete;
+  Source& operator=(const Source&) = delete;
+  ~Source() { zip_error_fini(&error_); }
+
+  uint64_t file_size() const { return file_.size(); }
+  /// Where the latest read ended.
+  uint64_t position() const { return position_; }
+
+  static zip_int64_t callback(void* self, void* data, zip_uint64_t length, zip_source_cmd_t command) noexcept {
+    auto& source = *static_cast<Source*>(self);
+    try {
+      return source.run(data, length, command);
+    } catch (const std::exception&) {
+      zip_error_set(&source.error_, ZIP_ER_READ, 0);
+      return -1;
+    }
+  }
+
+ private:
+  zip_int64_t run(void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+      case ZIP_SOURCE_STAT:
+        static_cast<zip_stat_t*>(data)->size = file_.size();
+        static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
+        return sizeof(zip_stat_t);
+      case ZIP_SOURCE_READ:
+        length = std::min(length, file_.size() - position_);
+        file_.read(position_, {static_cast<std::byte*>(data), length});
+        position_ += length;
+        return static_cast<zip_int64_t>(length);
+      case ZIP_SOURCE_SEEK: {
+        const zip_int64_t target = zip_source_seek_compute_offset(position_, file_.size(), data, length, &error_);
+        if (target < 0) return -1;
+        position_ = target;
+        return 0;
+      }
+      case ZIP_SOURCE_TELL:
+        return static_cast<zip_int64_t>(position_);
+      case ZIP_SOURCE_ERROR:
+        return zip_error_to_data(&error_, data, length);
+      default:
+        return 0;
+    }
+  }
+
+  InputFile file_;
+  uint64_t position_ = 0;
+  zip_error_t error_;
+};
+
+ArchiveReader::ArchiveReader(const InputFile& file) : source_(std::make_unique<Source>(file)) {
   int code = ZIP_ER_OK;
-  archive_.reset(zip_fdopen(copy.get(), 0, &code));
+  archive_ = open_source(own(zip_source_function_create(&Source::callback, source_.get(), nullptr)), ZIP_RDONLY, code);
   MODELRUN_CHECK(archive_ != nullptr, "the file is truncated or damaged: {}",
                  code == ZIP_ER_NOZIP ? "its zip directory is missing" : describe_error(code));
-  copy.release();
 
   std::set<std::string_view> names;
   const zip_int64_t count = zip_get_num_entries(archive_.get(), 0);
@@ -131,6 +208,8 @@ ArchiveReader::ArchiveReader(const InputFile& file) {
   }
 }
 
+ArchiveReader::~ArchiveReader() = default;
+
 const ArchiveEntry* ArchiveReader::find(std::string_view name) const {
   const ArchiveEntry* found = nullptr;
   for (const ArchiveEntry& entry : entries_) {
@@ -141,39 +220,48 @@ const ArchiveEntry* ArchiveReader::find(std::string_view name) const {
   return found;
 }
 
-uint32_t leading_entry_checksum(const InputFile& file) { return read_field<uint32_t>(file, kChecksumField); }
-
-std::optional<uint64_t> leading_entry_offset(const InputFile& file, const ArchiveEntry& entry) {
-  const size_t name_end = kLocalHeaderBytes + entry.name.size();
-  const std::string header = file.head(name_end);
-  const bool comes_first = header.size() == name_end && header.starts_with(kLocalSignature) &&
-                           header.ends_with(entry.name) &&
-                           read_field<uint16_t>(file, kNameLengthField) == entry.name.size() &&
-                           leading_entry_checksum(file) == entry.checksum;
-  if (!entry.is_stored || !comes_first) return std::nullopt;
-  const uint64_t offset = name_end + read_field<uint16_t>(file, kExtraLengthField);
-  MODELRUN_CHECK(offset <= file.size() && entry.size <= file.size() - offset, "its entry '{}' is truncated",
-                 entry.name);
+std::optional<uint64_t> ArchiveReader::data_offset(const ArchiveEntry& entry) const {
+  if (!entry.is_stored || entry.size == 0) return std::nullopt;
+  // libzip tells no entry's offset, but it buffers nothing, so the first byte is the last that it asks the file for.
+  std::byte first[1];
+  open(entry).read(first);
+  const uint64_t offset = source_->position() - 1;
+  MODELRUN_CHECK(offset < source_->file_size() && entry.size <= source_->file_size() - offset,
+                 "its entry '{}' is truncated", entry.name);
   return offset;
+}
+
+uint64_t ArchiveReader::fingerprint() const {
+  std::string listing;
+  for (const ArchiveEntry& entry : entries_)
+    listing += fmt::format("{} {} {}\n", entry.name, entry.size, entry.checksum);
+  return std::hash<std::string>()(listing);
 }
 
 void write_archive(const std::filesystem::path& path, std::span<const NewEntry> entries, FirstEntry alignment) {
   // libzip renames its output into place, but does not wait for the disk first.
   Replacement replacement(path);
   int code = ZIP_ER_OK;
-  std::unique_ptr<zip, ZipCloser> archive(zip_open(replacement.path().c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code));
+  Archive archive(zip_open(replacement.path().c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code));
   MODELRUN_CHECK(archive != nullptr, "{}", describe_error(code));
-  check(archive.get(), zip_set_archive_flag(archive.get(), ZIP_AFL_CREATE_OR_KEEP_FILE_FOR_EMPTY_ARCHIVE, 1) == 0);
-  for (const NewEntry& entry : entries) {
-    add_entry(archive.get(), entry, alignment == FirstEntry::PageAligned && &entry == entries.data());
-  }
-  // zip_close() frees the archive only when it succeeds.
-  zip_t* closing = archive.release();
-  if (zip_close(closing) != 0) {
-    archive.reset(closing);
-    fail("{}", zip_strerror(closing));
-  }
+  write_entries(std::move(archive), entries, alignment);
   replacement.commit();
+}
+
+void write_archive(std::ostream& stream, std::span<const NewEntry> entries, FirstEntry alignment) {
+  // libzip goes back to fill in each header, which a stream may not allow.
+  const ZipSource buffer = own(zip_source_buffer_create(nullptr, 0, 0, nullptr));
+  int code = ZIP_ER_OK;
+  Archive archive = open_source(buffer, ZIP_TRUNCATE, code);
+  MODELRUN_CHECK(archive != nullptr, "{}", describe_error(code));
+  write_entries(std::move(archive), entries, alignment);
+
+  std::vector<char> chunk(kChunkBytes);
+  zip_int64_t count = zip_source_open(buffer.get());
+  while (count >= 0 && stream && (count = zip_source_read(buffer.get(), chunk.data(), chunk.size())) > 0)
+    stream.write(chunk.data(), count);
+  MODELRUN_CHECK(count >= 0, "{}", zip_error_strerror(zip_source_error(buffer.get())));
+  MODELRUN_CHECK(stream.flush(), "the stream failed");
 }
 
 }  // namespace modelrun::format

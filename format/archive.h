@@ -1,5 +1,6 @@
 #pragma once
 
+#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -48,25 +49,29 @@ class EntryReader {
   uint64_t remaining_;
 };
 
+/// For one thread at a time.
 class ArchiveReader {
  public:
   /// Throws if `file` is not a whole archive, or if two of its entries have one name.
   explicit ArchiveReader(const InputFile& file);
+  ~ArchiveReader();
 
   const std::vector<ArchiveEntry>& entries() const { return entries_; }
   /// The entry of that name, also if it was zipped inside a folder. Null if there is none; throws if there are two.
   const ArchiveEntry* find(std::string_view name) const;
   EntryReader open(const ArchiveEntry& entry) const { return {archive_.get(), entry}; }
+  /// Where the bytes of `entry` lie in the file. Empty if it is compressed, or has none.
+  std::optional<uint64_t> data_offset(const ArchiveEntry& entry) const;
+  /// A hash of the entries' names, sizes and checksums.
+  uint64_t fingerprint() const;
 
  private:
+  class Source;
+
+  std::unique_ptr<Source> source_;
   std::unique_ptr<zip, ZipCloser> archive_;
   std::vector<ArchiveEntry> entries_;
 };
-
-/// Where the bytes of `entry` lie in `file`, if it is uncompressed and comes first. libzip tells no entry's offset.
-std::optional<uint64_t> leading_entry_offset(const InputFile& file, const ArchiveEntry& entry);
-/// The checksum that the header of the file's first entry holds now.
-uint32_t leading_entry_checksum(const InputFile& file);
 
 /// An entry to write, in pieces that are not copied.
 struct NewEntry {
@@ -78,5 +83,6 @@ enum class FirstEntry : uint8_t { Unaligned, PageAligned };
 
 /// Replaces `path` atomically with uncompressed entries. The same entries always give the same bytes.
 void write_archive(const std::filesystem::path& path, std::span<const NewEntry> entries, FirstEntry alignment);
+void write_archive(std::ostream& stream, std::span<const NewEntry> entries, FirstEntry alignment);
 
 }  // namespace modelrun::format

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 namespace modelrun {
@@ -24,7 +25,9 @@ Descriptor::~Descriptor() {
 
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 InputFile::InputFile(const fs::path& path)
-    : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)), first_status_(status()) {
+    : path_(path),
+      descriptor_(std::make_shared<Descriptor>(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK))),
+      first_status_(status()) {
   MODELRUN_CHECK(!S_ISDIR(first_status_.st_mode), "it is a directory");
   MODELRUN_CHECK(S_ISREG(first_status_.st_mode), "it is not a regular file");
 }
@@ -36,6 +39,11 @@ struct stat InputFile::status() const {
 }
 
 void InputFile::read(uint64_t offset, std::span<std::byte> out) const {
+  if (is_in_memory()) {
+    MODELRUN_CHECK(offset <= size() && out.size() <= size() - offset, "the file is truncated");
+    std::ranges::copy(contents_.subspan(offset, out.size()), out.begin());
+    return;
+  }
   while (!out.empty()) {
     const ssize_t count = ::pread(descriptor(), out.data(), out.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;

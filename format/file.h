@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <memory>
 #include <new>
 #include <span>
 #include <string>
@@ -19,16 +20,22 @@ inline Bytes bytes_of(std::string_view text) { return std::as_bytes(std::span(te
 /// Throws the operating system's description of errno.
 [[noreturn]] void fail_with_errno();
 
-/// Runs `action`, and starts the message of any failure with "cannot <verb> '<path>'".
+/// Runs `action`, and starts the message of any failure with "cannot <task>".
 template <class Action>
-auto naming_file(std::string_view verb, const std::filesystem::path& path, const Action& action) {
+auto naming_task(std::string_view task, const Action& action) {
   try {
     return action();
   } catch (const std::bad_alloc&) {
-    fail("cannot {} '{}': out of memory", verb, path.string());
+    fail("cannot {}: out of memory", task);
   } catch (const std::runtime_error& error) {
-    fail("cannot {} '{}': {}", verb, path.string(), error.what());
+    fail("cannot {}: {}", task, error.what());
   }
+}
+
+/// naming_task() with "<verb> '<path>'".
+template <class Action>
+auto naming_file(std::string_view verb, const std::filesystem::path& path, const Action& action) {
+  return naming_task(fmt::format("{} '{}'", verb, path.string()), action);
 }
 
 /// An open file descriptor.
@@ -48,15 +55,23 @@ class Descriptor {
   int number_;
 };
 
-/// A regular file, open for reading. It stays the same file whatever later happens to its name. Thread-safe.
+/// A regular file that is open for reading, or the contents of one. It stays the same file whatever later happens to
+/// its name, and so do its copies. Thread-safe.
 class InputFile {
  public:
   explicit InputFile(const std::filesystem::path& path);
+  /// `contents` must outlive this and its copies.
+  explicit InputFile(Bytes contents) : contents_(contents) {}
 
-  int descriptor() const { return descriptor_.get(); }
+  bool is_in_memory() const { return descriptor_ == nullptr; }
+  /// As it was given. Empty for a file in memory.
+  const std::filesystem::path& path() const { return path_; }
+  uint64_t size() const { return is_in_memory() ? contents_.size() : static_cast<uint64_t>(first_status_.st_size); }
+
+  // These three are not for a file in memory.
+  int descriptor() const { return descriptor_->get(); }
   /// As it was when the file was opened.
   const struct stat& first_status() const { return first_status_; }
-  uint64_t size() const { return static_cast<uint64_t>(first_status_.st_size); }
   struct stat status() const;
 
   /// Fills `out`, or throws.
@@ -65,8 +80,10 @@ class InputFile {
   std::string head(size_t count) const;
 
  private:
-  Descriptor descriptor_;
-  struct stat first_status_;
+  std::filesystem::path path_;
+  std::shared_ptr<const Descriptor> descriptor_;
+  struct stat first_status_{};
+  Bytes contents_;
 };
 
 /// A new file beside `target`, which takes the target's place on commit() and is otherwise removed.

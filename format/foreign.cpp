@@ -15,14 +15,15 @@ std::string not_a_package(std::string_view what, std::string_view advice) {
 }
 
 std::string convertible(std::string_view what, const std::filesystem::path& path) {
-  return not_a_package(what, fmt::format("convert it first: modelrun-convert {} -o model.pkg", path.string()));
+  const std::string name = path.empty() ? "FILE" : path.string();
+  return not_a_package(what, fmt::format("convert it first: modelrun-convert {} -o model.pkg", name));
 }
 
 std::string misplaced_arrays() { return not_a_package("a NumPy file", "arrays are a model's inputs"); }
 
 }  // namespace
 
-std::string explain_foreign_file(const std::filesystem::path& path, const InputFile& file) {
+std::string explain_foreign_file(const InputFile& file) {
   const std::string head = file.head(64);
   if (head.empty()) return "the file is empty";
   if (std::string_view("PK\x03").starts_with(head)) return "the file is truncated";
@@ -33,8 +34,8 @@ std::string explain_foreign_file(const std::filesystem::path& path, const InputF
   if (head.starts_with("\x80\x02")) return not_a_package("a pickled checkpoint", kExportAdvice);
   if (head.starts_with("GGUF")) return not_a_package("a GGUF model", kExportAdvice);
   // These two formats have no signature.
-  if (path.extension() == ".onnx") return not_a_package("an ONNX model", kExportAdvice);
-  if (path.extension() == ".safetensors") return not_a_package("a safetensors checkpoint", kExportAdvice);
+  if (file.path().extension() == ".onnx") return not_a_package("an ONNX model", kExportAdvice);
+  if (file.path().extension() == ".safetensors") return not_a_package("a safetensors checkpoint", kExportAdvice);
   return "it is not a modelrun package; modelrun.export() and modelrun-convert make those";
 }
 

@@ -6,7 +6,7 @@
 namespace modelrun::format {
 
 /// `file` is not a zip archive.
-std::string explain_foreign_file(const std::filesystem::path& path, const InputFile& file);
+std::string explain_foreign_file(const InputFile& file);
 /// `archive` has no program.
 std::string explain_foreign_archive(const std::filesystem::path& path, const ArchiveReader& archive);
 

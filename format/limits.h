@@ -11,7 +11,7 @@ namespace modelrun::format {
 static_assert(std::endian::native == std::endian::little, "weights and tables are used as they lie in the file");
 
 /// The version that is written, and the newest that is read.
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
 inline constexpr const char* kWeightsEntry = "weights.bin";
 inline constexpr const char* kProgramEntry = "program.fb";
@@ -26,13 +26,13 @@ inline constexpr uint32_t kMaxNesting = 256;
 /// How many bytes a stored tensor may describe beyond its storage's, by repeating elements or by being empty.
 inline constexpr uint64_t kMaxRepeatedBytes = 256 * kMebibyte;
 
-/// Weights up to this size are read and checksummed, which frees the module from its file.
-inline constexpr uint64_t kMaxReadWeightBytes = 4 * kMebibyte;
+/// A file up to this size is read and checksummed whole, which frees the module from it.
+inline constexpr uint64_t kMaxReadFileBytes = 4 * kMebibyte;
 
 /// How much a program may describe once every shared string, type and value is counted at each of its uses.
 constexpr uint64_t max_expanded_program(uint64_t program_bytes) { return 16 * kMebibyte + 16 * program_bytes; }
 
-/// How many bytes an archive's entries may come to in memory.
+/// How many bytes an archive's entries may come to in memory. Also the most zeros that so many weights may leave out.
 constexpr uint64_t max_decompressed_bytes(uint64_t archive_bytes) {
   return std::max(1024 * kMebibyte, 16 * archive_bytes);
 }

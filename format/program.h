@@ -10,9 +10,13 @@ namespace modelrun::format {
 
 struct EncodedProgram {
   std::vector<std::byte> program;
-  /// The used part of each storage, in host memory. The weights entry holds them in order, each padded to 64 bytes.
+  /// The used part of each storage that is not left out as zeros, in host memory. The weights entry holds them in
+  /// order, each padded to 64 bytes.
   std::vector<Ref<Storage>> storages;
 };
+
+/// Whether the table of strings can hold `text`.
+bool is_utf8(const std::string& text);
 
 EncodedProgram encode_program(const Package& package);
 

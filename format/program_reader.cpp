@@ -133,6 +133,18 @@ std::shared_ptr<const Function> read_function(TableReader& tables, const fb::Fun
   return function;
 }
 
+DTypeConversion read_conversion(TableReader& tables, const fb::Conversion& row) {
+  const auto floating_dtype = [](int64_t code) {
+    const DType dtype = dtype_from_code(code);
+    MODELRUN_CHECK(is_floating(dtype), "a module cannot have been converted from {}", dtype);
+    return dtype;
+  };
+  DTypeConversion conversion{dtype_from_code(row.dtype()), floating_dtype(row.original_dtype())};
+  for (const fb::OriginalDType& original : tables.elements(row.original_dtypes()))
+    conversion.original_dtypes.emplace(tables.string(original.path()), floating_dtype(original.dtype()));
+  return conversion;
+}
+
 Package read_program(TableReader& tables, const fb::Program& program) {
   Package package;
   package.classes = tables.classes();
@@ -149,6 +161,11 @@ Package read_program(TableReader& tables, const fb::Program& program) {
   for (const fb::MetadataEntry& entry : tables.elements(program.metadata())) {
     package.metadata.emplace(tables.string(entry.key()), tables.string(entry.value()));
   }
+  tables.for_each(program.binary_metadata(), "metadata entry", [&](const fb::BinaryMetadataEntry& entry) {
+    const std::span<const uint8_t> bytes = tables.elements(entry.value());
+    package.metadata.emplace(tables.string(entry.key()), std::string(bytes.begin(), bytes.end()));
+  });
+  if (program.conversion() != nullptr) package.conversion = read_conversion(tables, *program.conversion());
   return package;
 }
 

@@ -8,7 +8,7 @@ namespace {
 using flatbuffers::Offset;
 
 static_assert(static_cast<int>(fb::ClassKind::MAX) == static_cast<int>(Class::Kind::Enum));
-static_assert(static_cast<int>(fb::Role::MAX) == static_cast<int>(Class::Role::Buffer));
+static_assert(static_cast<int>(fb::Role::MAX) == static_cast<int>(Class::Role::Constant));
 static_assert(static_cast<int>(fb::InputRuleKind::MAX) == static_cast<int>(InputRule::Kind::Length));
 
 /// Turns one graph into the words that docs/format.md describes.
@@ -81,11 +81,14 @@ class ProgramWriter {
     const auto functions = write_each<fb::Function>(package_.functions);
     const auto operator_schemas = write_each<fb::Schema>(package_.operator_schemas);
     const auto metadata = write_metadata();
+    const auto binary_metadata = write_binary_metadata();
+    const auto conversion = package_.conversion ? write(*package_.conversion) : 0;
     TableWriter::Tables tables = tables_.finish();
     fb::FinishProgramBuffer(
-        builder_, fb::CreateProgram(builder_, kFormatVersion, tables.strings, tables.string_ends, tables.types,
-                                    tables.storages, tables.tensors, classes, tables.values, tables.locations,
-                                    functions, root, constants, operator_schemas, metadata));
+        builder_,
+        fb::CreateProgram(builder_, kFormatVersion, tables.strings, tables.string_ends, tables.types, tables.storages,
+                          tables.tensors, classes, tables.values, tables.locations, functions, root, constants,
+                          operator_schemas, metadata, tables.zero_storages, binary_metadata, conversion));
     const auto* bytes = reinterpret_cast<const std::byte*>(builder_.GetBufferPointer());
     return {{bytes, bytes + builder_.GetSize()}, std::move(tables.contents)};
   }
@@ -160,10 +163,31 @@ class ProgramWriter {
   Offset<flatbuffers::Vector<const fb::MetadataEntry*>> write_metadata() {
     std::vector<fb::MetadataEntry> entries;
     for (const auto& [key, text] : package_.metadata) {
+      if (!is_utf8(text)) continue;
       const uint32_t key_index = tables_.string(key);
       entries.emplace_back(key_index, tables_.string(text));
     }
     return builder_.CreateVectorOfStructs(entries);
+  }
+
+  Offset<flatbuffers::Vector<Offset<fb::BinaryMetadataEntry>>> write_binary_metadata() {
+    std::vector<Offset<fb::BinaryMetadataEntry>> entries;
+    for (const auto& [key, bytes] : package_.metadata) {
+      if (is_utf8(bytes)) continue;
+      tables_.check_size(bytes.size());
+      const auto value = builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size());
+      entries.push_back(fb::CreateBinaryMetadataEntry(builder_, tables_.string(key), value));
+    }
+    return builder_.CreateVector(entries);
+  }
+
+  Offset<fb::Conversion> write(const DTypeConversion& conversion) {
+    std::vector<fb::OriginalDType> originals;
+    for (const auto& [path, dtype] : conversion.original_dtypes)
+      originals.emplace_back(tables_.string(path), static_cast<uint32_t>(dtype));
+    tables_.check_size(originals.size() * sizeof(fb::OriginalDType));
+    return fb::CreateConversionDirect(builder_, static_cast<uint8_t>(conversion.dtype),
+                                      static_cast<uint8_t>(conversion.original_dtype), &originals);
   }
 
   const Package& package_;

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/tensor/layout.h"
+#include "core/tensor/zero_storage.h"
 #include "format/limits.h"
 
 namespace modelrun::format {
@@ -14,14 +15,6 @@ template <class T>
 const T& row_at(const std::vector<T>& table, uint32_t index, std::string_view what) {
   MODELRUN_CHECK(index < table.size(), "{} {} is out of range: there are {} so far", what, index, table.size());
   return table[index];
-}
-
-bool is_utf8(const std::string& text) {
-  const char* position = text.c_str();
-  while (position < text.c_str() + text.size()) {
-    if (flatbuffers::FromUTF8(&position) < 0) return false;
-  }
-  return true;
 }
 
 void check_distinct(std::set<std::string>& seen, const std::string& name, std::string_view what) {
@@ -78,6 +71,14 @@ Type compose_type(TypeKind kind, std::vector<Type> elements, const std::string& 
 }
 
 }  // namespace
+
+bool is_utf8(const std::string& text) {
+  const char* position = text.c_str();
+  while (position < text.c_str() + text.size()) {
+    if (flatbuffers::FromUTF8(&position) < 0) return false;
+  }
+  return true;
+}
 
 template <class T>
 void TableReader::Measured<T>::contain(const Measured& part) {
@@ -226,6 +227,13 @@ void TableReader::read_tensors(const fb::Program& program, uint64_t weight_bytes
     MODELRUN_CHECK(row.offset() >= previous_end, "storage {} overlaps the one before it", index);
     previous_end = row.offset() + row.size();
     storages.push_back(storage_source(index, row.offset(), row.size()));
+  }
+  uint64_t zeros_left = max_decompressed_bytes(weight_bytes);
+  for (const uint64_t size : elements(program.zero_storages())) {
+    MODELRUN_CHECK(size <= zeros_left, "its storages of zeros come to more than the limit of {} bytes",
+                   max_decompressed_bytes(weight_bytes));
+    zeros_left -= size;
+    storages.push_back(zero_storage(size));
   }
   for_each(program.tensors(), "tensor", [&](const fb::Tensor& row) {
     const std::span<const int64_t> sizes = elements(row.sizes());

@@ -2,12 +2,16 @@
 
 #include "core/base/check.h"
 #include "core/tensor/layout.h"
+#include "core/tensor/zero_storage.h"
 #include "format/limits.h"
 
 namespace modelrun::format {
 namespace {
 
 static_assert(static_cast<int>(fb::TypeKind::MAX) == static_cast<int>(TypeKind::Variable));
+
+/// Fewer zeros are stored like any other bytes.
+constexpr size_t kMinOmittedBytes = 4096;
 
 template <class T>
 const std::vector<T>* unless_empty(const std::vector<T>& items) {
@@ -201,6 +205,41 @@ uint32_t TableWriter::add_row(fb::ValueKind kind, uint32_t index, const std::vec
   return values_.size() - 1;
 }
 
+std::vector<uint32_t> TableWriter::write_storages(const std::vector<Ref<Storage>>& storages, Tables& tables) {
+  std::vector<uint32_t> indices(storages.size());
+  std::vector<fb::Storage> rows;
+  uint64_t weight_bytes = 0;
+  const auto store = [&](size_t index) {
+    const size_t size = tables.contents.emplace_back(storages[index])->size();
+    indices[index] = rows.size();
+    rows.emplace_back(weight_bytes, size);
+    weight_bytes += size + storage_padding(size);
+  };
+  std::vector<size_t> zeros;
+  uint64_t zero_bytes = 0;
+  for (size_t index = 0; index < storages.size(); ++index) {
+    const Storage& storage = *storages[index];
+    if (storage.size() >= kMinOmittedBytes && is_all_zero({storage.data(), storage.size()})) {
+      zeros.push_back(index);
+      zero_bytes += storage.size();
+    } else {
+      store(index);
+    }
+  }
+  for (; zero_bytes > max_decompressed_bytes(weight_bytes); zeros.pop_back()) {
+    zero_bytes -= storages[zeros.back()]->size();
+    store(zeros.back());
+  }
+  std::vector<uint64_t> zero_sizes;
+  for (const size_t index : zeros) {
+    indices[index] = rows.size() + zero_sizes.size();
+    zero_sizes.push_back(storages[index]->size());
+  }
+  tables.storages = builder_.CreateVectorOfStructs(rows);
+  tables.zero_storages = builder_.CreateVector(zero_sizes);
+  return indices;
+}
+
 void TableWriter::write_tensors(Tables& tables) {
   std::vector<UsedRange> ranges;
   std::unordered_map<const Storage*, uint32_t> storage_indices;
@@ -210,14 +249,10 @@ void TableWriter::write_tensors(Tables& tables) {
     ranges[row->second].include(tensor);
   }
 
-  std::vector<fb::Storage> storages;
-  uint64_t offset = 0;
-  for (const UsedRange& range : ranges) {
-    const size_t size = tables.contents.emplace_back(range.on_host())->size();
-    storages.emplace_back(offset, size);
-    offset += size + storage_padding(size);
-  }
-  tables.storages = builder_.CreateVectorOfStructs(storages);
+  std::vector<Ref<Storage>> storages;
+  storages.reserve(ranges.size());
+  for (const UsedRange& range : ranges) storages.push_back(range.on_host());
+  const std::vector<uint32_t> file_indices = write_storages(storages, tables);
 
   std::vector<flatbuffers::Offset<fb::Tensor>> tensors;
   for (const Tensor& tensor : tensors_) {
@@ -226,7 +261,7 @@ void TableWriter::write_tensors(Tables& tables) {
     const int64_t dropped = ranges[storage].start() / tensor.element_size();
     const std::vector<int64_t> sizes = tensor.sizes();
     const std::vector<int64_t> strides = tensor.strides();
-    tensors.push_back(fb::CreateTensorDirect(builder_, storage, static_cast<uint8_t>(tensor.dtype()),
+    tensors.push_back(fb::CreateTensorDirect(builder_, file_indices[storage], static_cast<uint8_t>(tensor.dtype()),
                                              unless_empty(sizes), unless_empty(strides),
                                              tensor.numel() == 0 ? 0 : tensor.storage_offset() - dropped));
   }

@@ -32,6 +32,7 @@ class TableWriter {
     flatbuffers::Offset<flatbuffers::Vector<uint32_t>> string_ends;
     flatbuffers::Offset<flatbuffers::Vector<flatbuffers::Offset<fb::Type>>> types;
     flatbuffers::Offset<flatbuffers::Vector<const fb::Storage*>> storages;
+    flatbuffers::Offset<flatbuffers::Vector<uint64_t>> zero_storages;
     flatbuffers::Offset<flatbuffers::Vector<flatbuffers::Offset<fb::Tensor>>> tensors;
     flatbuffers::Offset<flatbuffers::Vector<flatbuffers::Offset<fb::Value>>> values;
     flatbuffers::Offset<flatbuffers::Vector<const fb::Location*>> locations;
@@ -51,6 +52,8 @@ class TableWriter {
   uint32_t add_immutable(fb::ValueKind kind, int64_t bits, int64_t imaginary_bits = 0, uint32_t index = 0);
   uint32_t add_shared(const Value& value, uint32_t depth);
   uint32_t add_row(fb::ValueKind kind, uint32_t index, const std::vector<uint32_t>& items);
+  /// Returns each storage's index in the file.
+  std::vector<uint32_t> write_storages(const std::vector<Ref<Storage>>& storages, Tables& tables);
   void write_tensors(Tables& tables);
 
   flatbuffers::FlatBufferBuilder& builder_;

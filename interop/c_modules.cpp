@@ -66,6 +66,18 @@ modelrun_status modelrun_load(const char* path, const modelrun_load_options* opt
   return produce(module, [&] { return new modelrun_module{load(required(path, "path"), load_options(options))}; });
 }
 
+modelrun_status modelrun_load_bytes(const void* contents, size_t size, const modelrun_load_options* options,
+                                    modelrun_module** module) {
+  return produce(module, [&] {
+    const std::span bytes = required(static_cast<const std::byte*>(contents), size, "contents");
+    return new modelrun_module{load(bytes, load_options(options))};
+  });
+}
+
+modelrun_status modelrun_module_save(const modelrun_module* module, const char* path) {
+  return guarded([&] { module_of(module).save(required(path, "path")); });
+}
+
 void modelrun_module_free(modelrun_module* module) { delete module; }
 
 modelrun_status modelrun_module_clone(const modelrun_module* module, modelrun_module** clone) {
@@ -78,6 +90,10 @@ modelrun_status modelrun_module_call(modelrun_module* module, const char* method
     return unshared(call(module_of(module), required(method, "method"), required(arguments, count, "arguments"),
                          options != nullptr ? *options : modelrun_call_options{}));
   });
+}
+
+modelrun_status modelrun_module_eval(modelrun_module* module) {
+  return guarded([&] { module_of(module).eval(); });
 }
 
 modelrun_status modelrun_module_to_dtype(modelrun_module* module, const char* dtype) {

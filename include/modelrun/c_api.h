@@ -76,6 +76,11 @@ typedef struct modelrun_argument {
 /// `options` may be null.
 MODELRUN_API modelrun_status modelrun_load(const char* path, const modelrun_load_options* options,
                                            modelrun_module** module);
+/// From the contents of a file, which are not needed afterwards.
+MODELRUN_API modelrun_status modelrun_load_bytes(const void* contents, size_t size,
+                                                 const modelrun_load_options* options, modelrun_module** module);
+/// Writes the module as it is now, with its assigned weights, state and dtype, and replaces `path` atomically.
+MODELRUN_API modelrun_status modelrun_module_save(const modelrun_module* module, const char* path);
 /// Accepts null.
 MODELRUN_API void modelrun_module_free(modelrun_module* module);
 /// A module with its own state, which shares the weights.
@@ -87,6 +92,11 @@ MODELRUN_API modelrun_status modelrun_module_call(modelrun_module* module, const
                                                   const modelrun_argument* arguments, size_t count,
                                                   const modelrun_call_options* options, modelrun_value** result);
 
+/// Sets every `training` attribute to false.
+MODELRUN_API modelrun_status modelrun_module_eval(modelrun_module* module);
+/// Gives whatever a method writes the value that it had when it was loaded. After a call was stopped between its
+/// writes in place, calls that use state fail until this is done.
+MODELRUN_API modelrun_status modelrun_module_reset_state(modelrun_module* module);
 /// Converts the floating-point parameters and buffers to a dtype such as "float64".
 MODELRUN_API modelrun_status modelrun_module_to_dtype(modelrun_module* module, const char* dtype);
 /// Moves the module to "cpu", "cuda" or "cuda:1".
@@ -94,7 +104,7 @@ MODELRUN_API modelrun_status modelrun_module_to_device(modelrun_module* module, 
 
 /// A dict from each method's name to its declaration.
 MODELRUN_API modelrun_status modelrun_module_methods(const modelrun_module* module, modelrun_value** methods);
-/// A dict of the notes that were stored at conversion.
+/// A dict of the notes and extra files. A value may hold any bytes, so take its length from modelrun_value_string().
 MODELRUN_API modelrun_status modelrun_module_metadata(const modelrun_module* module, modelrun_value** metadata);
 /// A list of the parameters' dotted paths, in PyTorch's order.
 MODELRUN_API modelrun_status modelrun_module_parameter_names(const modelrun_module* module, modelrun_value** names);

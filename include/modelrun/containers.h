@@ -71,6 +71,7 @@ struct MODELRUN_API Class {
     Plain,  ///< Also submodules, and tensors that are neither parameters nor buffers.
     Parameter,
     Buffer,
+    Constant,  ///< Its value is compiled into the methods, so it can be read but not set.
   };
   struct Attribute {
     std::string name;

@@ -61,8 +61,8 @@ struct LoadOptions {
 class Instance;
 
 /// A handle to a loaded module or one of its submodules. Copies refer to the same module, and keep it alive.
-/// Any number of threads may call one module. Calls that write its state take turns, and to() and set_attr()
-/// wait for running calls. The module stays usable after any error.
+/// Any number of threads may call one module. Calls that write its state run one at a time, and whatever changes the
+/// module waits for running calls. It stays usable after any error, though one may ask for reset_state() first.
 class MODELRUN_API Module {
  public:
   Module(std::shared_ptr<Instance> instance, Ref<Object> object);
@@ -90,9 +90,16 @@ class MODELRUN_API Module {
   Module child(std::string_view path) const;
   bool has_attr(std::string_view path) const;
   Value attr(std::string_view path) const;
-  /// Throws unless `value` is of the attribute's type.
+  /// Throws unless `value` is of the attribute's type. A tied tensor is replaced under all its names.
   void set_attr(std::string_view path, Value value);
   std::vector<std::string> attribute_names() const;
+
+  /// Sets every `training` attribute, of this module and of those below it.
+  Module& train(bool training = true);
+  Module& eval() { return train(false); }
+  /// Gives whatever a method writes the value that it had when it was loaded. After a call was stopped between its
+  /// writes in place, calls that use state fail until this is done. It is for the top module.
+  void reset_state();
 
   /// Converts the parameters and buffers that are floating-point in the package. Ties stay, and a failure changes
   /// nothing. Float arguments and results then follow the module. Like to(Device), it is for the top module.
@@ -106,9 +113,16 @@ class MODELRUN_API Module {
   /// A module with its own state, which shares the weights that no method writes, packed ones too.
   Module clone() const;
 
-  const std::map<std::string, std::string>& metadata() const;
-  /// Empty for a package that was built in memory.
+  /// Writes the module as it is now, with its assigned weights, state and dtype, as a package for the CPU.
+  /// `extra` is added to its metadata. A file is replaced atomically, and may be the one that was loaded.
+  void save(const std::filesystem::path& path, const Metadata& extra = {}) const;
+  void save(std::ostream& stream, const Metadata& extra = {}) const;
+
+  const Metadata& metadata() const;
+  /// Empty unless the module was loaded from a file.
   std::filesystem::path path() const;
+  /// A hash of the file at path(), as long as loading that again would give this very module.
+  std::optional<uint64_t> file_fingerprint() const;
   const LoadOptions& options() const;
 
  private:
@@ -118,6 +132,10 @@ class MODELRUN_API Module {
 
 /// Reads, verifies and links a package. Thread-safe.
 MODELRUN_API Module load(const std::filesystem::path& path, const LoadOptions& options = {});
+/// From a file's contents, which are not needed afterwards.
+MODELRUN_API Module load(std::span<const std::byte> contents, const LoadOptions& options = {});
+/// Reads `stream` to its end.
+MODELRUN_API Module load(std::istream& stream, const LoadOptions& options = {});
 /// The module takes over the package's objects and tensors.
 MODELRUN_API Module load(Package package, const LoadOptions& options = {});
 

@@ -126,7 +126,7 @@ MODELRUN_API std::vector<const Operator*> find_overloads(std::string_view name);
 /// Sorted by full name.
 MODELRUN_API std::vector<const Operator*> all_operators();
 
-/// Calls an operator by its full name: call_op("aten::add.Tensor", {a, b}).
+/// Calls an operator by name: call_op("aten::add.Tensor", {a, b}). Without an overload, the arguments choose one.
 MODELRUN_API Value call_op(std::string_view full_name, std::initializer_list<Value> arguments);
 
 }  // namespace modelrun

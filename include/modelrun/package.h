@@ -5,6 +5,7 @@
 #include <modelrun/schema.h>
 
 #include <filesystem>
+#include <iosfwd>
 
 namespace modelrun {
 
@@ -51,16 +52,35 @@ struct Function {
   std::vector<InputRule> input_rules;
 };
 
-/// The file behind a package's mapped tensors.
+/// The file that a package was read from, and in which its large storages may still lie. Thread-safe.
 class MODELRUN_API PackageFile {
  public:
   virtual ~PackageFile() = default;
   /// Absolute.
   virtual const std::filesystem::path& path() const = 0;
-  /// Throws if the mapped bytes may have changed since loading. Cheap enough for every call, and thread-safe.
+  /// A hash of the file's checksums. Empty once path() no longer leads to the file as it was read.
+  virtual std::optional<uint64_t> fingerprint() const = 0;
+
+  /// Whether reading `storage` reads the file.
+  virtual bool is_mapped(const Storage& storage) const = 0;
+  /// Throws if the mapped bytes have changed since loading. One system call, unless the file's status has changed.
   virtual void check_unchanged() const = 0;
+  /// Puts a private copy in place of a mapped storage's bytes, at the same address. Others may read it meanwhile.
+  virtual void detach(const Storage& storage) const = 0;
   /// Says that `storage` will not be read again soon, so that its unmodified pages may leave resident memory.
   virtual void release_pages(const Storage& storage) const = 0;
+};
+
+/// Notes and extra files. A key is UTF-8, and a value is any bytes.
+using Metadata = std::map<std::string, std::string>;
+
+/// What a module remembers of Module::to(DType).
+struct DTypeConversion {
+  DType dtype = DType::Float32;
+  /// The floating-point dtype that most parameters had when the methods were recorded, which those may name.
+  DType original_dtype = DType::Float32;
+  /// The dtype that each floating-point tensor had then, by its dotted path.
+  std::map<std::string, DType> original_dtypes;
 };
 
 /// Everything in a .pkg. Values that share an object, a container or a storage still do after a round trip.
@@ -74,15 +94,22 @@ struct Package {
   std::vector<Value> constants;
   /// How the converter saw each custom operator, to be checked against its registration.
   std::vector<Schema> operator_schemas;
-  std::map<std::string, std::string> metadata;
-  /// Null for a package that was built in memory.
+  Metadata metadata;
+  /// Set if the module was saved after to(DType).
+  std::optional<DTypeConversion> conversion;
+  /// Null for a package that was built in memory, or read from there.
   std::shared_ptr<const PackageFile> file;
 };
 
 /// Parses a file and maps its weights privately. The programs are not yet verified or linked: load() does that.
 MODELRUN_API Package read_package(const std::filesystem::path& path);
+/// From a file's contents, which are not needed afterwards.
+MODELRUN_API Package read_package(std::span<const std::byte> contents);
+/// Reads `stream` to its end.
+MODELRUN_API Package read_package(std::istream& stream);
 /// Replaces `path` atomically. The same package always gives the same bytes.
 MODELRUN_API void write_package(const Package& package, const std::filesystem::path& path);
+MODELRUN_API void write_package(const Package& package, std::ostream& stream);
 
 /// Throws unless the graphs pass ir::verify(), and the schemas, rules, classes and references agree with them.
 MODELRUN_API void verify_package(const Package& package);

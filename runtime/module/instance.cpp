@@ -47,8 +47,11 @@ Instance::Instance(Package package, const LoadOptions& options)
       root_(std::move(package.root)),
       constants_(make_ref<List>(ValueList(package.constants.begin(), package.constants.end()))) {
   const std::vector<Place> places = stored_places(*program_, *root_, *constants_);
-  package_dtypes_ = std::make_shared<const std::map<std::string, DType>>(floating_dtypes(places));
-  package_dtype_ = main_dtype(places);
+  const std::optional<DTypeConversion>& saved = package.conversion;
+  package_dtypes_ =
+      std::make_shared<const std::map<std::string, DType>>(saved ? saved->original_dtypes : floating_dtypes(places));
+  package_dtype_ = saved ? saved->original_dtype : main_dtype(places);
+  if (saved) converted_dtype_ = saved->dtype;
 }
 
 Instance::Instance(const Instance& original, ValueCopier& copier)
@@ -236,6 +239,22 @@ void Instance::move_to(Device device) {
     check_file();
     move_places(stored_places(*program_, *root_, *constants_), device);
     device_ = device;
+  });
+}
+
+void Instance::as_package(Object& self, FunctionRef<void(Package&)> write) {
+  read([&] {
+    Package package = program_->package();
+    package.root = Ref<Object>::share(self);
+    package.constants.assign(constants_->begin(), constants_->end());
+    package.conversion.reset();
+    if (converted_dtype_) {
+      const std::vector<NamedModule> modules = named_modules(*program_, *root_);
+      const auto named = std::ranges::find(modules, package.root, &NamedModule::object);
+      MODELRUN_CHECK(named != modules.end(), "a module that is part of another's state cannot be saved alone");
+      package.conversion = {*converted_dtype_, package_dtype_, dtypes_below(*package_dtypes_, named->path)};
+    }
+    write(package);
   });
 }
 

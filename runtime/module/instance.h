@@ -33,6 +33,8 @@ class Instance {
 
   void convert(DType dtype);
   void move_to(Device device);
+  /// Calls `write` with `self` as a package of its own, while nothing changes it.
+  void as_package(Object& self, FunctionRef<void(Package&)> write);
   /// The clone, and its counterpart of `self`.
   std::pair<std::shared_ptr<Instance>, Ref<Object>> clone(Object& self);
 

@@ -68,6 +68,14 @@ std::vector<T> without_names(const std::vector<std::pair<std::string, T>>& named
   return values;
 }
 
+template <class Destination>
+void save_to(Destination& destination, Instance& instance, Object& object, const Metadata& extra) {
+  instance.as_package(object, [&](Package& package) {
+    for (const auto& [key, value] : extra) package.metadata[key] = value;
+    write_package(package, destination);
+  });
+}
+
 }  // namespace
 
 Module::Module(std::shared_ptr<Instance> instance, Ref<Object> object)
@@ -146,6 +154,8 @@ void Module::set_attr(std::string_view path, Value value) {
     const Slot slot = require_slot(instance_->program(), *object_, path);
     MODELRUN_CHECK(!is_module(slot.value()) && !is_module(value), "cannot set '{}': submodules cannot be replaced",
                    path);
+    MODELRUN_CHECK(slot.owner->type->attributes[slot.index].role != Class::Role::Constant,
+                   "cannot set '{}': it is a constant, and the methods were compiled with its value", path);
     const Type& type = slot.owner->type->attributes[slot.index].type;
     const std::optional<Value> converted = convert_argument(value, type);
     MODELRUN_CHECK(converted, "Expected a value of type '{}' for attribute '{}' but instead found type '{}'",
@@ -159,6 +169,16 @@ std::vector<std::string> Module::attribute_names() const {
   names.reserve(object_->slots.size());
   for (const Class::Attribute& attribute : object_->type->attributes) names.push_back(attribute.name);
   return names;
+}
+
+Module& Module::train(bool training) {
+  instance_->modify([&] {
+    for (const NamedModule& module : named_modules(instance_->program(), *object_)) {
+      const std::optional<Slot> slot = find_slot(instance_->program(), *module.object, "training");
+      if (slot && slot->value().is_bool()) slot->value() = training;
+    }
+  });
+  return *this;
 }
 
 Module& Module::to(DType dtype) {
@@ -182,7 +202,13 @@ Module Module::clone() const {
   return {std::move(instance), std::move(object)};
 }
 
-const std::map<std::string, std::string>& Module::metadata() const { return instance_->program().metadata(); }
+void Module::save(const std::filesystem::path& path, const Metadata& extra) const {
+  save_to(path, *instance_, *object_, extra);
+}
+
+void Module::save(std::ostream& stream, const Metadata& extra) const { save_to(stream, *instance_, *object_, extra); }
+
+const Metadata& Module::metadata() const { return instance_->program().package().metadata; }
 
 std::filesystem::path Module::path() const {
   const PackageFile* file = instance_->program().file();

@@ -11,6 +11,8 @@
 namespace modelrun {
 namespace {
 
+constexpr std::string_view kConstantPrefix = "<constant ";
+
 void replace_values(const std::vector<Place>& places, FunctionRef<Value(const Place&)> replacement_for) {
   const NoGradGuard no_grad;
   std::vector<Value> replacements;
@@ -31,7 +33,7 @@ std::vector<Place> stored_places(const Program& program, Object& root, List& con
     }
   }
   for (size_t index = 0; index < constants.size(); ++index) {
-    places.push_back({fmt::format("<constant {}>", index), Class::Role::Plain, &constants.items[index]});
+    places.push_back({fmt::format("{}{}>", kConstantPrefix, index), Class::Role::Plain, &constants.items[index]});
   }
   return places;
 }
@@ -43,6 +45,19 @@ std::map<std::string, DType> floating_dtypes(const std::vector<Place>& places) {
       dtypes.emplace(place.name, place.value->to_tensor().dtype());
   }
   return dtypes;
+}
+
+std::map<std::string, DType> dtypes_below(const std::map<std::string, DType>& dtypes, const std::string& path) {
+  const std::string prefix = path.empty() ? "" : path + ".";
+  std::map<std::string, DType> below;
+  for (const auto& [name, dtype] : dtypes) {
+    if (name.starts_with(kConstantPrefix)) {
+      below.emplace(name, dtype);
+    } else if (name.starts_with(prefix)) {
+      below.emplace(name.substr(prefix.size()), dtype);
+    }
+  }
+  return below;
 }
 
 DType main_dtype(const std::vector<Place>& places) {
@@ -63,7 +78,8 @@ void convert_places(const std::vector<Place>& places, const std::map<std::string
   // Any view of a parameter or buffer goes with it, wherever it is kept, as an LSTM's list of weights must.
   std::set<std::pair<const Storage*, DType>> converted;
   for (const Place& place : places) {
-    if (place.role == Class::Role::Plain || !original_dtype(place)) continue;
+    const bool is_registered = place.role == Class::Role::Parameter || place.role == Class::Role::Buffer;
+    if (!is_registered || !original_dtype(place)) continue;
     converted.emplace(place.value->to_tensor().storage().get(), place.value->to_tensor().dtype());
   }
   StorageCopier storages;

@@ -17,6 +17,8 @@ std::vector<Place> stored_places(const Program& program, Object& root, List& con
 
 /// The dtype of each floating-point tensor, by the name of its place.
 std::map<std::string, DType> floating_dtypes(const std::vector<Place>& places);
+/// The part of `dtypes` that the submodule at `path` has, under the names that it would have as a top module.
+std::map<std::string, DType> dtypes_below(const std::map<std::string, DType>& dtypes, const std::string& path);
 /// The floating-point dtype that most of the parameters' elements have, or float32.
 DType main_dtype(const std::vector<Place>& places);
 

@@ -25,7 +25,9 @@ bool differentiates(const ir::Graph& graph) {
   return found;
 }
 
-Program::Program(const Package& package) : metadata_(package.metadata), file_(package.file) {
+Program::Program(const Package& package) : package_(package) {
+  package_.root = {};
+  package_.constants.clear();
   for (const auto& [name, function] : package.functions) {
     routines_.try_emplace(name, function);
     differentiates_ = differentiates_ || modelrun::differentiates(function->graph);

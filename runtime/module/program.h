@@ -52,9 +52,10 @@ class Program : public std::enable_shared_from_this<Program> {
   /// Whether any of its functions does.
   bool differentiates() const { return differentiates_; }
 
-  const std::map<std::string, std::string>& metadata() const { return metadata_; }
-  /// Null for a package that was built in memory.
-  const PackageFile* file() const { return file_.get(); }
+  /// The package without its top module and constants, of which each clone has its own.
+  const Package& package() const { return package_; }
+  /// Null for a package that did not come from a file.
+  const PackageFile* file() const { return package_.file.get(); }
 
  private:
   struct ClassIndex {
@@ -68,8 +69,7 @@ class Program : public std::enable_shared_from_this<Program> {
   /// Class and attribute. The class is empty where the program does not say which it is.
   std::set<std::pair<std::string, std::string>> assigned_;
   bool differentiates_ = false;
-  std::map<std::string, std::string> metadata_;
-  std::shared_ptr<const PackageFile> file_;
+  Package package_;
 };
 
 }  // namespace modelrun

@@ -76,7 +76,7 @@ TEST_F(MalformedProgram, IsValidUntilSpoilt) {
   EXPECT_EQ(read().functions.at("a::b")->graph.body().nodes.at(0)->kind, "a::b");
 }
 
-REFUSES(NewerVersion, "format version 2, which is newer", version = 2)
+REFUSES(NewerVersion, "format version 3, which is newer", version = 3)
 REFUSES(NoVersion, "no format version", version = 0)
 REFUSES(StringPastTheText, "string 1 lies outside", string_ends = {0, 5})
 REFUSES(StringsOutOfOrder, "string 2 lies outside", string_ends = {0, 4, 2})

@@ -23,7 +23,7 @@ Package package_with(std::vector<Value> constants) {
 }
 
 /// Large enough to be mapped.
-Package large_package(float fill) { return package_with({full({format::kMaxReadWeightBytes / 2}, fill)}); }
+Package large_package(float fill) { return package_with({full({format::kMaxReadFileBytes / 2}, fill)}); }
 
 std::string bytes_of(const Tensor& tensor) {
   const Tensor dense = tensor.contiguous();

@@ -182,6 +182,7 @@ class Parser {
         ->type_name("N")
         ->check(not_negative());
     add_load_ops(app);
+    app.add_flag("--eval", options_.eval, "Leave training mode first, as the module's eval() does");
     app.add_flag("--no-optimize", options_.no_optimize, "Run the operators one by one, as they were saved");
     app.add_option("--precision", options_.precision, "How exact products are: highest (the default), high or medium")
         ->type_name("NAME")

@@ -29,6 +29,7 @@ struct Options {
   std::string device;
   std::string dtype;
   int threads = 0;
+  bool eval = false;
   bool no_optimize = false;
   std::string precision = "highest";
 

@@ -92,7 +92,8 @@ Value describe_module(const std::string& name, const Object& module, int levels_
     if (value.is_object() && value.to_object().type->kind == Class::Kind::Module) {
       Value child = describe_module(attribute.name, value.to_object(), levels_below - 1, holdings);
       if (levels_below > 0) children.push_back(std::move(child));
-    } else if (value.is_tensor() && attribute.role != Class::Role::Plain) {
+    } else if (value.is_tensor() &&
+               (attribute.role == Class::Role::Parameter || attribute.role == Class::Role::Buffer)) {
       auto& tensors = attribute.role == Class::Role::Parameter ? holdings.parameters : holdings.buffers;
       tensors.emplace(value.identity(), value.to_tensor().numel());
     }

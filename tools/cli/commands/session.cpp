@@ -19,6 +19,7 @@ Session::Session(const Options& options)
                                   .precision = parse_precision(options.precision)})),
       method_name_(options.method_name()) {
   check_method_exists(method_name_, module_.method_names());
+  if (options.eval) module_.eval();
   if (!options.dtype.empty()) module_.to(parse_dtype(options.dtype));
   if (!options.device.empty()) module_.to(Device(options.device));
   if (options.timeout) call_options_.timeout.emplace(*options.timeout);

@@ -1,5 +1,4 @@
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,6 +6,7 @@
 
 #include <algorithm>
 
+#include "metadata.h"
 #include "values.h"
 
 namespace modelrun::python {
@@ -106,10 +106,14 @@ void bind_builder(nb::module_& module) {
            [](Package& self, std::string_view schema) { self.operator_schemas.push_back(Schema::parse(schema)); })
       .def("set_root",
            [](Package& self, const ObjectHandle& root) { self.root = Ref<Object>::share(root.value.to_object()); })
-      .def_rw("metadata", &Package::metadata)
+      .def_prop_rw(
+          "metadata", [](const Package& self) { return metadata_to_python(self.metadata); },
+          [](Package& self, nb::handle metadata) { self.metadata = read_metadata(metadata); })
       .def("verify", &verify_package)
       .def("missing_operators", &missing_operators)
-      .def("write", &write_package, nb::call_guard<GilReleased>());
+      .def(
+          "write", [](const Package& self, const std::filesystem::path& path) { write_package(self, path); },
+          nb::call_guard<GilReleased>());
 }
 
 }  // namespace modelrun::python

@@ -6,7 +6,9 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <sstream>
 
+#include "metadata.h"
 #include "values.h"
 
 namespace modelrun::python {
@@ -167,6 +169,39 @@ nb::handle move_to(nb::handle_t<ModuleHandle> self, nb::handle target) {
   return self;
 }
 
+nb::handle eval(nb::handle_t<ModuleHandle> self) {
+  Module& module = nb::cast<ModuleHandle&>(self).module;
+  without_gil([&] { module.eval(); });
+  return self;
+}
+
+bool is_file_object(nb::handle object, const char* method) {
+  return nb::hasattr(object, method) && !nb::hasattr(object, "__fspath__");
+}
+
+std::filesystem::path to_path(nb::handle object) {
+  return nb::cast<std::filesystem::path>(checked(PyOS_FSPath(object.ptr())));
+}
+
+nb::bytes save_to_bytes(const Module& module, const Metadata& extra = {}) {
+  std::ostringstream stream;
+  without_gil([&] { module.save(stream, extra); });
+  return nb::bytes(stream.view().data(), stream.view().size());
+}
+
+void save(const ModuleHandle& self, nb::handle destination, nb::handle metadata) {
+  const Metadata extra = read_metadata(metadata);
+  if (is_file_object(destination, "write")) {
+    const nb::module_ io = nb::module_::import_("io");
+    // In pieces, since one write() to an unbuffered file stops at 2 GB.
+    nb::module_::import_("shutil").attr("copyfileobj")(io.attr("BytesIO")(save_to_bytes(self.module, extra)),
+                                                       destination);
+    return;
+  }
+  const std::filesystem::path path = to_path(destination);
+  without_gil([&] { self.module.save(path, extra); });
+}
+
 using ListTensors = NamedTensors (Module::*)(bool) const;
 
 auto tensor_lister(ListTensors list, bool with_names) {
@@ -220,12 +255,18 @@ nb::list list_names(nb::handle_t<ModuleHandle> self) {
   return names;
 }
 
-ModuleHandle load_module(const std::filesystem::path& path, std::optional<int> threads, bool optimize,
-                         std::string_view precision) {
+ModuleHandle load_module(nb::handle source, std::optional<int> threads, bool optimize, std::string_view precision) {
   if (threads && *threads < 1) throw Error("threads must be at least 1, or None for every core");
-  return {without_gil([&] {
-    return load(path, {.threads = threads.value_or(0), .optimize = optimize, .precision = parse_precision(precision)});
-  })};
+  const LoadOptions options{
+      .threads = threads.value_or(0), .optimize = optimize, .precision = parse_precision(precision)};
+  const nb::object given = is_file_object(source, "read") ? source.attr("read")() : nb::borrow(source);
+  if (PyObject_CheckBuffer(given.ptr()) != 0) {
+    const Buffer contents(given);
+    return {without_gil([&] { return load(contents.bytes(), options); })};
+  }
+  if (!given.is(source)) throw nb::type_error("the model's file must be opened in binary mode");
+  const std::filesystem::path path = to_path(source);
+  return {without_gil([&] { return load(path, options); })};
 }
 
 }  // namespace
@@ -255,6 +296,8 @@ void bind_module(nb::module_& module) {
       .def("__setattr__", &set_attribute, "name"_a, "value"_a.none())
       .def("__dir__", &list_names)
       .def("to", &move_to, "target"_a)
+      .def("eval", &eval)
+      .def("save", &save, "destination"_a, "metadata"_a = nb::dict())
       .def("clone", &clone)
       .def("__deepcopy__", [](const ModuleHandle& self, nb::handle /*memo*/) { return clone(self); })
       .def("__copy__", [](const ModuleHandle& self) { return self; })
@@ -269,12 +312,12 @@ void bind_module(nb::module_& module) {
       .def("method_names", [](const ModuleHandle& self) { return self.module.method_names(); })
       .def_prop_ro("dtype", &converted_dtype)
       .def_prop_ro("device", &device_name)
-      .def_prop_ro("metadata", [](const ModuleHandle& self) { return self.module.metadata(); })
+      .def_prop_ro("metadata", [](const ModuleHandle& self) { return metadata_to_python(self.module.metadata()); })
       .def("__repr__",
            [](const ModuleHandle& self) { return to_text("<modelrun.Module " + self.module.type_name() + ">"); });
 
   module.def("load", &load_module, "path"_a, "threads"_a = nb::none(), "optimize"_a = true, nb::kw_only(),
-             "precision"_a = "highest", "Reads, verifies and links a package.");
+             "precision"_a = "highest", "Loads a model from a path, from bytes or from a binary file object.");
   module.def("counters", [] {
     const Counters totals = counters();
     return std::map<std::string, uint64_t>{{"system_allocations", totals.system_allocations},

@@ -28,6 +28,23 @@ inline nb::object to_text(std::string_view text) {
   return checked(PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace"));
 }
 
+/// The contiguous memory of a bytes-like object, which stays in place while this lives.
+class Buffer {
+ public:
+  explicit Buffer(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+  ~Buffer() { PyBuffer_Release(&view_); }
+
+  std::string_view text() const { return {static_cast<const char*>(view_.buf), static_cast<size_t>(view_.len)}; }
+  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(text())); }
+
+ private:
+  Py_buffer view_{};
+};
+
 /// Valid while `text`, a str, lives.
 inline std::string_view text_of(nb::handle text) {
   Py_ssize_t size = 0;
