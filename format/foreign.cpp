@@ -33,6 +33,10 @@ std::string explain_foreign_file(const InputFile& file) {
   }
   if (head.starts_with("\x80\x02")) return not_a_package("a pickled checkpoint", kExportAdvice);
   if (head.starts_with("GGUF")) return not_a_package("a GGUF model", kExportAdvice);
+  if (head.find("PTMF") == 4) {
+    return not_a_package("a FlatBuffer for PyTorch's mobile interpreter, which has no TorchScript in it",
+                         "use the file that torch.jit.save() writes");
+  }
   // These two formats have no signature.
   if (file.path().extension() == ".onnx") return not_a_package("an ONNX model", kExportAdvice);
   if (file.path().extension() == ".safetensors") return not_a_package("a safetensors checkpoint", kExportAdvice);
@@ -46,7 +50,10 @@ std::string explain_foreign_archive(const std::filesystem::path& path, const Arc
   if (has("archive_format") || has("serialized_exported_program.json")) {
     return convertible("a torch.export archive (.pt2)", path);
   }
-  if (has("/constants.pkl")) return convertible("a TorchScript archive (.pt)", path);
+  if (has("/model.json")) {
+    return "it is a TorchScript archive of torch 1.2 or earlier, which later versions no longer read either; load it "
+           "in torch 1.13 and save it again";
+  }
   if (has("/data.pkl")) return not_a_package("a torch.save() checkpoint", kExportAdvice);
   if (has(".npy")) return misplaced_arrays();
   return fmt::format("it is a zip archive, but not a modelrun package: it has no entry '{}'", kProgramEntry);

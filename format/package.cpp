@@ -62,7 +62,7 @@ Package format::read_package(ModelFile& file) {
 void verify_weights(const std::filesystem::path& package) {
   naming_file("verify", package, [&] {
     ModelFile file{InputFile(package)};
-    file.verify(*OpenPackage(file).weights);
+    for (const ArchiveEntry& entry : file.archive().entries()) file.verify(entry);
   });
 }
 

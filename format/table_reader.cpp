@@ -7,6 +7,7 @@
 #include "core/tensor/layout.h"
 #include "core/tensor/zero_storage.h"
 #include "format/limits.h"
+#include "format/stored_tensor.h"
 
 namespace modelrun::format {
 namespace {
@@ -242,12 +243,7 @@ void TableReader::read_tensors(const fb::Program& program, uint64_t weight_bytes
     MODELRUN_CHECK(strides.size() == sizes.size(), "{} size(s), but {} stride(s)", sizes.size(), strides.size());
     tensors_.emplace_back(row_at(storages, row.storage(), "storage"), dtype_from_code(row.dtype()), sizes, strides,
                           row.offset());
-    const Tensor& tensor = tensors_.back();
-    uint64_t described = tensor.element_size();
-    for (const int64_t size : sizes) described *= std::max<int64_t>(size, 1);
-    MODELRUN_CHECK(described <= tensor.storage()->size() + kMaxRepeatedBytes,
-                   "its sizes {} describe over {} MiB more than its storage holds", tensor.sizes(),
-                   kMaxRepeatedBytes / kMebibyte);
+    check_repeated_bytes(tensors_.back());
   });
   check_bools(tensors_);
 }

@@ -6,6 +6,7 @@
 #include "core/base/check.h"
 #include "format/package.h"
 #include "loader/link_check.h"
+#include "loader/torchscript/reader.h"
 #include "runtime/module/instance.h"
 #include "runtime/vm/failure.h"
 
@@ -16,7 +17,11 @@ constexpr std::string_view kLoadFromMemory = "load the model from memory";
 
 Package read_model(format::InputFile input) {
   format::ModelFile file(std::move(input));
-  return format::read_package(file);
+  const std::unique_ptr<torchscript::Archive> scripted = torchscript::open_archive(file);
+  if (!scripted) return format::read_package(file);
+  Package package = torchscript::read_package(*scripted);
+  package.file = file.package_file();
+  return package;
 }
 
 std::string read_to_end(std::istream& stream) {
@@ -45,8 +50,10 @@ Package read_package(std::span<const std::byte> contents) {
 Package read_package(std::istream& stream) { return read_package(format::bytes_of(read_to_end(stream))); }
 
 Module load(const std::filesystem::path& path, const LoadOptions& options) {
-  Package package = translate_exceptions([&] { return read_package(path); });
-  return format::naming_file("load", path, [&] { return load(std::move(package), options); });
+  return translate_exceptions([&] {
+    Package package = read_package(path);
+    return format::naming_file("load", path, [&] { return load(std::move(package), options); });
+  });
 }
 
 Module load(std::span<const std::byte> contents, const LoadOptions& options) {

@@ -6,7 +6,7 @@ fuzzer="$(dirname "$0")/../build/sanitizers/tests/modelrun_fuzz"
 folder=$1
 shift
 export UBSAN_OPTIONS=print_stacktrace=1
-for target in ${TARGETS:-package text schema npy program}; do
+for target in ${TARGETS:-package text schema npy pickle parser compiler program}; do
   echo "Fuzzing $target"
   [ -d "$folder/$target" ] || "$fuzzer" --target="$target" --write-seeds="$folder/$target"
   "$fuzzer" --target="$target" -verbosity=0 -print_funcs=0 -print_final_stats=1 -timeout=60 -malloc_limit_mb=512 \

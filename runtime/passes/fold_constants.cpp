@@ -87,6 +87,11 @@ class Folder {
         (unpacks("prim::ListUnpack", "prim::ListConstruct") && !aliases_.is_written(node.inputs[0]))) {
       return replace_outputs(node, source->inputs);
     }
+    // A trace passes every size through a tensor.
+    if ((unpacks("aten::Int", "prim::NumToTensor") || unpacks("aten::IntImplicit", "prim::NumToTensor")) &&
+        source->inputs[0]->type.kind() == TypeKind::Int && !aliases_.is_written(node.inputs[0])) {
+      return replace_outputs(node, source->inputs);
+    }
     const bool is_idle_cast = node.kind == "prim::unchecked_cast" && node.outputs.size() == 1 &&
                               node.inputs[0]->type.is_subtype_of(node.outputs[0]->type);
     return (is_idle_dropout(node) || is_idle_cast) && replace_outputs(node, {node.inputs[0]});

@@ -1,5 +1,7 @@
 #include "runtime/vm/linker.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/base/check.h"
@@ -19,7 +21,7 @@ bool is_number(TypeKind kind) {
          kind == TypeKind::Number;
 }
 
-int passing_cost(const Type& actual, const Type& declared);
+int type_cost(const Type& actual, const Type& declared);
 
 int cheapest(const std::vector<Type>& choices, const auto& cost_of) {
   int best = kImpossible;
@@ -40,26 +42,26 @@ int elements_cost(const Type& actual, const Type& declared) {
   if (!repeats && actual.elements().size() != declared.elements().size()) return kImpossible;
   int cost = actual.kind() == declared.kind() ? kExact : kConverted;
   for (size_t index = 0; index < actual.elements().size(); ++index) {
-    cost = std::max(cost, passing_cost(actual.elements()[index], declared.elements()[repeats ? 0 : index]));
+    cost = std::max(cost, type_cost(actual.elements()[index], declared.elements()[repeats ? 0 : index]));
   }
   return cost;
 }
 
-int passing_cost(const Type& actual, const Type& declared) {
+int type_cost(const Type& actual, const Type& declared) {
   const TypeKind from = actual.kind();
   const TypeKind to = declared.kind();
   if (to == TypeKind::Any || to == TypeKind::Variable) return from == TypeKind::Any ? kExact : 2 * kWidened;
   if (from == TypeKind::Any) return kCheckedWhenRun;
   if (to == TypeKind::Optional) {
     if (from == TypeKind::None) return kExact;
-    return passing_cost(from == TypeKind::Optional ? actual.elements()[0] : actual, declared.elements()[0]);
+    return type_cost(from == TypeKind::Optional ? actual.elements()[0] : actual, declared.elements()[0]);
   }
   if (from == TypeKind::Union) {
     return kCheckedWhenRun +
-           cheapest(actual.elements(), [&](const Type& choice) { return passing_cost(choice, declared); });
+           cheapest(actual.elements(), [&](const Type& choice) { return type_cost(choice, declared); });
   }
   if (to == TypeKind::Union) {
-    return kWidened + cheapest(declared.elements(), [&](const Type& choice) { return passing_cost(actual, choice); });
+    return kWidened + cheapest(declared.elements(), [&](const Type& choice) { return type_cost(actual, choice); });
   }
   if (from == to || (from == TypeKind::Tuple && to == TypeKind::List)) return elements_cost(actual, declared);
   if (is_number(from) && is_number(to)) return number_cost(from, to);
@@ -68,9 +70,8 @@ int passing_cost(const Type& actual, const Type& declared) {
 
 int argument_cost(const Type& actual, const Operator& op, size_t index) {
   const Argument& declared = op.schema().arguments[index];
-  const int cost = passing_cost(actual, declared.type);
-  if (cost < kImpossible || !is_number(actual.kind())) return cost;
-  if (declared.list_size && actual.kind() == TypeKind::Int) return kConverted;
+  if (const std::optional<int> cost = passing_cost(actual, declared)) return *cost;
+  if (!is_number(actual.kind())) return kImpossible;
   // Exported graphs write `x + 1` with the Tensor overload. Kernels that expect it take the argument boxed.
   const detail::Signature* signature = op.kernel().signature();
   const bool takes_boxed = signature == nullptr || signature->arguments[index]().kind() == TypeKind::Any;
@@ -108,6 +109,22 @@ void append_literal_copy(ir::Graph& graph, std::vector<ir::Node*>& nodes, const 
   output->producer->outputs = {output};
 }
 
+/// Appends nodes that report the missing operator, and define its outputs for the code that never follows.
+void append_failure(ir::Graph& graph, std::vector<ir::Node*>& nodes, const ir::Node& node) {
+  const std::string reason = why_unresolved(node);
+  const std::string message =
+      node.kind == kUnsupported ? reason
+      : reason.empty() ? fmt::format("the operator {} is not registered{}", node.kind, advice_on_missing(node.kind))
+                       : fmt::format("{}: {}", node.kind, reason);
+  ir::Variable* text = nodes.emplace_back(graph.make_constant(message))->outputs[0];
+  ir::Variable* none = nodes.emplace_back(graph.make_constant({}))->outputs[0];
+  nodes.emplace_back(graph.make_node("prim::RaiseException", {text, none}))->location = node.location;
+  for (ir::Variable* output : node.outputs) {
+    output->producer = nodes.emplace_back(graph.make_node("prim::Uninitialized"));
+    output->producer->outputs = {output};
+  }
+}
+
 void link_block(ir::Graph& graph, ir::Block& block) {
   std::vector<ir::Node*> nodes;
   nodes.reserve(block.nodes.size());
@@ -119,7 +136,10 @@ void link_block(ir::Graph& graph, ir::Block& block) {
       }
     } else if (!is_structural(*node)) {
       const Operator* op = resolve_operator(*node);
-      MODELRUN_CHECK(op != nullptr, "no registered operator fits {}", node->kind);
+      if (op == nullptr) {
+        append_failure(graph, nodes, *node);
+        continue;
+      }
       node->overload = op->schema().overload;
       for (size_t index = node->inputs.size(); index < op->schema().arguments.size(); ++index) {
         const Argument& argument = op->schema().arguments[index];
@@ -139,6 +159,31 @@ bool is_structural(const ir::Node& node) {
   constexpr std::string_view kStructural[] = {kConstant, kGetAttr,    kIf,           kLoop,
                                               kSetAttr,  kCallMethod, kCallFunction, kCreateObject};
   return std::ranges::find(kStructural, node.kind) != std::end(kStructural);
+}
+
+std::optional<int> passing_cost(const Type& actual, const Argument& declared) {
+  const int cost = type_cost(actual, declared.type);
+  if (cost < kImpossible) return cost;
+  return declared.list_size && actual.kind() == TypeKind::Int ? std::optional(kConverted) : std::nullopt;
+}
+
+std::string why_unresolved(const ir::Node& node) {
+  if (const NodeAttribute* reason = node.find_attribute("reason"); reason != nullptr && reason->value.is_string())
+    return reason->value.to_string();
+  if (find_overloads(node.kind).empty()) return "";
+  std::vector<std::string> types;
+  types.reserve(node.inputs.size());
+  for (const ir::Variable* input : node.inputs) types.push_back(input->type.str());
+  return fmt::format("no overload takes ({}) and has {} result(s)", fmt::join(types, ", "), node.outputs.size());
+}
+
+std::string_view advice_on_missing(std::string_view name) {
+  if (name.starts_with("quantized::")) return "\nIt is a quantized model: use it as it was before quantization.";
+  if (name.starts_with("prepacked::"))
+    return "\nIt is mobile-optimised: use the model as it was before optimize_for_mobile().";
+  if (name.starts_with("aten::") || name.starts_with("prim::") || name.starts_with("modelrun::")) return "";
+  return "\nLoad the library that defines a custom operator first: --load-ops LIBRARY on the command line, or "
+         "load_ops() in C++ and Python.";
 }
 
 const Operator* resolve_operator(const ir::Node& node) {

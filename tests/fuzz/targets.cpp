@@ -12,6 +12,7 @@
 #include "format/file.h"
 #include "tests/fuzz/harness.h"
 #include "tests/fuzz/program_builder.h"
+#include "tests/fuzz/torchscript_targets.h"
 #include "tests/fuzz/valid_calls.h"
 #include "tests/runtime/text_modules.h"
 
@@ -161,11 +162,11 @@ bool run_program(std::string_view input) {
 }  // namespace
 
 std::span<const Target> targets() {
-  static constexpr Target kTargets[] = {{"package", run_package, package_seeds},
-                                        {"text", run_text, text_seeds},
-                                        {"schema", run_schema, schema_seeds},
-                                        {"npy", run_npy, npy_seeds},
-                                        {"program", run_program, seed_programs}};
+  static constexpr Target kTargets[] = {
+      {"package", run_package, package_seeds}, {"text", run_text, text_seeds},
+      {"schema", run_schema, schema_seeds},    {"npy", run_npy, npy_seeds},
+      {"pickle", run_pickle, pickle_seeds},    {"parser", run_parser, code_seeds},
+      {"compiler", run_compiler, code_seeds},  {"program", run_program, seed_programs}};
   return kTargets;
 }
 

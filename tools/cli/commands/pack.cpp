@@ -74,8 +74,7 @@ void pack_command(const Options& options) {
   }
   write_package(package, options.output);
   for (const MissingOperator& op : find_missing_operators(package)) {
-    warn(fmt::format("the package will load only with --load-ops for {}{}{}", op.name, op.reason.empty() ? "" : ": ",
-                     op.reason));
+    warn(fmt::format("a call needs --load-ops to get past {}{}{}", op.name, op.reason.empty() ? "" : ": ", op.reason));
   }
 }
 

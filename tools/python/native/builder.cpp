@@ -73,6 +73,12 @@ void add_function(Package& package, const std::string& name, std::string_view sc
   package.functions[name] = std::move(function);
 }
 
+/// From a path, or from a file's contents.
+Package read_source(nb::handle source) {
+  if (PyObject_CheckBuffer(source.ptr()) != 0) return read_package(Buffer(source).bytes());
+  return read_package(nb::cast<std::filesystem::path>(source));
+}
+
 nb::list missing_operators(const Package& package) {
   nb::list entries;
   for (const MissingOperator& missing : find_missing_operators(package)) {
@@ -87,6 +93,7 @@ nb::list missing_operators(const Package& package) {
 void bind_builder(nb::module_& module) {
   nb::class_<Package>(module, "Package", "A package under construction. See modelrun.converter.builder.")
       .def(nb::init<>())
+      .def_static("read", &read_source)
       .def("add_class", &add_class)
       .def("make_object", &make_object)
       .def_static("set_attribute", &set_attribute, "object"_a, "name"_a, "value"_a.none())
