@@ -71,9 +71,9 @@ class RuleChecker {
     return fmt::format("[{}]", fmt::join(sizes, ", "));
   }
 
-  [[noreturn]] void refuse(const std::string& expected, const std::string& found) const {
-    fail("{}() expected argument '{}' {}, but {}.\nDeclaration: {}", method_.schema.name, name_of(*rule_), expected,
-         found, method_.schema.str());
+  [[noreturn]] void refuse(const std::string& expected, const std::string& found, std::string_view advice = "") const {
+    fail("{}() expected argument '{}' {}, but {}.{}\nDeclaration: {}", method_.schema.name, name_of(*rule_), expected,
+         found, advice, method_.schema.str());
   }
 
   void check_tensor(const Tensor& tensor) {
@@ -121,7 +121,8 @@ class RuleChecker {
   [[noreturn]] void refuse_size(size_t dim, int64_t actual, const Value& item, const std::string& condition) const {
     if (rule_->kind == InputRule::Kind::Tensor) {
       refuse(fmt::format("to have shape {}{}", describe_shape(), condition),
-             fmt::format("found shape {}, with {} at dimension {}", item.to_tensor().sizes().str(), actual, dim));
+             fmt::format("found shape {}, with {} at dimension {}", item.to_tensor().sizes().str(), actual, dim),
+             rule_->sizes[dim].symbol ? "" : " Export fixes every size that dynamic_shapes does not free.");
     }
     refuse(fmt::format("to {} {}{}", rule_->kind == InputRule::Kind::Length ? "have length" : "be",
                        describe(rule_->sizes[dim]), condition),

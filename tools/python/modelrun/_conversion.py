@@ -1,11 +1,15 @@
 """The functions that need torch. Each imports it only when called."""
 
+import contextlib
 import dataclasses
 import importlib.util
 import os
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
+
+from modelrun._native import Error, load
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +37,15 @@ def _require_torch() -> None:
         )
 
 
+def _refuse_other_files(path: Path) -> None:
+    """In the words of load(), which knows the usual mistakes, and before the long import of torch."""
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if any(name.endswith(("/archive_format", "/constants.pkl")) for name in archive.namelist()):
+            return
+    load(path)
+    raise Error(f"'{path}' is a package already")
+
+
 def export(
     module: Any,
     args: Any,
@@ -41,7 +54,7 @@ def export(
     dynamic_shapes: Any = None,
     *,
     check: bool = True,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Mapping[str, str | bytes] | None = None,
     quantize: Literal["int8"] | None = None,
 ) -> None:
     """Traces `module(*args, **kwargs)` with torch.export, which `dynamic_shapes` is for, and writes a package.
@@ -61,13 +74,15 @@ def convert(
     *,
     check: bool = True,
     example_inputs: Any = None,
-    metadata: Mapping[str, str] | None = None,
+    metadata: Mapping[str, str | bytes] | None = None,
     quantize: Literal["int8"] | None = None,
 ) -> None:
     """Writes a package from an ExportedProgram, a dict of them by method name, a ScriptModule, or a .pt2 or .pt file.
 
     An exported program is checked on its own example inputs, and a script's `forward` on `example_inputs`, if given.
     """
+    if isinstance(source, str | os.PathLike):
+        _refuse_other_files(Path(source))
     _require_torch()
     from modelrun.converter import conversion
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import modelrun
@@ -80,6 +81,15 @@ def test_an_archive_needs_no_library_for_its_result_class(tmp_path):
     assert modelrun.load(converted(tmp_path / "a.pt2"))(np.float32([3])) == {"logits": -3}
 
 
+def test_extra_files_become_metadata(layer, tmp_path):
+    path, binary = tmp_path / "model.pt2", bytes(range(256))
+    torch.export.save(torch.export.export(layer, (torch.ones(3),)), path, extra_files={"config.json": '{"é": 1}'})
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(archive.namelist()[0].partition("/")[0] + "/extra/tables/a.bin", binary)
+    metadata = modelrun.load(converted(path, metadata={"licence": "MIT"})).metadata
+    assert metadata == {"config.json": '{"é": 1}', "tables/a.bin": binary, "licence": "MIT"}
+
+
 def test_a_scripted_function_becomes_forward():
     function = torch.jit.CompilationUnit("def double(x: int):\n  return 2 * x\n").double
     assert modelrun.load(converted(function))(4) == 8
@@ -106,7 +116,7 @@ def test_bad_sources_and_destinations(layer, archive, tmp_path, capsys):
     for source, destination, message in (
         (tmp_path / "absent\x1b.pt2", output, r"absent\x1b.pt2': No such file"),
         (tmp_path / "cut.pt2", output, "truncated"),
-        (tmp_path / "weights.pt", output, "holds no program"),
+        (tmp_path / "weights.pt", output, "a torch.save() checkpoint"),
         (archive, tmp_path / "absent" / "out.pkg", "Cannot write"),
         (archive, tmp_path, "not a regular file"),
         (archive, archive, "the source itself"),
@@ -116,6 +126,16 @@ def test_bad_sources_and_destinations(layer, archive, tmp_path, capsys):
     assert sorted(file.name for file in tmp_path.iterdir()) == ["cut.pt2", "weights.pt"]
     with pytest.raises(SystemExit, match="2"):
         main(["--unknown"])
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.onnx", "an ONNX model"), ("a.safetensors", "a safetensors checkpoint")])
+def test_other_kinds_of_model_are_named_before_torch_is_imported(name, kind, tmp_path):
+    (tmp_path / name).write_bytes(b"\x08\x07 and so on")
+    script = (
+        "import sys; from modelrun.converter.__main__ import main; print(main(sys.argv[1:]), 'torch' in sys.modules)"
+    )
+    run = subprocess.run([sys.executable, "-c", script, tmp_path / name], capture_output=True, text=True, check=True)
+    assert run.stdout == "1 False\n" and kind in run.stderr
 
 
 def test_compare_finds_the_first_wrong_operator(monkeypatch):

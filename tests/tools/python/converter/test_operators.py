@@ -104,10 +104,11 @@ def test_recurrent_layers_take_any_length(layer):
     assert_like_eager(layer.eval(), *calls, dynamic=[{0: Dim("first"), 1: Dim("second")}])
 
 
-def test_padded_positions_of_a_transformer_do_not_fail_the_check():
+def test_a_transformer_encoder_that_is_the_whole_model_gives_zeros_for_padding():
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
     inputs = {"src": torch.randn(1, 3, 4), "src_key_padding_mask": torch.tensor([[False, False, True]])}
-    assert_same(modelrun.load(exported(encoder, kwargs=inputs))(**inputs), encoder(**inputs))
+    with torch.no_grad():
+        assert_same(modelrun.load(exported(encoder, kwargs=inputs))(**inputs), encoder(**inputs))
 
 
 def test_numbers_where_a_schema_wants_tensors():

@@ -8,10 +8,11 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.pt2_archive._package import load_pt2
+from torch.export.pt2_archive import _package
 from torch.utils import _pytree
 
 from modelrun._native import Error
@@ -49,13 +50,21 @@ def read(path: Path) -> dict[str, ExportedProgram] | torch.jit.ScriptModule:
         raise Error(f"PyTorch cannot read '{path}': {error}") from error
 
 
+def extra_files(path: Path) -> dict[str, bytes]:
+    """What was saved beside the program, byte for byte."""
+    with zipfile.ZipFile(path) as archive:
+        folders = (name.split("/", 2) for name in archive.namelist() if not name.endswith("/"))
+        return {parts[2]: archive.read("/".join(parts)) for parts in folders if len(parts) == 3 and parts[1] == "extra"}
+
+
 def _read_exported(path: Path, programs: list[bytes]) -> dict[str, ExportedProgram]:
     with contextlib.ExitStack() as stand_ins:
         for name in {name for text in programs for name in _container_names(json.loads(text))}:
             if name not in _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE:
                 stand_ins.enter_context(_stand_in_for(name))
-        with path.open("rb") as file:
-            found = load_pt2(file).exported_programs
+        # PyTorch would read the extra files as text, which they need not be.
+        with path.open("rb") as file, mock.patch.object(_package, "_load_extra_files", return_value={}):
+            found = _package.load_pt2(file).exported_programs
     # torch.export.save() gives its one program this name.
     return {"forward" if name == "model" else name: program for name, program in found.items()}
 

@@ -75,7 +75,7 @@ class PackageBuilder:
         self._package = _native.Package()
         self._storages = SharedStorages()
         self._custom_operators: set[str] = set()
-        self.metadata: dict[str, str] = {}
+        self.metadata: dict[str, str | bytes] = {}
 
     def add_class(
         self,

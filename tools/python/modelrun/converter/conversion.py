@@ -18,14 +18,15 @@ from modelrun.converter import archives, reporting, script
 from modelrun.converter.builder import PackageBuilder
 from modelrun.converter.check import checking, reference
 from modelrun.converter.export import exported, tracing
-from modelrun.converter.export.exported import ConvertedMethod, Source
+from modelrun.converter.export.exported import ConvertedMethod
+from modelrun.converter.export.source import Source
 from modelrun.converter.quantize import weights
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
     check: bool
-    metadata: Mapping[str, str] | None
+    metadata: Mapping[str, str | bytes] | None
     quantize: str | None
 
     def __post_init__(self) -> None:
@@ -40,8 +41,7 @@ def export(
         convert(module, None if kwargs else args, path, options)
         return
     with _replacing(path) as draft:
-        source = Source(tracing.trace(module, args, kwargs, dynamic_shapes), module)
-        _convert_exported({"forward": source}, draft, options)
+        _convert_exported({"forward": tracing.trace(module, args, kwargs, dynamic_shapes)}, draft, options)
 
 
 def convert(source: Any, example_inputs: Any, path: Path, options: Options) -> None:
@@ -50,6 +50,8 @@ def convert(source: Any, example_inputs: Any, path: Path, options: Options) -> N
             if path.exists() and os.path.exists(source) and path.samefile(source):
                 raise Error(f"'{path}' is the source itself: choose another name for the package")
             reporting.logger.info("reading")
+            extra_files = archives.extra_files(Path(source))
+            options = dataclasses.replace(options, metadata={**extra_files, **(options.metadata or {})})
             source = archives.read(Path(source))
         if isinstance(source, torch.jit.ScriptFunction):
             # A saved function comes back as the `forward` of a module.
@@ -84,7 +86,7 @@ def _sources_of(source: Any) -> dict[str, Source]:
             )
         if not isinstance(name, str) or not name.isidentifier():
             raise Error(f"{name!r} cannot be the name of a method")
-    return {name: Source(tracing.without_vmap(program)) for name, program in programs.items()}
+    return {name: Source(program).without_vmap() for name, program in programs.items()}
 
 
 def _convert_exported(sources: Mapping[str, Source], draft: Path, options: Options) -> None:
@@ -98,13 +100,13 @@ def _convert_exported(sources: Mapping[str, Source], draft: Path, options: Optio
             reporting.warn(f"Could not check '{name}' against PyTorch: it has no example inputs")
         for name, run in runs.items():
             run.verify()
-            sources[name].minimums = run.least_safe_sizes()
+            sources[name].unsafe_sizes = run.unsafe_sizes()
 
     if options.quantize:
         state = [tensor for method in methods.values() for tensor in method.state]
         programs = weights.quantized([source.program for source in sources.values()], state)
         sources = {name: sources[name].with_program(program) for name, program in zip(sources, programs, strict=True)}
-    if options.quantize or any(source.minimums for source in sources.values()):
+    if options.quantize or any(source.unsafe_sizes for source in sources.values()):
         _write(exported.build_package(sources)[0], draft, options)
     for name, run in runs.items() if options.quantize else ():
         error = weights.describe_error(run.result_of(load(draft)), run.result_of(run.loaded.clone()))

@@ -162,6 +162,17 @@ class GraphText:
         """Places a block's nodes in line."""
         self._lines += block.lines
 
+    def reserve(self) -> int:
+        """A place in the outermost block, for nodes that are not known yet."""
+        return len(self._lines)
+
+    @contextlib.contextmanager
+    def inserting(self, place: int) -> Iterator[None]:
+        with self.nested() as block:
+            self.location = Location()
+            yield
+        self._lines[place:place] = block.lines
+
     def require(self, condition: Any, message: str, *details: Variable) -> None:
         """Raises unless `condition` holds. If there are details, each fills a "{}" in the message."""
         if condition is True:

@@ -1,10 +1,12 @@
 """What a conversion tells its user on the way."""
 
+import contextlib
 import inspect
 import itertools
 import logging
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 # A record at level INFO marks the start of each stage, in this order.
@@ -24,6 +26,17 @@ def inform(message: str) -> None:
     """Prints a figure that the user asked for, over any progress bar."""
     erase_progress()
     print(message)
+
+
+@contextlib.contextmanager
+def logs_hidden(level: int) -> Iterator[None]:
+    """An attempt that fails is no news to the user, though PyTorch logs it."""
+    before = logging.root.manager.disable
+    logging.disable(max(level, before))
+    try:
+        yield
+    finally:
+        logging.disable(before)
 
 
 def erase_progress() -> None:

@@ -32,8 +32,8 @@ class _RecordingRunner(reference.ProgramRunner):
 def compare(
     module: torch.nn.Module, args: Any, kwargs: Mapping[str, Any] | None, tolerance: float
 ) -> Divergence | None:
-    program = tracing.trace(module, args, kwargs, None)
-    source = exported.Source(program, module)
+    source = tracing.trace(module, args, kwargs, None)
+    program = source.program
     leaves = reference.example_leaves(program) or []
 
     def label(node: torch.fx.Node) -> Location:
@@ -51,10 +51,10 @@ def compare(
         final = check.result_of(optimized)
 
     runner = _RecordingRunner(program)
-    with reference.state_restored(methods["forward"].state, ()):
+    with reference.state_restored(methods["forward"].state, None):
         traced = runner(reference.copy_tensors(leaves))
-    with reference.state_restored(methods["forward"].state, module.modules()):
-        eager = reference.run_module(module, program, reference.copy_tensors(leaves))
+    with reference.state_restored(methods["forward"].state, module):
+        eager = reference.run_module(source, reference.copy_tensors(leaves))
 
     tolerance = agreement.tolerance_for(reference.dtypes_in(program), tolerance)
     for node, expected in runner.results.items():

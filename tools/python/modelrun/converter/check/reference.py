@@ -1,8 +1,7 @@
 """Runs PyTorch's side of a comparison without leaving a trace on the caller's module."""
 
 import contextlib
-import copy
-import types
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,7 +11,9 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from modelrun.converter import nesting
+from modelrun.converter.check import attributes
 from modelrun.converter.export.module_tree import stored_tensors
+from modelrun.converter.export.source import Source
 from modelrun.converter.export.walker import is_rebinding
 
 
@@ -39,35 +40,13 @@ def dtypes_in(program: ExportedProgram) -> set[torch.dtype]:
     return {value.dtype for value in values if isinstance(value, torch.Tensor)}
 
 
-def state_of(module: torch.nn.Module) -> list[torch.Tensor]:
-    """The tensors other than parameters that `module` holds, through any containers and objects."""
-    found: dict[int, Any] = {}
-    pending: list[Any] = [module]
-    while pending:
-        value = pending.pop()
-        if id(value) in found or (callable(value) and not isinstance(value, torch.nn.Module)):
-            continue
-        found[id(value)] = value
-        if isinstance(value, dict | list | tuple):
-            pending += value.values() if isinstance(value, dict) else value
-        elif not isinstance(value, torch.Tensor | types.ModuleType):
-            pending += getattr(value, "__dict__", {}).values()
-    return [
-        value
-        for value in found.values()
-        if type(value) is torch.Tensor and value.layout == torch.strided and not value.is_meta
-    ]
-
-
 @contextlib.contextmanager
-def state_restored(tensors: Iterable[torch.Tensor], modules: Iterable[torch.nn.Module]) -> Iterator[None]:
-    """Undoes writes to `tensors`, assignments to the attributes of `modules`, and draws of random numbers."""
+def state_restored(tensors: Iterable[torch.Tensor], module: torch.nn.Module | None) -> Iterator[None]:
+    """Undoes writes to `tensors`, changes to the attributes of `module`, and draws of random numbers."""
     storages = {tensor.untyped_storage()._cdata: tensor.untyped_storage() for tensor in tensors}
     contents = [torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage) for storage in storages.values()]
     saved_contents = [each.clone() for each in contents]
-    containers: list[Any] = [vars(module) for module in modules]
-    containers += [value for each in containers for value in each.values() if isinstance(value, dict | list)]
-    saved_containers = [copy.copy(container) for container in containers]
+    checkpoint = None if module is None else attributes.Checkpoint(module)
     try:
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             yield
@@ -75,17 +54,8 @@ def state_restored(tensors: Iterable[torch.Tensor], modules: Iterable[torch.nn.M
         for current, saved in zip(contents, saved_contents, strict=True):
             if not torch.equal(current, saved):
                 current.copy_(saved)
-        for container, before in zip(containers, saved_containers, strict=True):
-            _restore(container, before)
-
-
-def _restore(container: Any, before: Any) -> None:
-    def items(each: Any) -> list[int]:
-        return [id(item) for item in (each if isinstance(each, list) else [*each, *each.values()])]
-
-    if items(container) != items(before):
-        container.clear()
-        (container.extend if isinstance(container, list) else container.update)(before)
+        if checkpoint is not None:
+            checkpoint.restore()
 
 
 class ProgramRunner(torch.fx.Interpreter):
@@ -116,12 +86,21 @@ class ProgramRunner(torch.fx.Interpreter):
         return nesting.fill(self._program.call_spec.out_spec, iter(results))
 
 
-def run_module(module: torch.nn.Module, program: ExportedProgram, leaves: Sequence[Any]) -> Any:
-    args, kwargs = program.call_spec.in_spec.unflatten(leaves)
-    # Export never takes the fast path of PyTorch's transformer layers, which gives zeros at padded positions.
+def run_module(source: Source, leaves: Sequence[Any]) -> Any:
+    args, kwargs = source.program.call_spec.in_spec.unflatten(leaves)
+    function = source.module if source.method == "forward" else getattr(source.module, source.method)
+    assert function is not None
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
+        return copy_tensors(nesting.simplify_result(function(*args, **kwargs)))
+
+
+@contextlib.contextmanager
+def without_fast_paths() -> Iterator[None]:
+    """Those of PyTorch's transformer layers, which read a float mask as if it were boolean."""
     was_enabled = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        return copy_tensors(nesting.simplify_result(module(*args, **kwargs)))
+        yield
     finally:
         torch.backends.mha.set_fastpath_enabled(was_enabled)

@@ -17,7 +17,7 @@ _ENUM_CODES = {
     torch.channels_last: 2,
     torch.channels_last_3d: 3,
 }
-_DTYPES_THAT_WIDEN = {torch.float32, torch.float16, torch.bfloat16, torch.complex64}
+_DTYPES_THAT_WIDEN = {torch.float32, torch.complex64}
 
 
 def type_text(declared: Any) -> str:
@@ -65,9 +65,17 @@ def unbind(schema: torch.FunctionSchema, values: Sequence[Any]) -> tuple[list[An
     return args, {argument.name: value for argument, value in pairs if argument.kwarg_only}
 
 
+def module_dtype(graph: GraphText, traced: torch.dtype = torch.float32) -> Variable:
+    """`traced`, or whatever the module is converted to."""
+    return graph.once(f"modelrun::module_dtype({graph.constant(DTYPE_CODES[traced])})", "int", "module_dtype")
+
+
 def dtype_operand(graph: GraphText, dtype: torch.dtype) -> Variable:
     """A dtype that widens when the module is converted to a wider one."""
     dtype_name(dtype)
+    if dtype in (torch.float16, torch.bfloat16):
+        # In a module of this dtype, it is the module's own.
+        return module_dtype(graph, dtype)
     code = graph.constant(DTYPE_CODES[dtype])
     return (
         graph.once(f"modelrun::float_dtype({code})", "int", dtype_name(dtype)) if dtype in _DTYPES_THAT_WIDEN else code

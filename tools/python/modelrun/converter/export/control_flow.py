@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
 from modelrun.converter.export import scalars
 from modelrun.converter.export.arguments import type_of_example
-from modelrun.converter.export.operators import OperatorEmitter
+from modelrun.converter.export.operators import OperatorEmitter, is_differentiable
 from modelrun.converter.graph_text import GraphText, Variable, type_of
 
 _UNLIMITED = 2**63 - 1
@@ -87,11 +87,38 @@ def _map(walker: Walker, example: Any, body: GraphModule, inputs: Any, shared: A
     return _scan(walker, example, body, [], inputs, shared)
 
 
-def _wrapper(skipped_before: int, skipped_after: int = 0) -> Callable[..., Any]:
-    """For an operator that only calls a graph. Its other arguments mean nothing to inference."""
-    return lambda walker, _, *args, **__: walker.inline(
-        args[skipped_before], args[skipped_before + 1 + skipped_after :]
-    )
+def _wrapper(skipped: int = 0) -> Callable[..., Any]:
+    """For an operator that only calls a graph. The arguments before its operands mean nothing to inference."""
+    return lambda walker, _, body, *args, **__: walker.inline(body, args[skipped:])
+
+
+def _with_gradient_mode(walker: Walker, _: Any, enabled: bool, body: GraphModule, *operands: Any) -> Any:
+    """A no_grad region's results are detached, which unlike a change of mode leaves the optimiser free."""
+    operators = walker.operators
+    outer, operators.records_gradients = operators.records_gradients, enabled
+    try:
+        results = walker.inline(body, operands)
+    finally:
+        operators.records_gradients = outer
+
+    def leaving(result: Any, node: Any) -> Any:
+        return operators.detach(result) if is_differentiable(result) and not _is_operand(node) else result
+
+    return results if enabled else list(map(leaving, results, body.graph.output_node().args[0]))
+
+
+def _is_operand(node: Node) -> bool:
+    """Whether a region's result is a tensor that it was given, which keeps its history."""
+    while node.op == "call_function" and isinstance(node.target, torch._ops.OpOverload) and node.all_input_nodes:
+        source, name = node.all_input_nodes[0], node.target._opname
+        before, after = source.meta.get("val"), node.meta.get("val")
+        is_idle = name in ("to", "type_as", "contiguous", "dropout") and before.dtype == after.dtype
+        is_idle = is_idle and not any(value is True for value in (*node.args, *node.kwargs.values()))
+        is_idle = is_idle and (name != "contiguous" or before.is_contiguous())
+        if not is_idle and not (node.target._schema.is_mutable and name != "detach_"):
+            return False
+        node = source
+    return bool(node.op == "placeholder")
 
 
 def _autocast(
@@ -118,8 +145,8 @@ HIGHER_ORDER_OPERATORS: dict[str, Callable[..., Any]] = {
     "scan": _scan,
     "map_impl": _map,
     "wrap_with_autocast": _autocast,
-    "wrap_with_set_grad_enabled": _wrapper(1),
-    "invoke_subgraph": _wrapper(0, 1),
-    "tag_activation_checkpoint": _wrapper(0),
-    "wrap": _wrapper(0),
+    "wrap_with_set_grad_enabled": _with_gradient_mode,
+    "invoke_subgraph": _wrapper(1),
+    "tag_activation_checkpoint": _wrapper(),
+    "wrap": _wrapper(),
 }

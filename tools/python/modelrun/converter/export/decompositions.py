@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils._sympy.printers import PythonPrinter
 
+from modelrun.converter import reporting
 from modelrun.converter.graph_text import Variable
 
 
@@ -151,17 +152,13 @@ def trace(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, A
         return list(tree_leaves(result))
 
     stand_ins = _StandIns()
-    # An attempt that fails is no news to the user, though PyTorch logs it as an error.
-    logging_level = logging.root.manager.disable
-    logging.disable(logging.ERROR)
     try:
-        values = [stand_ins.of(operand) for operand in operands]
-        with stand_ins.mode, torch.no_grad(), torch._dispatch.python.enable_python_dispatcher():
-            module = make_fx(run)(*values)
+        with reporting.logs_hidden(logging.ERROR):
+            values = [stand_ins.of(operand) for operand in operands]
+            with stand_ins.mode, torch.no_grad(), torch._dispatch.python.enable_python_dispatcher():
+                module = make_fx(run)(*values)
     except Exception as error:
         raise NoDecomposition from error
-    finally:
-        logging.disable(logging_level)
 
     if any(stand_ins.sizes.replace(symbol).is_number for symbol in stand_ins.symbols):
         raise NoDecomposition("it holds for one size only")

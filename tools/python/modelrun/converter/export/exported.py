@@ -1,7 +1,6 @@
 """Builds a package from the programs that torch.export made."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -17,27 +16,10 @@ from modelrun.converter.check.reference import example_leaves
 from modelrun.converter.export.inputs import Inputs
 from modelrun.converter.export.module_tree import ModuleTree, stored_tensors
 from modelrun.converter.export.operators import memory_of
-from modelrun.converter.export.tracing import keep_assumptions
+from modelrun.converter.export.precision import Precision
+from modelrun.converter.export.source import Source
 from modelrun.converter.export.walker import GraphWalker, location_of
 from modelrun.converter.graph_text import GraphText, Location, Variable, quote
-
-
-@dataclasses.dataclass
-class Source:
-    """One method to be."""
-
-    program: ExportedProgram
-    # The module that it was exported from, if that is at hand. It knows what the program has forgotten.
-    module: torch.nn.Module | None = None
-    # The least sizes, by symbol, at which the program is known to be right.
-    minimums: dict[str, int] = dataclasses.field(default_factory=dict)
-
-    def with_program(self, rewritten: ExportedProgram) -> "Source":
-        keep_assumptions(self.program, rewritten)
-        return dataclasses.replace(self, program=rewritten)
-
-    def submodules(self) -> dict[str, torch.nn.Module]:
-        return {} if self.module is None else dict(self.module.named_modules(remove_duplicate=False))
 
 
 @dataclasses.dataclass
@@ -74,8 +56,8 @@ def _add_method(
     program = source.program
     graph = GraphText()
     root = graph.parameter(quote(class_name), "self")
-    signature = None if source.module is None else inspect.signature(source.module.forward)
-    inputs = Inputs(graph, program, signature, source.minimums)
+    inputs = Inputs(graph, source)
+    layout_checks = graph.reserve()
 
     leaves = iter(inputs.leaves)
     operands: dict[str, Variable] = {}
@@ -87,7 +69,7 @@ def _add_method(
             operands[spec.arg.name].example = node.meta["val"]
 
     in_eval_mode = {path for path, submodule in source.submodules().items() if not submodule.training}
-    walker = GraphWalker(graph, package, in_eval_mode, locate)
+    walker = GraphWalker(graph, package, in_eval_mode, locate, Precision(program))
     walker.symbol_names = inputs.symbol_names
     walker.operators.outside_tensors = set(operands.values())
     walker.operators.unusual_layouts = {
@@ -96,6 +78,9 @@ def _add_method(
         if isinstance(example, torch.Tensor) and (example.storage_offset() or not example.is_contiguous())
     }
     results = _finish_writes(walker, program, operands, walker.inline(program.graph_module, list(operands.values())))
+    if not source.takes_any_layout:
+        with graph.inserting(layout_checks):
+            inputs.require_traced_layouts(walker.operators.written)
     graph.name_hint = "result"
     result = nesting.construct(graph, program.call_spec.out_spec, iter(results))
     result = result if isinstance(result, Variable) else graph.constant(result)
@@ -132,7 +117,7 @@ def _finish_writes(
             raise Error(
                 f"The model replaces '{target.name}', which is {old.dtype}{list(old.shape)}, by a tensor that is "
                 f"{new.dtype}{list(new.shape)}, and torch.export traces for the first only. Allocate it at its full "
-                "size and write into it, or script the module"
+                "size and write into it"
             )
 
     overwritten = memory_of([target for target, _ in writes])

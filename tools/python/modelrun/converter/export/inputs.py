@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import sympy
@@ -19,6 +19,7 @@ from modelrun.converter.builder import InputRule, SizeRule, SizeSymbol
 from modelrun.converter.check.reference import example_leaves
 from modelrun.converter.export import scalars
 from modelrun.converter.export.arguments import type_of_example
+from modelrun.converter.export.source import Source
 from modelrun.converter.graph_text import GraphText, Variable, is_literal, literal
 from modelrun.converter.nesting import Container
 from modelrun.converter.tensors import dtype_name
@@ -90,19 +91,20 @@ def _type_of(spec: TreeSpec, examples: Iterator[Any]) -> str:
     return container.type_text([_type_of(child, examples) for child in container.children])
 
 
+def describe_sizes(sizes: dict[str, int]) -> str:
+    return " and ".join(f"{name} is {value}" for name, value in sizes.items())
+
+
 def _limit(bound: sympy.Expr, default: int) -> int:
     return min(int(bound), _LARGEST_SIZE) if isinstance(bound, sympy.Integer) else default
 
 
 class Inputs:
-    """Declares a graph's parameters, after `self`, and takes them apart.
+    """Declares a graph's parameters, after `self`, and takes them apart."""
 
-    `eager` is the signature of the exported function, if that is known. `minimums` raises those of named symbols.
-    """
-
-    def __init__(
-        self, graph: GraphText, program: ExportedProgram, eager: inspect.Signature | None, minimums: Mapping[str, int]
-    ) -> None:
+    def __init__(self, graph: GraphText, source: Source) -> None:
+        program = source.program
+        eager = None if source.module is None else inspect.signature(getattr(source.module, source.method))
         self.declarations: list[str] = []
         self.symbols: list[SizeSymbol] = []
         self.rules: list[InputRule] = []
@@ -111,7 +113,9 @@ class Inputs:
         self.arguments = _arguments_of(program, eager)
         self._graph = graph
         self._program = program
-        self._minimums = minimums
+        self._source = source
+        # Where each symbol can be read: a leaf, its dimension unless it is an int, and the rule for that.
+        self._symbol_places: dict[str, tuple[Leaf, int | None, SizeRule]] = {}
         self._symbol_indices: dict[sympy.Expr, int] = {}
         self._leaves: dict[int, Leaf] = {}
         # The leaves and sizes that export's conditions speak of, by their spelling there.
@@ -120,6 +124,7 @@ class Inputs:
         self._computed_sizes: list[tuple[str, sympy.Expr]] = []
         for index, argument in enumerate(self.arguments, start=1):
             self._declare(index, argument)
+        self._apply_known_limits()
         self._check_conditions()
         self._check_repeated_examples()
 
@@ -210,10 +215,12 @@ class Inputs:
             bounds = self._program.range_constraints.get(symbol)
             minimum = _limit(bounds.lower, smallest) if bounds else smallest
             maximum = _limit(bounds.upper, _LARGEST_SIZE) if bounds else _LARGEST_SIZE
-            # Export traces every size as if it were at least 2, but means it to take 0 and 1 too.
-            if minimum == 2 and smallest == 0:
+            # Export gives a size with no declared range a minimum of 2, but means it to take 0 and 1 too. Where the
+            # declaration is not at hand, a name or a maximum shows that there was one.
+            was_declared = self._name_of(symbol, size) or (self._source.module is None and maximum < _LARGEST_SIZE)
+            if minimum == 2 and smallest == 0 and not was_declared:
                 minimum = 0
-            self.symbols.append(SizeSymbol(name, max(minimum, self._minimums.get(name, minimum)), maximum))
+            self.symbols.append(SizeSymbol(name, minimum, maximum))
         return SizeRule(self._symbol_indices[symbol], int(scale), int(offset))
 
     def _name_of(self, symbol: sympy.Expr, size: torch.SymInt) -> str | None:
@@ -224,6 +231,52 @@ class Inputs:
         )
         taken = {each.name for each in self.symbols}
         return next((name for name in names if name and name.isidentifier() and name not in taken), None)
+
+    def _apply_known_limits(self) -> None:
+        """Those that the user declared, and those that the check found."""
+        for position, leaf in enumerate(self.leaves):
+            for dim, rule in enumerate(leaf.sizes):
+                if rule.symbol is None:
+                    continue
+                place = (leaf, dim if leaf.value.type == "Tensor" else None, rule)
+                self._symbol_places.setdefault(self.symbols[rule.symbol].name, place)
+                if (rule.scale, rule.offset) == (1, 0) and (position, dim) in self._source.declared_minimums:
+                    self._raise_minimum(rule.symbol, self._source.declared_minimums[position, dim])
+        names = [symbol.name for symbol in self.symbols]
+        for sizes in self._source.unsafe_sizes:
+            if len(sizes) == 1:
+                ((name, value),) = sizes.items()
+                self._raise_minimum(names.index(name), value + 1)
+                continue
+            differences = []
+            for name, value in sizes.items():
+                leaf, at, rule = self._symbol_places[name]
+                size = leaf.value if at is None else self._graph.call("aten::size.int", [leaf.value, at], "int")
+                differences.append(scalars.apply(self._graph, "ne", [size, rule.scale * value + rule.offset]))
+            labels = " and ".join(dict.fromkeys(f"'{self._symbol_places[name][0].label}'" for name in sizes))
+            self._graph.require(
+                scalars.apply(self._graph, "or", differences),
+                f"The model acts differently when {describe_sizes(sizes)}, as in {labels}, which export left out",
+            )
+
+    def _raise_minimum(self, index: int, minimum: int) -> None:
+        self.symbols[index] = self.symbols[index]._replace(minimum=max(minimum, self.symbols[index].minimum))
+
+    def require_traced_layouts(self, written: set[str]) -> None:
+        """Export drops a copy that the example did not need, and with it what kept a write from the caller's tensor."""
+        for leaf in self.leaves:
+            example = leaf.value.example
+            if leaf.value.name not in written or not isinstance(example, torch.Tensor):
+                continue
+            order = list(range(example.dim())) if example.is_contiguous() else list(example.dim_order())
+            if not example.permute(order).is_contiguous():
+                continue
+            permuted = self._graph.call("aten::permute", [leaf.value, self._graph.constant(order, "int[]")], "Tensor")
+            self._graph.require(
+                self._graph.call("aten::is_contiguous", [permuted], "bool"),
+                f"The model writes to the argument {leaf.label}, which must therefore lie in memory as export's "
+                "example did" + (": pass a contiguous array" if order == sorted(order) else ""),
+            )
 
     def _check_conditions(self) -> None:
         conditions = list(self._program._guards_code)

@@ -34,7 +34,7 @@ _IGNORED = {
     "profiler::_record_function_enter_new",
     "profiler::_record_function_exit._RecordFunction",
 }
-_IDENTITIES = {"aten::detach_", "aten::requires_grad_", "aten::lift_fresh", "aten::lift"}
+_IDENTITIES = {"aten::requires_grad_", "aten::lift_fresh", "aten::lift"}
 _RENAMED = {
     "aten::sym_size.int": "aten::size.int",
     "aten::sym_numel": "aten::numel",
@@ -53,6 +53,17 @@ def memory_of(value: Any) -> frozenset[str]:
     return frozenset().union(*(tensor.views or {tensor.name} for tensor in tensors_in(value)))
 
 
+def is_differentiable(value: Any) -> bool:
+    example = getattr(value, "example", None)
+    return isinstance(example, torch.Tensor) and (example.is_floating_point() or example.is_complex())
+
+
+def _writes_first_argument(op: OpOverload) -> bool:
+    results = op._schema.returns
+    is_in_place = len(results) == 1 and results[0].is_write and op._schema.arguments[0].is_write
+    return is_in_place and torch.Tag.inplace_view not in op.tags
+
+
 class OperatorEmitter:
     """`inline` emits a traced graph on the given operands, and returns its results."""
 
@@ -69,6 +80,9 @@ class OperatorEmitter:
         self.outside_tensors: set[Variable] = set()
         # The names of the arguments whose examples were strided, or began inside their storage.
         self.unusual_layouts: set[str] = set()
+        # False inside a no_grad region.
+        self.records_gradients = True
+        self._detached: set[Variable] = set()
         self._package = package
         self._inline = inline
         self._being_replaced: list[OpOverload] = []
@@ -85,6 +99,11 @@ class OperatorEmitter:
             return None
         if name in _IDENTITIES:
             return args[0]
+        if name == "aten::detach_":
+            return self.detach(args[0])
+        if not self.records_gradients and _writes_first_argument(op) and args[0].original() not in self._detached:
+            self.call(op, [self.detach(args[0]), *args[1:]], kwargs, example)
+            return args[0]
         for leaf in tree_leaves(example):
             if isinstance(leaf, torch.Tensor):
                 dtype_name(leaf.dtype)
@@ -98,6 +117,11 @@ class OperatorEmitter:
 
     def clone(self, tensor: Variable) -> Variable:
         return self.call(aten.clone.default, [tensor], {}, tensor.example)
+
+    def detach(self, tensor: Variable) -> Variable:
+        detached: Variable = self.call(aten.detach.default, [tensor], {}, tensor.example)
+        self._detached.add(detached)
+        return detached
 
     def copy_into(self, target: Variable, source: Variable) -> Variable:
         return self.call(aten.copy_.default, [target, source], {}, target.example)

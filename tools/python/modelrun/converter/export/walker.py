@@ -16,8 +16,12 @@ from modelrun.converter.builder import PackageBuilder, source_path
 from modelrun.converter.export import arguments, scalars
 from modelrun.converter.export.control_flow import HIGHER_ORDER_OPERATORS
 from modelrun.converter.export.decompositions import NoDecomposition
-from modelrun.converter.export.operators import OperatorEmitter
+from modelrun.converter.export.operators import OperatorEmitter, is_differentiable, memory_of
+from modelrun.converter.export.precision import Precision
+from modelrun.converter.export.recording import is_in_autograd_function
 from modelrun.converter.graph_text import GraphText, Location, Variable
+
+aten = torch.ops.aten
 
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)', re.MULTILINE)
 _PYTORCH_FILE = re.compile(r"(^|[/\\])torch[/\\](nn|_\w+|functional|amp|autograd|export|fx|utils)\b|^<eval_with_key>")
@@ -35,7 +39,7 @@ def location_of(node: Node) -> Location:
 
 def is_rebinding(node: Node) -> bool:
     """Whether export added `node` to stand for an assignment, `self.buffer = value`."""
-    return node.target is torch.ops.aten.copy_.default and node.name.startswith("copy__default")
+    return node.target is aten.copy_.default and node.name.startswith("copy__default")
 
 
 def _trains(op: OpOverload, bound: dict[str, Any]) -> bool:
@@ -64,6 +68,7 @@ class GraphWalker:
         package: PackageBuilder,
         in_eval_mode: Container[str],
         locate: Callable[[Node], Location],
+        precision: Precision,
     ) -> None:
         self.graph = graph
         self.operators = OperatorEmitter(graph, package, self.inline)
@@ -74,6 +79,7 @@ class GraphWalker:
         self._package = package
         self._in_eval_mode = in_eval_mode
         self._locate = locate
+        self._precision = precision
 
     def inline(self, module: GraphModule, operands: Sequence[Any]) -> Any:
         """Emits the nodes of `module`, and returns its results."""
@@ -87,9 +93,38 @@ class GraphWalker:
                     location = self._locate(node)
                     self.graph.location = location if location.file or location.scope else caller
                     self.graph.name_hint = node.name
-                values[node] = self._emit_located(node, *map_arg((node.args, node.kwargs), values.__getitem__))
+                values[node] = self._emit_located(node, *self._operands_of(node, values))
+                if is_in_autograd_function(node) and not all(map(is_in_autograd_function, node.users)):
+                    values[node] = self._leave_autograd_function(node, values)
         self.graph.location = caller
         return map_arg(module.graph.output_node().args[0], values.__getitem__)
+
+    def _operands_of(self, node: Node, values: dict[Node, Any]) -> Any:
+        narrowed = {
+            each: self._in_module_dtype(values[each])
+            for each in node.all_input_nodes
+            if each in self._precision.narrowed.get(node, ())
+        }
+        return map_arg((node.args, node.kwargs), lambda each: narrowed.get(each, values[each]))
+
+    def _in_module_dtype(self, tensor: Variable) -> Any:
+        return self.operators.call(aten.to.dtype, [tensor, arguments.module_dtype(self.graph)], {}, tensor.example)
+
+    def _leave_autograd_function(self, node: Node, values: dict[Node, Any]) -> Any:
+        """Export keeps the function's forward alone, whose derivative need not be what its backward gives."""
+        result = values[node]
+        if not is_differentiable(result):
+            return result
+        inside, inputs = [node], {}
+        for current in inside:
+            for source in current.all_input_nodes:
+                if not is_in_autograd_function(source):
+                    inputs[source] = values[source]
+                elif source not in inside:
+                    inside.append(source)
+        listed = self.graph.call("prim::ListConstruct", list(filter(is_differentiable, inputs.values())), "Tensor[]")
+        marked = self.graph.call("modelrun::custom_backward", [result, listed], "Tensor")
+        return Variable(marked.name, "Tensor", result.example, memory_of(result))
 
     def _attribute(self, value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
@@ -117,12 +152,18 @@ class GraphWalker:
         if is_rebinding(node):
             self.assignments.append((args[0], args[1]))
             return args[0]
-        if target is torch.ops.aten._assert_scalar.default:
+        if target is aten._assert_scalar.default:
             args = [args[0], self._explain_assertion(args[1])]
         if isinstance(target, OpOverload):
             bound = arguments.bind(target._schema, args, kwargs)
             if _only_trains(target, bound) or (_trains(target, bound) and not self._is_deliberate(node)):
                 raise Error("The layer is in training mode: call eval() on the module before exporting it")
+            if node in self._precision.following:
+                args, kwargs = arguments.unbind(
+                    target._schema, list({**bound, "dtype": arguments.module_dtype(self.graph)}.values())
+                )
+            elif node in self._precision.keeping:
+                kwargs = {**kwargs, "dtype": None}
             return self.operators.call(target, args, kwargs, example)
         name = getattr(target, "__name__", str(target))
         if name in ("_set_grad_enabled", "_guards_fn"):

@@ -96,7 +96,7 @@ def _input_energies(programs: Sequence[ExportedProgram], state: Sequence[torch.T
         if (examples := reference.example_leaves(program)) is not None:
             meter = _EnergyMeter(program, energies)
             # Reporting that PyTorch cannot run a program is the check's job. Rounding can do without the figures.
-            with reference.state_restored(state, ()), contextlib.suppress(Exception):
+            with reference.state_restored(state, None), contextlib.suppress(Exception):
                 meter(reference.copy_tensors(examples))
     return energies
 
