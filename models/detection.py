@@ -32,8 +32,6 @@ RECIPES = [
         Variant(
             pretrained("DetrForObjectDetection", "facebook/detr-resnet-50"),
             lambda: _padded_photographs((2, 256, 320), (1, 427, 640)),
-            # The queries that find no object are unstable.
-            amplifies_rounding=True,
         ),
         Variant(seeded("DetrForObjectDetection", **_SMALL_DETR), lambda: _padded_photographs((2, 32, 40), (1, 27, 50))),
         {"pixel_values": {0: "batch", 2: None, 3: None}, "pixel_mask": {0: "batch", 1: None, 2: None}},

@@ -17,8 +17,6 @@ class Variant:
     build: Callable[[], torch.nn.Module]
     # Keyword arguments for a few calls, of different sizes where the model allows. The first is export's example.
     calls: Callable[[], Sequence[Inputs]]
-    # Whether half precision changes the results greatly, in PyTorch too.
-    amplifies_rounding: bool = False
 
 
 @dataclasses.dataclass(frozen=True)

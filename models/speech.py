@@ -103,7 +103,7 @@ _small_whisper = seeded(
 RECIPES = [
     Recipe(
         "wav2vec2",
-        Variant(pretrained("Wav2Vec2ForCTC", WAV2VEC2), _wav2vec2_calls, amplifies_rounding=True),
+        Variant(pretrained("Wav2Vec2ForCTC", WAV2VEC2), _wav2vec2_calls),
         Variant(
             seeded(
                 "Wav2Vec2ForCTC",

@@ -1,12 +1,12 @@
 """Short ways for a test to export a module and hold the package against it."""
 
+import math
 import tempfile
 from pathlib import Path
 
 import modelrun
 import torch
 from modelrun.converter.tensors import to_torch
-from torch.utils._pytree import tree_leaves
 
 _folder = tempfile.TemporaryDirectory(prefix="modelrun-tests-")
 
@@ -45,7 +45,31 @@ def both_ways(path):
 
 
 def assert_same(actual, expected, **tolerances):
-    torch.testing.assert_close(tree_leaves(to_torch(actual)), tree_leaves(expected), equal_nan=True, **tolerances)
+    """Types, nesting and the order of keys count too."""
+    _assert_same(to_torch(actual), expected, tolerances)
+
+
+def _fields_of(value):
+    return getattr(value, "_fields", None) or getattr(type(value), "__match_args__", None)
+
+
+def _assert_same(actual, expected, tolerances):
+    if isinstance(expected, torch.Tensor):
+        torch.testing.assert_close(actual, expected.detach(), equal_nan=True, **tolerances)
+    elif isinstance(expected, dict):
+        assert isinstance(actual, dict)
+        _assert_same(list(actual.items()), list(expected.items()), tolerances)
+    elif isinstance(expected, list | tuple):
+        assert isinstance(actual, list if isinstance(expected, list) else tuple), (actual, expected)
+        assert _fields_of(actual) == _fields_of(expected)
+        assert len(actual) == len(expected), (actual, expected)
+        for ours, theirs in zip(actual, expected, strict=True):
+            _assert_same(ours, theirs, tolerances)
+    elif isinstance(expected, float):
+        assert isinstance(actual, float), (actual, expected)
+        assert math.isclose(actual, expected, rel_tol=1e-12) or (math.isnan(actual) and math.isnan(expected))
+    else:
+        assert (type(actual), actual) == (type(expected), expected), (actual, expected)
 
 
 def assert_like_eager(module, *calls, dynamic=None):

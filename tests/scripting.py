@@ -2,12 +2,11 @@
 
 import copy
 import io
-import math
 
 import modelrun
 import torch
+from exporting import assert_same
 from modelrun.converter.builder import PackageBuilder
-from modelrun.converter.tensors import to_torch
 
 
 def reloaded(program):
@@ -36,30 +35,6 @@ def from_text(functions, folder):
         builder.add_function(name, schema, graph)
     builder.write(folder / "m.pkg")
     return [modelrun.load(folder / "m.pkg", optimize=optimize) for optimize in (True, False)]
-
-
-def assert_same(actual, expected, **tolerances):
-    """Types, nesting and the order of keys count too."""
-    _assert_same(to_torch(actual), expected, tolerances)
-
-
-def _assert_same(actual, expected, tolerances):
-    if isinstance(expected, torch.Tensor):
-        torch.testing.assert_close(actual, expected.detach(), equal_nan=True, **tolerances)
-    elif isinstance(expected, dict):
-        assert isinstance(actual, dict)
-        _assert_same(list(actual.items()), list(expected.items()), tolerances)
-    elif isinstance(expected, list | tuple):
-        assert isinstance(actual, list if isinstance(expected, list) else tuple), (actual, expected)
-        assert getattr(actual, "_fields", None) == getattr(expected, "_fields", None)
-        assert len(actual) == len(expected), (actual, expected)
-        for ours, theirs in zip(actual, expected, strict=True):
-            _assert_same(ours, theirs, tolerances)
-    elif isinstance(expected, float):
-        assert isinstance(actual, float), (actual, expected)
-        assert math.isclose(actual, expected, rel_tol=1e-12) or (math.isnan(actual) and math.isnan(expected))
-    else:
-        assert (type(actual), actual) == (type(expected), expected), (actual, expected)
 
 
 def check_calls(program, folder, calls, reference=None, **tolerances):

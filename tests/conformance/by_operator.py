@@ -3,7 +3,6 @@
 With no export to pay for, this reaches every dtype, and the inputs that PyTorch refuses.
 """
 
-import contextlib
 import re
 
 import modelrun
@@ -25,6 +24,8 @@ from .entries import (
 from .verdicts import Tally, Verdict, difference
 
 _SEED = 7
+# An error is a refusal only if it says that the runtime lacks something. Any other blames a valid call.
+_STATES_A_LIMIT = re.compile(r"not supported|not implemented|is supported|does not support")
 _REGISTERED = set(modelrun.operators())
 
 
@@ -63,8 +64,11 @@ class Shadow(TorchDispatchMode):
         ):
             return self._run(operator, args, kwargs or {})
 
+    def _is_repeated(self, operator, args, kwargs):
+        return operator.name() in _REGISTERED and all(map(_can_hold, tree_leaves((args, kwargs))))
+
     def _run(self, operator, args, kwargs):
-        if operator.name() not in _REGISTERED or not all(map(_can_hold, tree_leaves((args, kwargs)))):
+        if not self._is_repeated(operator, args, kwargs):
             if operator._can_decompose():
                 with self:
                     return operator._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
@@ -78,16 +82,25 @@ class Shadow(TorchDispatchMode):
             actual, refusal = modelrun.call_op(operator.name(), *held[0], **held[1]), None
         except modelrun.Error as error:
             actual, refusal = None, error
+        except Exception as error:
+            self._note(f"cannot be called ({error!r})", operator, (args, kwargs))
+            return operator(*args, **kwargs)
         try:
             expected = operator(*args, **kwargs)
         except Exception as error:
             self._note(None if refusal else f"accepts what PyTorch refuses ({error})", operator, (args, kwargs))
             raise
-        if refusal:
+        if refusal and _STATES_A_LIMIT.search(str(refusal)):
             self._tally.add(Verdict.REFUSED, f"{operator.name()}: {refusal} on {describe((args, kwargs))}")
+        elif refusal:
+            self._note(f"fails on what PyTorch accepts ({refusal})", operator, (args, kwargs))
         else:
             values = has_defined_values(self._entry) and "empty" not in operator.name()
-            self._note(difference(actual, expected, values=values), operator, (args, kwargs))
+            try:
+                fault = difference(actual, expected, values=values)
+            except Exception as error:
+                fault = f"cannot be compared ({error!r})"
+            self._note(fault, operator, (args, kwargs))
         return expected
 
     def _note(self, fault, operator, arguments):
@@ -99,6 +112,17 @@ class Shadow(TorchDispatchMode):
             self._tally.add(Verdict.RIGHT)
 
 
+class _PassThrough(Shadow):
+    def _is_repeated(self, operator, args, kwargs):
+        return False
+
+
+def _runs_under_a_mode(sample):
+    """If not, an exception is PyTorch's own."""
+    with _PassThrough(None, None):
+        return sample.runs_eagerly()
+
+
 def judge(entry, limit):
     tally = Tally()
     valid = [sample for dtype in DTYPE_CODES for sample in samples_of(entry, dtype, limit)]
@@ -106,6 +130,11 @@ def judge(entry, limit):
     for sample in (*valid, *spread, *invalid_samples_of(entry)):
         tensors = [copy_of(tensor) for tensor in sample.tensors]
         # Inference mode hands over composite operators whole, as export does.
-        with contextlib.suppress(Exception), torch.inference_mode(), Shadow(entry, tally):
-            sample.run(tensors)
+        with torch.inference_mode():
+            try:
+                with Shadow(entry, tally):
+                    sample.run(tensors)
+            except Exception as error:
+                if _runs_under_a_mode(sample):
+                    tally.add(Verdict.WRONG, f"the run stopped with {error!r} on {sample}")
     return tally

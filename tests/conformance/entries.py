@@ -50,9 +50,9 @@ class Sample:
     def mapped(self, function):
         return dataclasses.replace(self, leaves=tree_map_only(torch.Tensor, function, self.leaves))
 
-    def runs_eagerly(self):
+    def runs_eagerly(self, prepare=None):
         try:
-            self.run([copy_of(tensor) for tensor in self.tensors])
+            self.run([(prepare or copy_of)(tensor) for tensor in self.tensors])
         except Exception:
             return False
         return True

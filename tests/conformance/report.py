@@ -32,11 +32,13 @@ and run, and compared with eager PyTorch.
 - An entry is right only if all of its exportable samples are. A crash, or an error at run time, counts as wrong.
   Refused means that the converter stopped and named what it lacks.
 - Each entry runs in float32, int64 and bool where PyTorch does, on a seeded choice of at most {limit} samples for each,
-  and on up to two more with an empty batch. Every sample runs again on non-contiguous inputs. The two multi-class
-  margin losses and `pixel_unshuffle` get no empty batch, since PyTorch returns uninitialised memory or a wrong shape.
+  and on up to two more with an empty batch. Every sample runs again on non-contiguous inputs, if PyTorch takes them.
+  The two multi-class margin losses and `pixel_unshuffle` get no empty batch, since PyTorch returns uninitialised memory
+  or a wrong shape.
 - Dtypes, sizes and integers must be equal. A float32 element must be within 1e-4 of its value plus 1e-5 of its tensor's
   largest, taken as 1 to 100. Random operators must draw PyTorch's numbers from the same seed.
-- A sample whose exported program disagrees with eager when PyTorch itself runs it counts as not exportable.
+- A sample whose exported program gives the package's answer, and not eager's, when PyTorch itself runs it counts as not
+  exportable.
 
 | command | what it runs |
 | --- | --- |
@@ -46,7 +48,7 @@ and run, and compared with eager PyTorch.
 
 ### Entries that are not right
 
-| entry | verdict | samples right | missing |
+| entry | verdict | samples right | cause |
 | --- | --- | --- | --- |
 {faults}
 
@@ -78,11 +80,18 @@ def _listed(names):
     return textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 120, break_on_hyphens=False)
 
 
+def _causes_in(reason):
+    if "unsupported operator" in reason:
+        return [f"no `{name}`" for name in re.findall(r"^  (\w+::\w+)", reason, re.MULTILINE)]
+    # The converter's own words, without the place and the advice.
+    cause = re.sub(r"^Cannot convert .*?\. (?=[A-Zm])", "", " ".join(reason.split())).partition(": ")[0]
+    return [cause[0].lower() + cause[1:]]
+
+
 def _fault_row(name, tally):
-    refusals = " ".join(tally.reasons.get(Verdict.REFUSED, []))
-    missing = ", ".join(f"`{each}`" for each in sorted(set(re.findall(r"\w+::\w+|dtype torch\.\w+", refusals))))
+    causes = sorted({cause for reason in tally.reasons.get(tally.verdict, []) for cause in _causes_in(reason)})
     judged = tally.counts.total() - tally.counts[Verdict.NOT_EXPORTABLE]
-    return f"| `{name}` | {_LABELS[tally.verdict]} | {tally.counts[Verdict.RIGHT]} of {judged} | {missing} |"
+    return f"| `{name}` | {_LABELS[tally.verdict]} | {tally.counts[Verdict.RIGHT]} of {judged} | {'; '.join(causes)} |"
 
 
 def page(tallies, limit):

@@ -27,8 +27,9 @@ class Calls(torch.nn.Module):
     def forward(self, operands):
         return [sample.run(tensors) for sample, tensors in zip(self.samples, operands, strict=True)]
 
-    def operands(self, prepare):
-        return [[prepare(tensor) for tensor in sample.tensors] for sample in self.samples]
+    def operands(self, layout):
+        """`layout` has a function for each sample, which copies its tensors."""
+        return [list(map(prepare, sample.tensors)) for sample, prepare in zip(self.samples, layout, strict=True)]
 
 
 def judge(entry, limit):
@@ -77,7 +78,7 @@ def _verdict_on(samples):
             # PyTorch prints the graph so far when it cannot trace.
             with contextlib.redirect_stderr(io.StringIO()):
                 # The converter's own check would turn a wrong result into a refusal.
-                modelrun.export(calls, (calls.operands(copy_of),), path, check=False)
+                modelrun.export(calls, (calls.operands([copy_of] * len(samples)),), path, check=False)
         except modelrun.Error as error:
             if str(error).startswith("torch.export cannot trace"):
                 return Verdict.NOT_EXPORTABLE, None
@@ -86,23 +87,30 @@ def _verdict_on(samples):
             module = modelrun.load(path, threads=1)
         except modelrun.Error as error:
             return Verdict.WRONG, str(error)
-        for prepare in [copy_of] if reads_storage(samples[0].entry) else [copy_of, spread_out]:
-            try:
-                expected = _seeded(calls, calls.operands(prepare))
-            except RuntimeError:
-                # PyTorch has no view of, or no kernel for, these strides.
-                continue
-            if found := _difference(module, calls, prepare, expected):
-                program = torch.export.export(calls, (calls.operands(copy_of),), strict=False)
-                if _difference(program.module(), calls, prepare, expected):
-                    return Verdict.NOT_EXPORTABLE, f"PyTorch's own run of the program differs from eager too: {found}"
-                return Verdict.WRONG, f"{found}, after {prepare.__name__}"
+        layouts = {"contiguous": [copy_of] * len(samples)}
+        if not reads_storage(samples[0].entry):
+            # PyTorch has no view of, or no kernel for, some strides. That is no reason to spare the other samples.
+            layouts["strided"] = [spread_out if sample.runs_eagerly(spread_out) else copy_of for sample in samples]
+        for name, layout in layouts.items():
+            actual = _outcome(module, calls.operands(layout))
+            if found := _difference(actual, _seeded(calls, calls.operands(layout)), calls):
+                program = torch.export.export(calls, (calls.operands(layouts["contiguous"]),), strict=False)
+                if not _difference(actual, _outcome(program.module(), calls.operands(layout)), calls):
+                    return Verdict.NOT_EXPORTABLE, f"PyTorch's own run of the program differs in the same way: {found}"
+                return Verdict.WRONG, f"{found}, with {name} inputs"
     return Verdict.RIGHT, None
 
 
-def _difference(function, calls, prepare, expected):
+def _outcome(function, operands):
     try:
-        actual = _seeded(function, calls.operands(prepare))
+        return _seeded(function, operands)
     except Exception as error:
-        return f"raised {error}"
+        return error
+
+
+def _difference(actual, expected, calls):
+    if isinstance(actual, Exception):
+        return f"raised {actual}"
+    if isinstance(expected, Exception):
+        return "gave a result, where PyTorch raises"
     return difference(actual, expected, values=has_defined_values(calls.samples[0].entry))

@@ -1,6 +1,5 @@
 """Every recipe against eager PyTorch: small and seeded by default, and the real model under `-m pretrained`."""
 
-import copy
 import dataclasses
 import subprocess
 from pathlib import Path
@@ -17,8 +16,7 @@ from models import generation, speech
 from models.catalog import RECIPES
 from models.recipe import Recipe
 
-# Rounding to half precision is an error of its own, which grows with a model's depth.
-TOLERANCES = {"float32": 1e-4, "float64": 1e-4, "float16": 3e-2, "bfloat16": 2e-1}
+TOLERANCE = 1e-4
 
 
 @dataclasses.dataclass
@@ -66,28 +64,40 @@ def test_matches_eager_at_every_size(converted, optimize):
     for call, expected in zip(converted.calls, converted.expected, strict=True):
         actual = loaded(**{name: tensor.numpy() for name, tensor in call.items()})
         assert type(actual) is (np.ndarray if isinstance(expected, torch.Tensor) else type(expected))
-        assert_close(actual, expected, TOLERANCES["float32"])
+        assert_close(actual, expected, TOLERANCE)
 
 
 def assert_about_as_close(actual, rival, expected):
+    """In the mean and at the worst, the error is at most twice PyTorch's own in that dtype, plus one rounding."""
     for got, other, wanted in zip(*map(tree_leaves, (actual, rival, expected)), strict=True):
-        assert np.abs(np.asarray(got, np.float64) - wanted.numpy()).mean() <= 2 * (other - wanted).abs().mean()
+        ours, theirs = np.abs(np.asarray(got, np.float64) - wanted.numpy()), (other.double() - wanted).abs().numpy()
+        rounding = torch.finfo(other.dtype).eps * wanted.abs().numpy() if other.is_floating_point() else 0 * ours
+        assert (
+            ours.mean() <= 2 * theirs.mean() + rounding.mean() / 2 and ours.max() <= 2 * theirs.max() + rounding.max()
+        )
+
+
+def rebuilt_in(converted, dtype):
+    """Unlike to(), this keeps each buffer the tensor that a cache holds."""
+    module, _ = converted.recipe.prepare(converted.is_small)
+    for tensor in (*module.parameters(), *module.buffers()):
+        tensor.data = tensor.data.to(dtype) if tensor.is_floating_point() else tensor.data
+    return module
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
 def test_runs_in_other_dtypes(converted, dtype):
     loaded = modelrun.load(converted.path).to(dtype)
-    variant = converted.recipe.small if converted.is_small else converted.recipe.full
+    rival = None if dtype == "float64" else rebuilt_in(converted, getattr(torch, dtype))
     for call, expected in list(zip(converted.calls, converted.expected, strict=True))[:2]:
         inputs = {name: x.to(getattr(torch, dtype)) if x.is_floating_point() else x for name, x in call.items()}
         actual = loaded(**inputs)
         assert {str(leaf.dtype) for leaf in tree_leaves(actual)} <= {dtype, "int64", "bool"}
-        if variant.amplifies_rounding and dtype != "float64":
-            with torch.no_grad():
-                eager = copy.deepcopy(converted.module).to(getattr(torch, dtype))(**inputs)
-            assert_about_as_close(actual, simplify_result(eager), expected)
+        if rival is None:
+            assert_close(actual, expected, TOLERANCE)
         else:
-            assert_close(actual, expected, TOLERANCES[dtype])
+            with torch.no_grad():
+                assert_about_as_close(actual, simplify_result(rival(**inputs)), expected)
 
 
 def test_command_line_matches_eager(converted, tmp_path):
@@ -98,7 +108,7 @@ def test_command_line_matches_eager(converted, tmp_path):
         ["modelrun", converted.path, "--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz"], check=True
     )
     with np.load(tmp_path / "out.npz") as outputs:
-        assert_close(list(outputs.values()), converted.expected[index], TOLERANCES["float32"])
+        assert_close(list(outputs.values()), converted.expected[index], TOLERANCE)
 
 
 def test_keeps_the_parameters_names(converted):

@@ -72,7 +72,7 @@ def test_faults_of_other_runtimes(name):
     forward, *values = KNOWN_FAULTS[name]
     args, expected = ([torch.tensor(each) for each in group] for group in values)
     for loaded in both_ways(exported(forward, *args)):
-        assert_same(loaded(*args), expected, rtol=0, atol=0)
+        assert_same(loaded(*args), tuple(expected) if len(expected) > 1 else expected[0], rtol=0, atol=0)
 
 
 def test_input_strides_are_honoured():
