@@ -1,9 +1,9 @@
-#include <modelrun/npy.h>
+#include <modelrun/npy_reader.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 
-#include "core/base/function_ref.h"
 #include "core/base/utf8.h"
 #include "core/tensor/layout.h"
 #include "format/archive.h"
@@ -20,7 +20,9 @@ constexpr std::string_view kSuffix = ".npy";
 /// Hands out the bytes of a file or an archive entry in order.
 class Source {
  public:
-  Source(uint64_t size, FunctionRef<void(std::span<std::byte>)> read) : remaining_(size), read_(read) {}
+  using Read = std::function<void(std::span<std::byte>)>;
+
+  Source(uint64_t size, Read read) : remaining_(size), read_(std::move(read)) {}
 
   uint64_t remaining() const { return remaining_; }
   void read(std::span<std::byte> out) {
@@ -36,7 +38,7 @@ class Source {
 
  private:
   uint64_t remaining_;
-  FunctionRef<void(std::span<std::byte>)> read_;
+  Read read_;
 };
 
 NpyHeader read_header(Source& source) {
@@ -75,12 +77,7 @@ Tensor widen_unsigned(const Tensor& bits) {
   return wide;
 }
 
-Tensor read_array(Source source) {
-  const NpyHeader header = read_header(source);
-  const int64_t size = checked_mul(header.sizes.product(), element_size(header.dtype));
-  MODELRUN_CHECK(static_cast<uint64_t>(size) <= source.remaining(),
-                 "it is truncated: the shape {} needs {} bytes, and there are {}", header.sizes, size,
-                 source.remaining());
+Tensor read_elements(Source& source, const NpyHeader& header) {
   const Shape strides = header.fortran_order ? fortran_strides(header.sizes) : contiguous_strides(header.sizes);
   const Tensor tensor = empty_strided(header.sizes, strides, header.dtype);
   const std::span bytes(tensor.raw_data(), tensor.nbytes());
@@ -95,6 +92,136 @@ Tensor read_array(Source source) {
     for (std::byte& element : bytes) element = std::min(element, std::byte{1});
   }
   return header.needs_widening ? widen_unsigned(tensor) : tensor;
+}
+
+/// One array, whose errors name its file and entry.
+class Reader final : public ArrayReader {
+ public:
+  /// `finish` runs after the last element has been read.
+  Reader(std::filesystem::path path, std::string name, Source source, std::function<void()> finish)
+      : path_(std::move(path)), name_(std::move(name)), source_(std::move(source)), finish_(std::move(finish)) {
+    naming_array([&] {
+      header_ = read_header(*source_);
+      const int64_t size = checked_mul(header_.sizes.product(), element_size(header_.dtype));
+      MODELRUN_CHECK(static_cast<uint64_t>(size) <= source_->remaining(),
+                     "it is truncated: the shape {} needs {} bytes, and there are {}", header_.sizes, size,
+                     source_->remaining());
+      // An entry that is open has buffers of its own, and an archive may have any number of small ones.
+      if (header_.fortran_order || static_cast<uint64_t>(size) < kMebibyte) whole_ = next(header_.sizes, true);
+    });
+  }
+
+  const std::string& name() const override { return name_; }
+  const Shape& sizes() const override { return header_.sizes; }
+  DType dtype() const override {
+    if (!header_.needs_widening) return header_.dtype;
+    return header_.dtype == DType::Int16 ? DType::Int32 : DType::Int64;
+  }
+
+  Tensor read() override {
+    MODELRUN_CHECK(rows_read_ == 0, "some rows of the array have been read already");
+    if (!whole_.defined()) naming_array([&] { whole_ = next(header_.sizes, true); });
+    return whole_;
+  }
+
+  Tensor read_rows(int64_t count) override {
+    MODELRUN_CHECK(!sizes().empty() && count >= 0 && count <= sizes()[0] - rows_read_,
+                   "an array of shape {} has no {} rows after the first {}", sizes(), count, rows_read_);
+    const int64_t start = std::exchange(rows_read_, rows_read_ + count);
+    if (whole_.defined()) return whole_.narrow(0, start, count);
+    Shape part = sizes();
+    part[0] = count;
+    Tensor rows;
+    naming_array([&] { rows = next(part, rows_read_ == sizes()[0]); });
+    return rows;
+  }
+
+ private:
+  Tensor next(const Shape& sizes, bool is_last) {
+    if (!source_) return empty(sizes, dtype());
+    NpyHeader part = header_;
+    part.sizes = sizes;
+    Tensor tensor = read_elements(*source_, part);
+    if (is_last) {
+      std::exchange(finish_, {})();
+      source_.reset();
+    }
+    return tensor;
+  }
+
+  template <class Action>
+  void naming_array(const Action& action) const {
+    naming_file("read", path_, [&] {
+      try {
+        action();
+      } catch (const Error& error) {
+        if (name_.empty()) throw;
+        fail("entry '{}{}': {}", name_, kSuffix, error.what());
+      }
+    });
+  }
+
+  std::filesystem::path path_;
+  std::string name_;
+  std::optional<Source> source_;
+  std::function<void()> finish_;
+  NpyHeader header_;
+  int64_t rows_read_ = 0;
+  Tensor whole_;
+};
+
+using Readers = std::vector<std::unique_ptr<ArrayReader>>;
+
+std::unique_ptr<ArrayReader> open_npy(const std::filesystem::path& path) {
+  const InputFile file = naming_file("read", path, [&] {
+    InputFile opened(path);
+    MODELRUN_CHECK(!has_zip_signature(opened.head(4)), "it is a zip archive, not a single .npy array");
+    return opened;
+  });
+  const auto read = [file, offset = uint64_t{0}](std::span<std::byte> out) mutable {
+    file.read(offset, out);
+    offset += out.size();
+  };
+  return std::make_unique<Reader>(path, "", Source(file.size(), read), [] {});
+}
+
+struct OpenArchive {
+  explicit OpenArchive(const InputFile& opened) : file(opened), reader(file) {}
+
+  InputFile file;
+  ArchiveReader reader;
+};
+
+struct OpenEntry {
+  std::shared_ptr<const OpenArchive> archive;
+  EntryReader reader;
+};
+
+Readers open_npz(const std::filesystem::path& path, std::optional<uint64_t> max_bytes) {
+  const auto archive = naming_file("read", path, [&] {
+    const InputFile file(path);
+    MODELRUN_CHECK(has_zip_signature(file.head(4)), "it is not an .npz archive");
+    auto opened = std::make_shared<const OpenArchive>(file);
+    const uint64_t limit = max_bytes.value_or(max_decompressed_bytes(file.size()));
+    uint64_t total = 0;
+    for (const ArchiveEntry& entry : opened->reader.entries()) {
+      MODELRUN_CHECK(entry.name.ends_with(kSuffix), "it is not an .npz archive: its entry '{}' is not an .npy",
+                     entry.name);
+      MODELRUN_CHECK(entry.size <= limit - total, "it decompresses to more than the limit of {} bytes", limit);
+      total += entry.size;
+    }
+    return opened;
+  });
+  Readers readers;
+  for (const ArchiveEntry& entry : archive->reader.entries()) {
+    const auto open = naming_file(
+        "read", path, [&] { return std::make_shared<OpenEntry>(OpenEntry{archive, archive->reader.open(entry)}); });
+    readers.push_back(
+        std::make_unique<Reader>(path, entry.name.substr(0, entry.name.size() - kSuffix.size()),
+                                 Source(entry.size, [open](std::span<std::byte> out) { open->reader.read(out); }),
+                                 [open] { open->reader.finish(); }));
+  }
+  return readers;
 }
 
 /// An array as the pieces of its file.
@@ -136,45 +263,19 @@ class EntryNames {
 
 }  // namespace
 
-Tensor read_npy(const std::filesystem::path& path) {
-  return naming_file("read", path, [&] {
-    const InputFile file(path);
-    MODELRUN_CHECK(!has_zip_signature(file.head(4)), "it is a zip archive, not a single .npy array");
-    uint64_t offset = 0;
-    return read_array({file.size(), [&](std::span<std::byte> out) {
-                         file.read(offset, out);
-                         offset += out.size();
-                       }});
-  });
-}
+Tensor read_npy(const std::filesystem::path& path) { return open_npy(path)->read(); }
 
 NamedArrays read_npz(const std::filesystem::path& path, std::optional<uint64_t> max_bytes) {
-  return naming_file("read", path, [&] {
-    const InputFile file(path);
-    MODELRUN_CHECK(has_zip_signature(file.head(4)), "it is not an .npz archive");
-    const ArchiveReader archive(file);
-    const uint64_t limit = max_bytes.value_or(max_decompressed_bytes(file.size()));
-    uint64_t total = 0;
-    for (const ArchiveEntry& entry : archive.entries()) {
-      MODELRUN_CHECK(entry.name.ends_with(kSuffix), "it is not an .npz archive: its entry '{}' is not an .npy",
-                     entry.name);
-      MODELRUN_CHECK(entry.size <= limit - total, "it decompresses to more than the limit of {} bytes", limit);
-      total += entry.size;
-    }
+  NamedArrays arrays;
+  for (const auto& reader : open_npz(path, max_bytes)) arrays.emplace_back(reader->name(), reader->read());
+  return arrays;
+}
 
-    NamedArrays arrays;
-    for (const ArchiveEntry& entry : archive.entries()) {
-      EntryReader reader = archive.open(entry);
-      try {
-        arrays.emplace_back(entry.name.substr(0, entry.name.size() - kSuffix.size()),
-                            read_array({entry.size, [&](std::span<std::byte> out) { reader.read(out); }}));
-      } catch (const Error& error) {
-        fail("entry '{}': {}", entry.name, error.what());
-      }
-      reader.finish();
-    }
-    return arrays;
-  });
+std::vector<std::unique_ptr<ArrayReader>> open_arrays(const std::filesystem::path& path) {
+  if (is_npz(path)) return open_npz(path, {});
+  Readers readers;
+  readers.push_back(open_npy(path));
+  return readers;
 }
 
 bool is_npz(const std::filesystem::path& path) {

@@ -17,6 +17,7 @@ constexpr const char* kExamples = R"(Examples:
   modelrun model.pkg --input x.npy
   modelrun model.pkg --input input_ids=ids.npy --input attention_mask=mask.npy --output out.npz
   modelrun model.pkg --method encode --input x.npy --arg sr=16000
+  modelrun resnet.pkg --input photo.jpg --top 5
   modelrun model.pkg --input photo.npy --top 5 --labels classes.txt
   modelrun model.pkg --input dataset.npy --batch-size 64 --output scores.npy
   modelrun model.pkg --input x.npy --expect reference.npy
@@ -168,7 +169,7 @@ class Parser {
   void add_call_options(CLI::App& app) {
     add_model(app);
     add_repeated(app, "-i,--input", options_.inputs, "[NAME=]FILE",
-                 "An .npy or .npz. Unnamed arrays bind in order, and .npz entries by name");
+                 "An .npy, .npz, JPEG or PNG. Unnamed arrays bind in order, and .npz entries by name");
     add_repeated(app, "-a,--arg", options_.arguments, "NAME=VALUE", "Another argument, as JSON or a bare string")
         ->check(assignment());
     add_method(app, "The method to call instead of forward");

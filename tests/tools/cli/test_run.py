@@ -1,6 +1,9 @@
+import io
 import json
 import os
 import pty
+import subprocess
+import sys
 from pathlib import Path
 
 import modelrun
@@ -201,6 +204,11 @@ def test_the_demo_reads_a_seven(cli):
     assert cli.digits.stat().st_size < 300_000
 
 
+class Means(torch.nn.Module):
+    def forward(self, x):
+        return x.mean(1)
+
+
 def test_batches_give_what_one_call_does(cli):
     images, answers = (tensor[digits.TRAINING_IMAGES :].numpy() for tensor in digits.load_images())
     cli(cli.digits, "--input", cli.save("x.npy", images), "--no-optimize", "--output", "whole.npy")
@@ -217,6 +225,59 @@ def test_only_inputs_with_rows_are_split_and_only_outputs_with_rows_are_joined(c
     assert "along their first dimension" in cli.error(total, "--input", rows, "--batch-size", 2)
 
 
+def peak_megabytes(*words):
+    """A small shell starts the program, since a child's peak begins at its parent's."""
+    script = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+    script += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    return int(subprocess.check_output([sys.executable, "-S", "-c", script, "modelrun", *map(str, words)])) / 1024
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez], ids=["npy", "npz"])
+def test_batches_need_memory_for_one_batch(cli, save):
+    modelrun.export(Means(), torch.ones(2, 10_000), "m.pkg", dynamic_shapes=[{0: torch.export.Dim("rows")}])
+    rows = np.arange(4000).astype("u1")
+    for name, count in (("few", 20), ("many", 4000)):
+        with open(name, "wb") as file:
+            save(file, np.broadcast_to(rows[:count, None], (count, 10_000)).copy())
+    few, many = (peak_megabytes("m.pkg", "-i", name, "--batch-size", 16, "-o", "y.npy") for name in ("few", "many"))
+    assert many < few + 10 and np.load("y.npy").tolist() == rows.tolist()
+
+
+@pytest.mark.parametrize("array", [np.asfortranarray, lambda x: x.astype(">u2")], ids=["fortran", "swapped"])
+def test_large_arrays_of_any_layout_are_split(cli, array):
+    values = array(np.arange(600_000).reshape(600, -1) % 60_000)
+    np.savez_compressed("x.npz", values)
+    cli(cli.identity(), "--input", "x.npz", "--batch-size", 256, "--output", "y.npy")
+    assert np.array_equal(np.load("y.npy"), values)
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_ranking_many_rows_needs_no_memory_for_each(cli, flags):
+    words = [cli.identity(), "--top", 1, *flags, "--input"]
+    few, many = (peak_megabytes(*words, cli.save("x.npy", np.ones((rows, 4), "f4"))) for rows in (2, 30_000))
+    assert many < few + 10
+
+
+@pytest.mark.parametrize("save", [np.save, np.savez_compressed], ids=["npy", "npz"])
+def test_an_input_may_be_a_pipe(cli, save):
+    values, contents = np.arange(300_000.0), io.BytesIO()
+    save(contents, values)
+    command = ["modelrun", cli.identity(), "--input", "/dev/stdin", "--output", "y.npy"]
+    subprocess.run(command, input=contents.getvalue(), check=True)
+    assert np.array_equal(np.load("y.npy"), values)
+    for bad in (contents.getvalue()[:-50], b"", b"some text"):
+        result = subprocess.run(command, input=bad, capture_output=True, check=False)
+        assert result.returncode == 1 and b"cannot read '/dev/stdin'" in result.stderr
+
+
+@pytest.mark.parametrize("labels", ['[\n"a",\n"b",]', '{"0": "a",\n"1": "b",\n}', "{0: 'a',\n 1: 'b',\n 2: 'c'}"])
+def test_broken_json_is_not_taken_for_lines_of_labels(cli, labels):
+    Path("labels").write_text(labels)
+    assert "not valid JSON: parse error at line" in cli.error(
+        cli.identity(), "-a", "x=[1.0, 2, 3]", "--labels", "labels"
+    )
+
+
 def test_progress_shows_on_a_terminal(cli):
     reader, terminal = pty.openpty()
     cli.run(cli.identity(), "--input", cli.save("x.npy", np.zeros(9)), "--batch-size", 2, stderr=terminal)
@@ -226,13 +287,20 @@ def test_progress_shows_on_a_terminal(cli):
 
 
 @pytest.mark.parametrize(
-    "labels", ["a\r\nb\r\nc\r\n", '["a", "b", "c"]', '{"id2label": {"2": "c", "0": "a", "1": "b"}}']
+    "labels",
+    [
+        "a\r\nb\r\nc\r\n",
+        "[PAD]\nb\nc",
+        '\ufeff["a", "b", "c"]',
+        '{"id2label": {"2": "c", "0": "a", "1": "b"}}',
+        '{"0": ["n1", "a"], "1": ["n2", "b"], "2": ["n3", "c"]}',
+    ],
 )
 def test_top_classes(cli, labels):
     Path("labels").write_text(labels)
     scores = cli.save("x.npy", [np.log([1, 5, 2]), [0.5, 0.2, 0.3]])
     top = json.loads(cli(cli.identity(), "--input", scores, "--top", 2, "--labels", "labels", "--json"))["top"]
-    assert [[entry["label"] for entry in row] for row in top] == [["b", "c"], ["a", "c"]]
+    assert [[entry["label"].replace("[PAD]", "a") for entry in row] for row in top] == [["b", "c"], ["a", "c"]]
     assert [row[0]["probability"] for row in top] == pytest.approx([5 / 8, 0.5])
     assert "3 label(s), but the model scores 2" in cli.error("model.pkg", "-a", "x=[1.0, 2]", "--labels", "labels")
 

@@ -1,7 +1,6 @@
 #include "commands/batching.h"
 
 #include <algorithm>
-#include <set>
 
 #include "display/terminal.h"
 #include "io/nesting.h"
@@ -9,60 +8,29 @@
 namespace modelrun::cli {
 namespace {
 
-/// Null if the rule's item was not given.
-const Value* find_item(const Function& method, const Arguments& arguments, const InputRule& rule) {
-  const Value* item =
-      rule.argument - 1 < arguments.positional.size() ? &arguments.positional[rule.argument - 1] : nullptr;
-  for (const auto& [name, value] : arguments.named) {
-    if (name == method.schema.arguments[rule.argument].name) item = &value;
-  }
-  for (const Value& key : rule.path) {
-    if (item != nullptr && item->is_dict()) {
-      item = item->to_dict().find(key);
-    } else if (item != nullptr && (item->is_list() || item->is_tuple()) && key.is_int() &&
-               static_cast<size_t>(key.to_int()) < item->items().size()) {
-      item = &item->items()[key.to_int()];
-    } else {
-      return nullptr;
-    }
-  }
-  return item;
-}
-
-Arguments map_arguments(Arguments arguments, const std::function<Tensor(const Tensor&)>& replace) {
-  for (Value& value : arguments.positional) value = map_tensors(value, replace);
-  for (auto& [name, value] : arguments.named) value = map_tensors(value, replace);
-  return arguments;
-}
-
 /// Decides which tensors hold rows of the batch.
 class Splitter {
  public:
-  Splitter(const Function& method, const Arguments& arguments, int64_t batch_size) : arguments_(arguments) {
-    for (const InputRule& rule : method.input_rules) {
-      const bool is_fixed = rule.kind == InputRule::Kind::Tensor && !rule.sizes.empty() && !rule.sizes[0].symbol;
-      const Value* item = is_fixed && rule.sizes[0].offset != batch_size ? find_item(method, arguments, rule) : nullptr;
-      if (item != nullptr) whole_.insert(item->identity());
-    }
-    map_arguments(arguments, [&](const Tensor& tensor) {
-      if (!rows_ && can_split(tensor)) rows_ = tensor.size(0);
-      return tensor;
-    });
+  Splitter(ArgumentCollector& arguments, int64_t batch_size) : arguments_(arguments), batch_size_(batch_size) {
+    // An empty batch shows how many rows there are, and whatever is wrong with the arguments' types.
+    batch(0, 0);
     if (!rows_) fail("--batch-size needs an input whose first size is dynamic, or is fixed at {}", batch_size);
   }
 
-  int64_t rows() const { return *rows_; }
-  Arguments batch(int64_t start, int64_t length) const {
-    return map_arguments(arguments_, [&](const Tensor& tensor) {
-      return can_split(tensor) && tensor.size(0) == rows() ? tensor.narrow(0, start, length) : tensor;
+  int64_t rows() const { return rows_.value_or(0); }
+  /// Each must follow on from the last.
+  Arguments batch(int64_t start, int64_t length) {
+    return arguments_.finish([&](const Shape& sizes, const InputRule* rule) -> std::optional<Rows> {
+      const bool is_fixed = rule != nullptr && !rule->sizes.empty() && !rule->sizes[0].symbol;
+      if (sizes.empty() || (is_fixed && rule->sizes[0].offset != batch_size_)) return std::nullopt;
+      if (!rows_) rows_ = sizes[0];
+      return sizes[0] == rows_ ? std::optional(Rows{start, length}) : std::nullopt;
     });
   }
 
  private:
-  bool can_split(const Tensor& tensor) const { return tensor.dim() > 0 && !whole_.contains(Value(tensor).identity()); }
-
-  const Arguments& arguments_;
-  std::set<const RefCounted*> whole_;
+  ArgumentCollector& arguments_;
+  int64_t batch_size_;
   std::optional<int64_t> rows_;
 };
 
@@ -95,10 +63,10 @@ void copy_rows(const std::vector<Leaf>& batch, const std::vector<Leaf>& joined, 
 
 }  // namespace
 
-Value call_in_batches(const Session& session, const Arguments& arguments, int64_t batch_size) {
-  const Splitter splitter(session.method(), arguments, batch_size);
+Value call_in_batches(const Session& session, ArgumentCollector& arguments, int64_t batch_size) {
+  Splitter splitter(arguments, batch_size);
   const int64_t rows = splitter.rows();
-  if (rows <= batch_size) return session.call(arguments);
+  if (rows <= batch_size) return session.call(splitter.batch(0, rows));
 
   ProgressBar progress(rows);
   Value joined;

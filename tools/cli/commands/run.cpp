@@ -3,6 +3,7 @@
 #include "commands/comparison.h"
 #include "commands/profiler.h"
 #include "display/array_text.h"
+#include "display/labels.h"
 #include "display/ranking.h"
 #include "display/terminal.h"
 #include "io/json.h"
@@ -57,23 +58,22 @@ void print_outputs(const std::vector<Leaf>& outputs) {
 /// All that one run has to say. Each part is absent unless the options ask for it.
 struct Findings {
   std::optional<Value> result;
-  std::optional<Value> ranking;
+  std::optional<Ranking> ranking;
   std::vector<Comparison> comparisons;
   const Profiler* profiler = nullptr;
 
   void print_text() const {
     if (result) print_outputs(leaves_of(*result));
-    if (ranking) print_ranking(*ranking);
+    if (ranking) ranking->print_text();
     for (const Comparison& comparison : comparisons) {
       if (comparison.matches) print_line("{} {}", comparison.output, comparison.verdict);
     }
     if (profiler != nullptr) print(profiler->summary());
   }
 
-  Value report() const {
+  void print_report() const {
     Value report = Value::dict();
     if (result) report.to_dict().set("result", *result);
-    if (ranking) report.to_dict().set("top", *ranking);
     ValueList rows;
     for (const Comparison& comparison : comparisons) {
       rows.push_back(Value::dict({{"output", comparison.output},
@@ -83,7 +83,10 @@ struct Findings {
     }
     if (!rows.empty()) report.to_dict().set("comparisons", Value::list(std::move(rows)));
     if (profiler != nullptr) report.to_dict().set("profile", profiler->report());
-    return report;
+    if (!ranking) return print_json(report);
+    print(R"({"top": )");
+    ranking->print_json();
+    print((report.to_dict().size() > 0 ? ", " : "") + to_json(report).substr(1) + '\n');
   }
 
   void fail_on_mismatch() const {
@@ -101,7 +104,7 @@ void run_command(const Options& options) {
   check_folder_exists(options.output);
   check_folder_exists(options.profile);
   Session session(options);
-  const Arguments arguments = ArgumentCollector(session.module(), session.method(), options).finish();
+  ArgumentCollector arguments(session.module(), session.method(), options);
   const bool ranks = options.top || !options.labels.empty();
   const auto labels = ranks ? find_labels(options.labels, session.module()) : std::vector<std::string>();
   const NamedArrays references = options.expect.empty() ? NamedArrays() : read_references(options.expect);
@@ -109,12 +112,12 @@ void run_command(const Options& options) {
   Profiler profiler;
   if (!options.profile.empty()) session.observe(profiler);
   const Value result =
-      options.batch_size ? call_in_batches(session, arguments, *options.batch_size) : session.call(arguments);
+      options.batch_size ? call_in_batches(session, arguments, *options.batch_size) : session.call(arguments.finish());
   const std::vector<Leaf> outputs = leaves_of(result);
 
   Findings findings;
   if (!ranks && references.empty() && options.output.empty()) findings.result.emplace(result);
-  if (ranks) findings.ranking.emplace(rank_classes(outputs, options.top.value_or(kDefaultTop), labels));
+  if (ranks) findings.ranking.emplace(outputs, options.top.value_or(kDefaultTop), labels);
   if (!references.empty()) {
     const Tolerance tolerance = {.relative = options.relative_tolerance, .absolute = options.absolute_tolerance};
     findings.comparisons = compare_outputs(as_arrays(outputs), references, tolerance);
@@ -126,7 +129,7 @@ void run_command(const Options& options) {
   }
 
   if (options.json) {
-    print_json(findings.report());
+    findings.print_report();
   } else {
     findings.print_text();
   }

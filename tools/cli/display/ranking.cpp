@@ -10,28 +10,6 @@
 namespace modelrun::cli {
 namespace {
 
-std::vector<std::string> parse_labels(const std::string& text) {
-  std::optional<Value> json = parse_json(text);
-  std::vector<std::string> labels;
-  if (json && json->is_list()) {
-    for (const Value& item : json->items()) labels.push_back(name_of(item));
-  } else if (json && json->is_dict()) {
-    const Value* nested = json->to_dict().find("id2label");
-    const Dict& names = (nested != nullptr ? *nested : *json).to_dict();
-    while (labels.size() < names.size()) {
-      const Value* name = names.find(std::to_string(labels.size()));
-      if (name == nullptr) fail("the labels have no name for class {}", labels.size());
-      labels.push_back(name_of(*name));
-    }
-  } else {
-    labels = split(text, '\n');
-    for (std::string& label : labels) label.erase(label.find_last_not_of("\r ") + 1);
-    while (!labels.empty() && labels.back().empty()) labels.pop_back();
-  }
-  if (labels.empty()) fail("the list of labels is empty");
-  return labels;
-}
-
 /// As rows by classes.
 Tensor find_scores(const std::vector<Leaf>& outputs) {
   const Leaf* chosen = nullptr;
@@ -61,9 +39,18 @@ std::vector<double> probabilities_of(std::vector<double> scores, DType dtype) {
   return scores;
 }
 
-Value rank_row(const Tensor& row, int64_t count, const std::vector<std::string>& labels) {
-  const std::vector<double> scores = row.to_vector<double>();
-  const std::vector<double> probabilities = probabilities_of(scores, row.dtype());
+}  // namespace
+
+Ranking::Ranking(const std::vector<Leaf>& outputs, int64_t count, std::vector<std::string> labels)
+    : scores_(find_scores(outputs)), count_(count), labels_(std::move(labels)) {
+  if (!labels_.empty() && std::ssize(labels_) != scores_.size(1)) {
+    fail("there are {} label(s), but the model scores {} classes", labels_.size(), scores_.size(1));
+  }
+}
+
+Value Ranking::rank_row(int64_t row) const {
+  const std::vector<double> scores = scores_.select(0, row).to_vector<double>();
+  const std::vector<double> probabilities = probabilities_of(scores, scores_.dtype());
   // As in torch.topk, NaN comes first. Ties go to the lower index.
   const auto order = [&](size_t index) {
     const bool is_number = !std::isnan(scores[index]);
@@ -71,42 +58,30 @@ Value rank_row(const Tensor& row, int64_t count, const std::vector<std::string>&
   };
   std::vector<size_t> indices(scores.size());
   std::iota(indices.begin(), indices.end(), 0);
-  const auto best = std::span(indices).first(std::min<size_t>(count, indices.size()));
+  const auto best = std::span(indices).first(std::min<size_t>(count_, indices.size()));
   std::ranges::partial_sort(indices, indices.begin() + std::ssize(best), {}, order);
 
   ValueList classes;
   for (const size_t index : best) {
     classes.push_back(Value::dict({{"index", index},
-                                   {"label", labels.empty() ? Value() : Value(labels[index])},
+                                   {"label", labels_.empty() ? Value() : Value(labels_[index])},
                                    {"score", scores[index]},
                                    {"probability", probabilities[index]}}));
   }
   return Value::list(std::move(classes));
 }
 
-}  // namespace
-
-std::vector<std::string> find_labels(const std::string& path, const Module& module) {
-  if (!path.empty()) return parse_labels(read_text(path));
-  const auto stored = module.metadata().find("labels");
-  return stored != module.metadata().end() ? parse_labels(stored->second) : std::vector<std::string>();
+void Ranking::print_json() const {
+  print("[");
+  for (int64_t row = 0; row < scores_.size(0); ++row) print((row > 0 ? ", " : "") + to_json(rank_row(row)));
+  print("]");
 }
 
-Value rank_classes(const std::vector<Leaf>& outputs, int64_t count, const std::vector<std::string>& labels) {
-  const Tensor scores = find_scores(outputs);
-  if (!labels.empty() && std::ssize(labels) != scores.size(1)) {
-    fail("there are {} label(s), but the model scores {} classes", labels.size(), scores.size(1));
-  }
-  ValueList rows;
-  for (int64_t row = 0; row < scores.size(0); ++row) rows.push_back(rank_row(scores.select(0, row), count, labels));
-  return Value::list(std::move(rows));
-}
-
-void print_ranking(const Value& ranking) {
-  const std::span<const Value> rows = ranking.items();
-  for (size_t row = 0; row < rows.size(); ++row) {
+void Ranking::print_text() const {
+  for (int64_t row = 0; row < scores_.size(0); ++row) {
+    const Value classes = rank_row(row);
     std::vector<std::vector<std::string>> table = {{"class", "probability", "score"}};
-    for (const Value& item : rows[row].items()) {
+    for (const Value& item : classes.items()) {
       const Dict& entry = item.to_dict();
       table.push_back({entry.at("index").repr(), fmt::format("{:.2f}%", 100 * entry.at("probability").to_double()),
                        fmt::format("{:.4f}", entry.at("score").to_double())});
@@ -114,8 +89,7 @@ void print_ranking(const Value& ranking) {
       table.back().push_back(entry.at("label").to_string());
       table.front().resize(table.back().size(), "label");
     }
-    if (rows.size() > 1) print_line("row {}", row);
-    print(format_table(table, ">>><"));
+    print((scores_.size(0) > 1 ? fmt::format("row {}\n", row) : "") + format_table(table, ">>><"));
   }
 }
 

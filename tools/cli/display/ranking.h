@@ -1,20 +1,27 @@
 #pragma once
 
-#include <modelrun/module.h>
-
 #include "io/nesting.h"
 
-/// A classifier's best classes.
 namespace modelrun::cli {
 
-/// From the file at `path`, or else from the package's metadata "labels". Either holds one name to a line, a JSON
-/// array, or a JSON object from index to name, alone or as the "id2label" of a Hugging Face configuration.
-std::vector<std::string> find_labels(const std::string& path, const Module& module);
+/// A classifier's best classes, for each row of the output called "logits", or else of the first floating-point one.
+/// Each row is ranked as it is printed, so that many rows take no more memory than one.
+class Ranking {
+ public:
+  /// `labels` may be empty.
+  Ranking(const std::vector<Leaf>& outputs, int64_t count, std::vector<std::string> labels);
 
-/// For each row of the output called "logits", or else of the first floating-point one, a list of the `count` best
-/// {"index", "label", "score", "probability"}. `labels` may be empty.
-Value rank_classes(const std::vector<Leaf>& outputs, int64_t count, const std::vector<std::string>& labels);
+  void print_text() const;
+  /// For each row, an array of {"index", "label", "score", "probability"}.
+  void print_json() const;
 
-void print_ranking(const Value& ranking);
+ private:
+  Value rank_row(int64_t row) const;
+
+  /// Rows by classes.
+  Tensor scores_;
+  int64_t count_;
+  std::vector<std::string> labels_;
+};
 
 }  // namespace modelrun::cli

@@ -61,8 +61,8 @@ std::optional<int64_t> rank_as_numbers(const Type& type) {
 
 class Converter {
  public:
-  Converter(const Module& module, const Function& method, size_t argument)
-      : module_(module), method_(method), argument_(argument) {
+  Converter(const Module& module, const Function& method, size_t argument, const TensorSource& source)
+      : module_(module), method_(method), argument_(argument), source_(source) {
     for (const InputRule& rule : method.input_rules) {
       if (rule.argument == argument && rule.kind == InputRule::Kind::Tensor) {
         tensor_rules_.emplace(item_name(method, argument, rule.path), &rule);
@@ -77,7 +77,8 @@ class Converter {
       const Tensor& tensor = value.to_tensor();
       // A tiny file can declare any number of empty rows.
       const bool has_empty_rows = tensor.numel() == 0 && tensor.dim() > 1;
-      if (rank_as_numbers(type) == tensor.dim() && !has_empty_rows) return convert(to_lists(tensor), type);
+      if (rank_as_numbers(type) == tensor.dim() && !has_empty_rows)
+        return convert(to_lists(source_.files.read(tensor)), type);
       return convert_tensor(tensor, false);
     }
     if (type.kind() == TypeKind::Tensor || tensor_rules_.contains(name())) {
@@ -103,9 +104,11 @@ class Converter {
 
   /// JSON has no dtypes, so its numbers become whatever can hold them, and its floats float32 as in torch.tensor().
   Tensor convert_tensor(const Tensor& tensor, bool from_json) const {
+    const auto found = tensor_rules_.find(name());
+    const InputRule* rule = found != tensor_rules_.end() ? found->second : nullptr;
     DType dtype = tensor.dtype();
-    if (const auto rule = tensor_rules_.find(name()); rule != tensor_rules_.end()) {
-      dtype = expected_dtype(module_, *rule->second);
+    if (rule != nullptr) {
+      dtype = expected_dtype(module_, *rule);
     } else if (is_floating(dtype) && module_.dtype() && is_floating(*module_.dtype())) {
       dtype = *module_.dtype();
     } else if (is_floating(dtype) && from_json) {
@@ -116,7 +119,8 @@ class Converter {
       fail("argument '{}' expects {}, but found {}, which cannot be cast to it without loss", name(), dtype_name(dtype),
            dtype_name(tensor.dtype()));
     }
-    return cast_without_overflow(tensor, dtype, name()).to(module_.device());
+    const std::optional<Rows> rows = source_.choose_rows ? source_.choose_rows(tensor.sizes(), rule) : std::nullopt;
+    return cast_without_overflow(source_.files.read(tensor, rows), dtype, name()).to(module_.device());
   }
 
   Value convert_items(std::span<const Value> items, const Type& type) {
@@ -157,6 +161,7 @@ class Converter {
   const Module& module_;
   const Function& method_;
   size_t argument_;
+  const TensorSource& source_;
   std::map<std::string, const InputRule*> tensor_rules_;
   std::vector<Value> path_;
 };
@@ -174,8 +179,9 @@ std::string item_name(const Function& method, size_t argument, const std::vector
   return name;
 }
 
-Value convert_argument(const Module& module, const Function& method, size_t argument, const Value& value) {
-  return Converter(module, method, argument).convert(value, method.schema.arguments[argument].type);
+Value convert_argument(const Module& module, const Function& method, size_t argument, const Value& value,
+                       const TensorSource& source) {
+  return Converter(module, method, argument, source).convert(value, method.schema.arguments[argument].type);
 }
 
 }  // namespace modelrun::cli

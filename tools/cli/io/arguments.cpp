@@ -1,11 +1,8 @@
 #include "io/arguments.h"
 
-#include <modelrun/npy.h>
-
 #include <algorithm>
 
 #include "display/text.h"
-#include "io/argument_types.h"
 #include "io/json.h"
 #include "io/nesting.h"
 
@@ -29,6 +26,24 @@ Value parse_argument(const std::string& text, const Type& type) {
     if (!text.empty() && *end == '\0') return number;
   }
   return text;
+}
+
+/// Takes an image as it was decoded, and gives a batch of one for the other methods.
+constexpr std::string_view kPreprocess = "preprocess";
+
+bool prepares_images(const Module& module, const Function& method) {
+  return method.schema.name != kPreprocess && std::ranges::count(module.method_names(), kPreprocess) > 0;
+}
+
+void check_takes_pixels(const Function& method, const std::string& path) {
+  const auto takes_pixels = [](const InputRule& rule) {
+    return rule.kind == InputRule::Kind::Tensor && rule.sizes.size() == 3 && rule.dtype == DType::UInt8;
+  };
+  if (method.input_rules.empty() || std::ranges::any_of(method.input_rules, takes_pixels)) return;
+  fail(
+      "'{}' is an image, but {}() takes no uint8 [height, width, 3], and the model has no method '{}' to resize and "
+      "normalise it; modelrun-convert --pretrained makes packages that have one",
+      path, method.schema.name, kPreprocess);
 }
 
 }  // namespace
@@ -95,12 +110,17 @@ void ArgumentCollector::add_input(const std::string& text) {
   const std::optional<Target> target = is_named ? std::optional(find(text.substr(0, equals))) : std::nullopt;
   const std::string path = is_named ? text.substr(equals + 1) : text;
 
-  if (!is_npz(path)) {
-    if (target) return set(target->index, target->path, read_npy(path));
-    unnamed_.emplace_back(read_npy(path));
+  const auto [kind, arrays] = files_.open(path);
+  if (kind != InputContents::Kind::Archive) {
+    const bool is_prepared = kind == InputContents::Kind::Image && prepares_images(module_, method_);
+    const Tensor tensor = is_prepared ? prepare_image(arrays[0].second) : arrays[0].second;
+    if (kind == InputContents::Kind::Image && !is_prepared) check_takes_pixels(method_, path);
+    if (target) return set(target->index, target->path, tensor);
+    if (!is_prepared || images_.empty()) unnamed_.emplace_back(tensor);
+    if (is_prepared && images_.empty()) images_place_ = unnamed_.size() - 1;
+    if (is_prepared) images_.emplace_back(tensor);
     return;
   }
-  const NamedArrays arrays = read_npz(path);
   if (target && arrays.size() == 1 && method_.schema.arguments[target->index].type.accepts(arrays[0].second)) {
     return set(target->index, target->path, arrays[0].second);
   }
@@ -118,7 +138,12 @@ void ArgumentCollector::add_input(const std::string& text) {
   for (const auto& [position, tensor] : in_order) unnamed_.emplace_back(tensor);
 }
 
+Tensor ArgumentCollector::prepare_image(const Tensor& pixels) const {
+  return module_.run_method(kPreprocess, {pixels.to(module_.device())}).to_tensor();
+}
+
 void ArgumentCollector::place_unnamed() {
+  if (images_.size() > 1) unnamed_[images_place_] = call_op("aten::cat", {Value::list(std::move(images_))});
   auto next = unnamed_.begin();
   for (size_t index = 1; index < values_.size() && next != unnamed_.end(); ++index) {
     if (!has(index)) values_[index].emplace(*next++);
@@ -126,12 +151,12 @@ void ArgumentCollector::place_unnamed() {
   unnamed_.erase(unnamed_.begin(), next);
 }
 
-Arguments ArgumentCollector::finish() const {
+Arguments ArgumentCollector::finish(const RowChoice& choose_rows) {
   Arguments arguments;
   for (size_t index = 1; index < values_.size(); ++index) {
     if (!has(index)) continue;
     const Argument& declared = method_.schema.arguments[index];
-    Value value = convert_argument(module_, method_, index, *values_[index]);
+    Value value = convert_argument(module_, method_, index, *values_[index], {files_, choose_rows});
     const bool follows_on = arguments.positional.size() + 1 == index;
     if (follows_on && (!declared.keyword_only || !unnamed_.empty())) {
       arguments.positional.push_back(std::move(value));

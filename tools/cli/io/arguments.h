@@ -2,6 +2,7 @@
 
 #include <modelrun/module.h>
 
+#include "io/argument_types.h"
 #include "options.h"
 
 namespace modelrun::cli {
@@ -15,15 +16,15 @@ struct Arguments {
 /// Gathers the pieces of a method's arguments from the command line.
 class ArgumentCollector {
  public:
-  /// Reads every --input and --arg. The module must outlive the collector.
+  /// Opens every --input, and reads every --arg. The module must outlive the collector.
   ArgumentCollector(const Module& module, const Function& method, const Options& options);
 
   /// Whether argument `index` of the schema has a value, or part of one.
   bool has(size_t index) const { return values_[index].has_value(); }
   /// Sets an argument, or the item that `path` leads to inside it.
   void set(size_t index, const std::vector<std::string>& path, const Value& value);
-  /// The arguments, converted to their declared types.
-  Arguments finish() const;
+  /// The arguments, read and converted to their declared types.
+  Arguments finish(const RowChoice& choose_rows = {});
 
  private:
   /// An argument's index, and the keys after its name in a dotted name.
@@ -35,6 +36,7 @@ class ArgumentCollector {
   Target find(const std::string& name) const;
   void add_input(const std::string& text);
   void add_argument(const std::string& text);
+  Tensor prepare_image(const Tensor& pixels) const;
   void place_unnamed();
 
   const Module& module_;
@@ -43,6 +45,10 @@ class ArgumentCollector {
   std::vector<std::optional<Value>> values_;
   /// The arrays that have no place yet.
   std::vector<Value> unnamed_;
+  /// The prepared images that were given with no name, which make one batch, and its place in `unnamed_`.
+  ValueList images_;
+  size_t images_place_ = 0;
+  InputFiles files_;
 };
 
 /// N, if `name` is the "arr_N" that numpy.savez() gives to its Nth unnamed array.

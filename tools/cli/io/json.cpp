@@ -14,6 +14,7 @@ namespace {
 class ValueBuilder final : public nlohmann::json::json_sax_t {
  public:
   Value result;
+  std::string fault;
 
   bool null() override { return add({}); }
   bool boolean(bool value) override { return add(value); }
@@ -32,8 +33,10 @@ class ValueBuilder final : public nlohmann::json::json_sax_t {
   bool end_object() override { return close(); }
   bool start_array(size_t /*size*/) override { return open(Value::list()); }
   bool end_array() override { return close(); }
-  bool parse_error(size_t /*position*/, const std::string& /*token*/,
-                   const nlohmann::json::exception& /*error*/) override {
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const nlohmann::json::exception& error) override {
+    const std::string_view message = error.what();
+    // After the library's own name for the exception, in brackets.
+    fault = message.substr(message.find("] ") + 2);
     return false;
   }
 
@@ -142,10 +145,11 @@ class JsonWriter {
 
 }  // namespace
 
-std::optional<Value> parse_json(std::string_view text) {
+std::optional<Value> parse_json(std::string_view text, std::string* fault) {
   ValueBuilder builder;
-  if (!nlohmann::json::sax_parse(text, &builder)) return std::nullopt;
-  return builder.result;
+  if (nlohmann::json::sax_parse(text, &builder)) return builder.result;
+  if (fault != nullptr) *fault = builder.fault;
+  return std::nullopt;
 }
 
 std::string to_json(const Value& value) {
