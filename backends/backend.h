@@ -14,6 +14,7 @@ class IndexingKernels;
 class MatmulKernels;
 class NormalizationKernels;
 class PoolingKernels;
+class RecurrentKernels;
 class ReductionKernels;
 class SamplingKernels;
 class Streams;
@@ -30,6 +31,8 @@ class Backend : public DeviceMemory {
   virtual const NormalizationKernels& normalization() const = 0;
   virtual const PoolingKernels& pooling() const = 0;
   virtual const ReductionKernels& reduction() const = 0;
+  /// Null where recurrent layers are composed of other operators.
+  virtual const RecurrentKernels* recurrent() const { return nullptr; }
   /// Only the CPU has these. Their operators are not marked for any device, and so come to it.
   virtual const FourierKernels& fourier() const;
   virtual const SamplingKernels& sampling() const;

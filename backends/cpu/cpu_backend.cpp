@@ -23,6 +23,7 @@ class CpuBackend final : public Backend {
   const MatmulKernels& matmul() const override { return matmul_kernels(); }
   const NormalizationKernels& normalization() const override { return normalization_kernels(); }
   const PoolingKernels& pooling() const override { return pooling_kernels(); }
+  const RecurrentKernels* recurrent() const override { return &recurrent_kernels(); }
   const ReductionKernels& reduction() const override { return reduction_kernels(); }
   const SamplingKernels& sampling() const override { return sampling_kernels(); }
 };

@@ -13,6 +13,7 @@ const IndexingKernels& indexing_kernels();
 const MatmulKernels& matmul_kernels();
 const NormalizationKernels& normalization_kernels();
 const PoolingKernels& pooling_kernels();
+const RecurrentKernels& recurrent_kernels();
 const ReductionKernels& reduction_kernels();
 const SamplingKernels& sampling_kernels();
 

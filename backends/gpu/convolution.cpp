@@ -135,7 +135,6 @@ class GpuConvolutionKernels final : public ConvolutionKernels {
       // Other threads will use it on their own streams.
       stream.finish();
     });
-    count_event(&Counters::weights_packed);
     return prepared;
   }
 };

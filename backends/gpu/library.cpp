@@ -13,7 +13,7 @@ CachedVector<Fusion> fusions_for(const Epilogue& epilogue, DType dtype) {
                     .has_addend = adds_first && is_aligned_for_library(epilogue.residual)};
   Fusion all = sums;
   if (sums.has_bias && sums.has_addend == adds_first) {
-    if (activation.kind == Activation::Kind::Relu) all.function = Fusion::Function::Relu;
+    if (activation == kRelu) all.function = Fusion::Function::Relu;
     // The library's tanh need not be good to float32.
     if (activation.kind == Activation::Kind::GeluTanh && is_half(dtype)) all.function = Fusion::Function::GeluTanh;
   }
@@ -62,8 +62,7 @@ std::shared_ptr<const Plan> plan_for(Stream& stream, const Problem& problem,
 }
 
 EpilogueOutput epilogue_output(const Stream& stream, const Epilogue& epilogue, const Tensor& out, int64_t channels) {
-  return {stream.array(out), stream.array(epilogue.bias), stream.array(epilogue.residual),
-          channels,          epilogue.activation,         epilogue.residual_last};
+  return {stream.array(out), epilogue.map([&](const Tensor& operand) { return stream.array(operand); }), channels};
 }
 
 bool run_with_epilogue(Stream& stream, FunctionRef<Problem(Fusion)> problem_with, const Tensor& first,

@@ -44,8 +44,9 @@ struct Matrix final : PackedWeight {
   const Tensor values;
 };
 
-Tensor dequantized(const Tensor& matrix, const Tensor& scales) {
-  const Shape grouped{scales.size(0), kInt8Group, scales.size(1)};
+Tensor dequantized(const WeightMatrix& weight) {
+  const auto& [matrix, format, scales] = weight;
+  const Shape grouped{scales.size(0), format.group, scales.size(1)};
   const Tensor groups = matrix.reshape(grouped);
   const Tensor factors = scales.unsqueeze(1);
   Tensor values = empty(matrix.sizes(), scales.dtype(), matrix.device());
@@ -60,22 +61,21 @@ class GpuMatmul final : public MatmulKernels {
     with_stream(out.device(), [&](Stream& stream) {
       if (is_floating(out.dtype()) && multiply_in_library(stream, a, b, epilogue, out)) return;
       ThroughCpu trip;
-      const Epilogue on_host{trip.read(epilogue.bias), trip.read(epilogue.residual), epilogue.activation,
-                             epilogue.residual_last};
+      const Epilogue on_host = epilogue.map([&](const Tensor& operand) { return trip.read(operand); });
       trip.kernels().matmul().multiply(trip.read(a), trip.read(b), on_host, trip.written(out));
       trip.finish();
     });
   }
 
-  Ref<PackedWeight> pack(const Tensor& matrix, const Tensor& scales,
-                         std::function<void()> /*on_copied*/) const override {
-    return make_ref<Matrix>(readable_batch(scales.defined() ? dequantized(matrix, scales) : matrix).squeeze(0));
+  Ref<PackedWeight> pack(const WeightMatrix& weight, bool /*is_reused*/) const override {
+    return make_ref<Matrix>(
+        readable_batch(weight.format.is_quantized() ? dequantized(weight) : weight.values).squeeze(0));
   }
 
   void multiply_packed(const Tensor& a, std::span<const PackedProduct> products) const override {
     const Tensor rows = a.reshape({-1, a.size(-1)});
     for (const PackedProduct& product : products) {
-      const Tensor& weight = static_cast<const Matrix*>(product.weight)->values;
+      const Tensor& weight = static_cast<const Matrix*>(product.weight.get())->values;
       const Shape sizes{rows.size(0), weight.size(1)};
       Epilogue epilogue = product.epilogue;
       if (epilogue.residual.defined()) epilogue.residual = epilogue.residual.reshape(sizes);

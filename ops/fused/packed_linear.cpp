@@ -1,34 +1,12 @@
 #include "ops/fused/packed_linear.h"
 
 #include "backends/backend.h"
-#include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/layout.h"
-#include "ops/fused/activated.h"
 #include "ops/linalg/matmul.h"
 
 namespace modelrun {
 namespace {
-
-/// Adds any residual, and then the activation if that comes after it.
-Tensor add_residual(Tensor result, const LinearLayer& layer, const Value& residual) {
-  if (layer.residual_first) {
-    result = op<"aten::add.Tensor">(residual, result);
-  } else if (!residual.is_none()) {
-    result = layer.adds_in_place ? op<"aten::add_.Tensor">(result, residual) : op<"aten::add.Tensor">(result, residual);
-  }
-  return layer.residual_last ? result : activated(result, layer.activation);
-}
-
-/// The operators that were fused, one by one.
-Tensor unfused(const Tensor& input, const LinearLayer& layer, const Value& sizes, const Value& residual) {
-  MODELRUN_CHECK(!layer.needs_matrix || input.dim() == 2, "mat1 must be a matrix, got {}-D tensor", input.dim());
-  Tensor result = layer.scales.defined() ? op<"modelrun::int8_linear">(input, layer.weight, layer.scales, layer.bias)
-                                         : op<"aten::linear">(input, layer.weight, layer.bias);
-  if (!sizes.is_none()) result = result.reshape(sizes.to_shape());
-  if (layer.residual_last) result = activated(result, layer.activation);
-  return add_residual(result, layer, residual);
-}
 
 bool takes(const LinearLayer& layer, const Tensor& input) {
   return sums_in_float32(input.dtype()) && product_dtype(input.dtype(), layer.dtype()) == input.dtype() &&
@@ -42,55 +20,47 @@ Shape output_sizes(const LinearLayer& layer, const Tensor& input) {
   return sizes;
 }
 
-PackedProduct product_of(const LinearLayer& layer, const Tensor& input, const Shape& sizes) {
-  return {.weight = layer.packed.get(),
-          .epilogue = {.bias = layer.bias.defined() ? layer.bias.to(input.dtype()) : Tensor(),
-                       .activation = layer.activation,
-                       .residual_last = layer.residual_last},
-          .out = empty(sizes, input.dtype(), input.device())};
+PackedProduct product_of(const LinearLayer& layer, const Tensor& input, const Shape& sizes, Tensor residual = {}) {
+  PackedProduct product{layer.packed(), layer.epilogue_with(std::move(residual)),
+                        empty(sizes, input.dtype(), input.device())};
+  if (product.epilogue.bias.defined()) product.epilogue.bias = product.epilogue.bias.to(input.dtype());
+  return product;
 }
 
 void multiply(const Tensor& input, std::span<const PackedProduct> products) {
   backend_for(input.device()).matmul().multiply_packed(input.is_contiguous() ? input : as_rows(input), products);
 }
 
-Tensor packed_linear(const Tensor& input, const Value& opaque_layer, const Value& viewed_as, const Value& residual) {
-  const LinearLayer& layer = opaque_layer.to_opaque<LinearLayer>();
-  if (!takes(layer, input)) return unfused(input, layer, viewed_as, residual);
+/// (input, layer, sizes, residual)
+Value packed_linear(Call call) {
+  const Tensor& input = call[0].to_tensor();
+  const LinearLayer& layer = call[1].to_opaque<LinearLayer>();
+  if (!takes(layer, input)) return layer.fallback.run(call);
   Shape sizes = output_sizes(layer, input);
-  if (!viewed_as.is_none()) sizes = infer_sizes(viewed_as.to_shape(), sizes.product());
-  PackedProduct product = product_of(layer, input, sizes);
-
-  const auto fits = [&](const Tensor& addend) {
-    return addend.dtype() == input.dtype() && addend.device() == input.device() && addend.sizes() == sizes &&
-           addend.is_contiguous();
-  };
-  if (residual.is_none() || (residual.is_tensor() && fits(residual.to_tensor()))) {
-    if (!residual.is_none()) product.epilogue.residual = residual.to_tensor();
-    multiply(input, {&product, 1});
-    return std::move(product.out);
-  }
-  if (!layer.residual_last) product.epilogue.activation = {};
+  if (!call[2].is_none()) sizes = infer_sizes(call[2].to_shape(), sizes.product());
+  const bool fits =
+      is_like(call[3], input) && call[3].to_tensor().sizes() == sizes && call[3].to_tensor().is_contiguous();
+  PackedProduct product = product_of(layer, input, sizes, fits ? call[3].to_tensor() : Tensor());
   multiply(input, {&product, 1});
-  return add_residual(product.out, layer, residual);
+  return layer.complete(call, product.epilogue, std::move(product.out));
 }
 
 /// (input, layers...) -> (outputs...)
 void sibling_linears(Call call) {
   const Tensor input = call[0].to_tensor();
   const size_t count = call.result_count();
-  std::array<const LinearLayer*, kMostSiblingProducts> layers{};
+  std::array<const LinearLayer*, kMaxSiblingProducts> layers{};
   bool all_take = true;
   for (size_t i = 0; i < count; ++i) {
     layers[i] = &call[i + 1].to_opaque<LinearLayer>();
     all_take = all_take && takes(*layers[i], input);
   }
-  std::array<PackedProduct, kMostSiblingProducts> products;
+  std::array<PackedProduct, kMaxSiblingProducts> products;
   for (size_t i = 0; i < count; ++i) {
     if (all_take) {
       products[i] = product_of(*layers[i], input, output_sizes(*layers[i], input));
     } else {
-      products[i].out = unfused(input, *layers[i], Value(), Value());
+      products[i].out = layers[i]->fallback.run(layers[i]->fallback.registers_for(call, 1)).to_tensor();
     }
   }
   if (all_take) multiply(input, std::span(products).first(count));
@@ -99,11 +69,19 @@ void sibling_linears(Call call) {
 
 }  // namespace
 
+Ref<PackedWeight> LinearLayer::packed() const {
+  return cache->get<PackedWeight>([&](bool is_reused) {
+    const WeightMatrix matrix{weight.transpose(0, 1), format,
+                              format.is_quantized() ? scales.transpose(0, 1) : Tensor()};
+    return backend_for(weight.device()).matmul().pack(matrix, is_reused);
+  });
+}
+
 MODELRUN_BUILTIN_OPERATORS() {
   // What the passes emit. `sizes` is a view of the product, which comes before the residual and the activation.
   register_op(
       "modelrun::packed_linear(Tensor input, Any layer, int[]? sizes, Tensor? residual) -> Tensor",
-      [](Call call) { call.result() = packed_linear(call[0].to_tensor(), call[1], call[2], call[3]); }, kAnyDevice);
+      [](Call call) { call.result() = packed_linear(call); }, kAnyDevice);
   register_op("modelrun::packed_linear.two(Tensor input, Any first, Any second) -> (Tensor, Tensor)", sibling_linears,
               kAnyDevice);
   register_op(

@@ -1,30 +1,21 @@
 #pragma once
 
 #include "backends/matmul.h"
+#include "ops/fused/fused_layer.h"
 
 namespace modelrun {
 
-/// A product with a constant weight, and the steps that were fused after it. modelrun::packed_linear takes one as an
-/// opaque constant. Immutable once the pass has built it.
-struct LinearLayer final : RefCounted {
-  /// [outputs, inputs], as aten::linear takes it. Only an int8 layer has `scales`.
-  Tensor weight;
+/// For modelrun::packed_linear. The weight is [outputs, inputs], as aten::linear takes it, and so are the scales.
+struct LinearLayer final : FusedLayer {
+  WeightFormat format;
+  /// Only for a quantized format.
   Tensor scales;
-  /// Undefined, or contiguous [outputs].
-  Tensor bias;
-  Ref<PackedWeight> packed;
   /// Whether the input must be a matrix, as for addmm.
   bool needs_matrix = false;
-  Activation activation;
-  bool residual_last = false;
-  /// Whether the residual was added in place, so that the sum keeps the product's dtype and sizes.
-  bool adds_in_place = false;
-
-  /// Whether the residual was the sum's first operand, whose strides the sum then follows.
-  bool residual_first = false;
 
   /// What the layer computes in.
-  DType dtype() const { return scales.defined() ? scales.dtype() : weight.dtype(); }
+  DType dtype() const { return format.is_quantized() ? scales.dtype() : weight.dtype(); }
+  Ref<PackedWeight> packed() const;
 };
 
 }  // namespace modelrun

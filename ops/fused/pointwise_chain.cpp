@@ -30,12 +30,6 @@ bool yields_to(const Value& value, DType dtype) {
          (!is_complex(tensor.dtype()) && (tensor.dim() == 0 || !is_floating(tensor.dtype())));
 }
 
-std::string describe_operands(Call call) {
-  std::string text;
-  for (size_t i = 0; i < call.argument_count(); ++i) text += (i > 0 ? ", " : "") + call[i].repr();
-  return text;
-}
-
 }  // namespace
 
 bool PointwiseChain::accepts(const Operator& op) {
@@ -48,42 +42,23 @@ bool PointwiseChain::accepts(const Operator& op) {
          (rule->operands & 1U) != 0 && !rule->contiguous_result;
 }
 
-Operands PointwiseChain::Link::view(uint64_t dead) const {
-  return {operands.data(), &result, static_cast<uint32_t>(operands.size()), 1, dead};
-}
-
-uint32_t PointwiseChain::add_link(const Operator& op, std::vector<uint32_t> operands, std::string source) {
-  const auto result = static_cast<uint32_t>(argument_count_ + links_.size());
-  MODELRUN_CHECK(result < kMaxRegisters, "the chain of pointwise operators is too long");
-  uint64_t last_uses = 0;
-  for (size_t i = 0; i < operands.size(); ++i) {
-    if (operands[i] >= argument_count_) last_uses |= uint64_t{1} << i;
-    for (Link& earlier : links_) {
-      for (size_t j = 0; j < earlier.operands.size(); ++j) {
-        if (earlier.operands[j] == operands[i]) earlier.last_uses &= ~(uint64_t{1} << j);
-      }
-    }
-  }
-  links_.push_back({&op, find_pointwise_rule(op), std::move(operands), result, last_uses, std::move(source)});
-  return result;
-}
-
-ValueList PointwiseChain::make_registers(Call call) const {
-  ValueList registers(argument_count_ + links_.size());
-  for (size_t i = 1; i < argument_count_; ++i) registers[i] = call[i];
-  return registers;
+PointwiseChain::PointwiseChain(Fallback links) : links_(std::move(links)) {
+  MODELRUN_CHECK(links_.constants.size() <= kMaxRegisters, "the chain of pointwise operators is too long");
+  for (const Fallback::Step& link : links_.steps) rules_.push_back(find_pointwise_rule(*link.op));
 }
 
 bool PointwiseChain::run_fused(Call call) const {
   const Tensor* largest = largest_tensor(call);
   if (largest == nullptr || (largest->dtype() != DType::Float32 && largest->dtype() != DType::Float64)) return false;
   const DType dtype = largest->dtype();
-  ValueList registers = make_registers(call);
+  const size_t argument_count = call.argument_count();
+  ValueList registers = links_.registers_for(call, argument_count);
   Expression expression(dtype);
   std::array<uint8_t, kMaxRegisters> slot_of;
   slot_of.fill(kNoSlot);
 
-  for (const Link& link : links_) {
+  for (size_t position = 0; position < rules_.size(); ++position) {
+    const Fallback::Step& link = links_.steps[position];
     const Operands operands = link.view(0);
     const Call link_call(registers.data(), operands);
     bool reads_fused = false;
@@ -91,7 +66,7 @@ bool PointwiseChain::run_fused(Call call) const {
     bool keeps_dtype = true;
     for (const uint32_t index : link.operands) {
       const Value& value = registers[index];
-      reads_fused = reads_fused || (index >= argument_count_ && value.is_none());
+      reads_fused = reads_fused || (index >= argument_count && value.is_none());
       reads_large = reads_large || (value.is_tensor() && value.to_tensor().dtype() == dtype &&
                                     value.to_tensor().dim() > 0 && value.to_tensor().numel() >= largest->numel());
       keeps_dtype = keeps_dtype && yields_to(value, dtype);
@@ -105,12 +80,12 @@ bool PointwiseChain::run_fused(Call call) const {
     PointwiseArguments::Slots slots{};
     for (size_t i = 0; i < link.operands.size(); ++i) {
       const uint32_t index = link.operands[i];
-      const Value& value = index < argument_count_ ? call[index] : registers[index];
+      const Value& value = index < argument_count ? call[index] : registers[index];
       if (slot_of[index] == kNoSlot && value.is_tensor()) slot_of[index] = expression(value.to_tensor()).slot;
       slots[i] = slot_of[index];
     }
-    PointwiseArguments arguments(expression, link_call, slots, link.rule->operands, dtype);
-    slot_of[link.result] = link.rule->formula(arguments).slot;
+    PointwiseArguments arguments(expression, link_call, slots, rules_[position]->operands, dtype);
+    slot_of[link.results[0]] = rules_[position]->formula(arguments).slot;
   }
 
   if (!registers.back().is_none()) {
@@ -118,31 +93,13 @@ bool PointwiseChain::run_fused(Call call) const {
     return true;
   }
   // These copies would keep a dead argument from being reused.
-  std::fill_n(registers.begin(), argument_count_, Value());
-  evaluate_for_call(expression, {&expression, slot_of[links_.back().result]}, dtype, call);
+  std::fill_n(registers.begin(), argument_count, Value());
+  evaluate_for_call(expression, {&expression, slot_of[registers.size() - 1]}, dtype, call);
   return true;
 }
 
-void PointwiseChain::run_one_by_one(Call call) const {
-  ValueList registers = make_registers(call);
-  for (const Link& link : links_) {
-    const Operands operands = link.view(link.last_uses);
-    const Call link_call(registers.data(), operands);
-    try {
-      link.op->run(link_call);
-    } catch (const Error& error) {
-      fail("{}\n  in operator {}({}){}, fused with its neighbours", error.what(), link.op->schema().full_name(),
-           describe_operands(link_call), link.source);
-    }
-    for (size_t i = 0; i < link.operands.size(); ++i) {
-      if (((link.last_uses >> i) & 1U) != 0) registers[link.operands[i]] = Value();
-    }
-  }
-  call.result() = std::move(registers.back());
-}
-
 void PointwiseChain::run(Call call) const {
-  MODELRUN_CHECK(call.argument_count() == argument_count_, "the chain takes {} arguments", argument_count_);
+  MODELRUN_CHECK(call.argument_count() + rules_.size() == links_.constants.size(), "the chain takes other arguments");
   bool finished = false;
   try {
     finished = run_fused(call);
@@ -150,7 +107,7 @@ void PointwiseChain::run(Call call) const {
     // Checks come before any write. The operators themselves now say which of them refuses its operands.
     finished = false;
   }
-  if (!finished) run_one_by_one(call);
+  if (!finished) call.result() = links_.run(call);
 }
 
 MODELRUN_BUILTIN_OPERATORS() {

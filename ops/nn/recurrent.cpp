@@ -4,16 +4,16 @@
 #include <modelrun/grad_mode.h>
 #include <modelrun/tensor_math.h>
 
+#include "backends/backend.h"
+#include "backends/recurrent.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
+#include "ops/fused/cached_weight.h"
 #include "ops/linalg/matmul.h"
 
 namespace modelrun {
 namespace {
-
-using cpu::Cell;
-using cpu::CellWeights;
 
 /// The hidden state and, for an LSTM only, the cell state. Their first dimensions are the layers and the batch.
 struct State {
@@ -32,9 +32,7 @@ struct Network {
   /// By layer, and then by direction.
   CachedVector<CellWeights> weights;
   /// Null if the weights may change.
-  RecurrentWeightCache* cache = nullptr;
-
-  int64_t layer_count() const { return std::ssize(weights) / directions; }
+  CachedWeight* cache = nullptr;
 };
 
 /// Calls `visit` with each operand that is defined.
@@ -56,7 +54,7 @@ void check_sizes(const Network& network, int64_t features, int64_t batch, const 
   };
   const int64_t outputs = state.hidden.size(-1);
   const int64_t units = state.memory.defined() ? state.memory.size(-1) : outputs;
-  const int64_t width = checked_mul(cpu::gate_count(network.cell), units);
+  const int64_t width = checked_mul(gate_count(network.cell), units);
   expect(state.hidden, {std::ssize(network.weights), batch, network.weights[0].projection.defined() ? outputs : units},
          "hidden");
   expect(state.memory, {std::ssize(network.weights), batch, units}, "cell state");
@@ -76,7 +74,7 @@ Tensor linear(const Tensor& input, const Tensor& weight, const Tensor& bias) {
 
 State composed_step(Cell cell, const CellWeights& weights, const Tensor& from_input, const State& state) {
   const Tensor from_hidden = linear(state.hidden, weights.hidden, weights.hidden_bias);
-  const int64_t units = from_input.size(1) / cpu::gate_count(cell);
+  const int64_t units = from_input.size(1) / gate_count(cell);
   const auto part = [units](const Tensor& sums, int64_t gate) { return sums.narrow(1, gate * units, units); };
   const auto sum = [&](int64_t gate) { return part(from_input, gate) + part(from_hidden, gate); };
   const auto opening = [&](int64_t gate) { return op<"aten::sigmoid">(sum(gate)); };
@@ -133,23 +131,30 @@ Tensor run_composed(const Network& network, Tensor rows, const Shape& batch_size
   return rows;
 }
 
-Tensor run_fused(const Network& network, const Tensor& input, const Shape& batch_sizes, State& state) {
-  const auto pack = [&] {
-    RecurrentWeightCache::Layers layers;
-    for (int64_t i = 0; i < network.layer_count(); ++i)
-      layers.emplace_back(network.cell, std::span(network.weights).subspan(i * network.directions, network.directions));
-    return layers;
+struct PreparedNetwork final : RefCounted {
+  CachedVector<Ref<PreparedRecurrentLayer>> layers;
+};
+
+Tensor run_fused(const RecurrentKernels& kernels, const Network& network, const Tensor& input, const Shape& batch_sizes,
+                 State& state) {
+  const int64_t directions = network.directions;
+  const auto prepare = [&](bool /*is_reused*/) {
+    auto prepared = make_ref<PreparedNetwork>();
+    for (size_t first = 0; first < network.weights.size(); first += directions)
+      prepared->layers.push_back(kernels.prepare(network.cell, std::span(network.weights).subspan(first, directions)));
+    return prepared;
   };
-  RecurrentWeightCache for_this_call;
-  const RecurrentWeightCache::Layers& layers = (network.cache != nullptr ? *network.cache : for_this_call).layers(pack);
-  state = state.map([](const Tensor& initial) -> Tensor { return empty(initial.sizes()).copy_(initial); });
+  const Ref<PreparedNetwork> prepared =
+      network.cache != nullptr ? network.cache->get<PreparedNetwork>(prepare) : prepare(false);
+  const auto floats = [&](const Shape& sizes) { return empty(sizes, DType::Float32, input.device()); };
+  state = state.map([&](const Tensor& initial) -> Tensor { return floats(initial.sizes()).copy_(initial); });
   Tensor rows = input.to(DType::Float32).contiguous();
-  for (int64_t i = 0; i < network.layer_count(); ++i) {
-    const auto own = [&](const Tensor& all) {
-      return all.defined() ? all.data<float>() + i * (all.numel() / network.layer_count()) : nullptr;
-    };
+  for (int64_t i = 0; i < std::ssize(prepared->layers); ++i) {
     check_interrupt();
-    rows = layers[i].run(rows, {batch_sizes.data(), batch_sizes.size()}, own(state.hidden), own(state.memory));
+    const State own = state.map([&](const Tensor& all) { return all.narrow(0, i * directions, directions); });
+    Tensor output = floats({rows.size(0), directions * own.hidden.size(2)});
+    prepared->layers[i]->run(rows, {batch_sizes.data(), batch_sizes.size()}, own.hidden, own.memory, output);
+    rows = std::move(output);
   }
   return rows;
 }
@@ -158,16 +163,17 @@ Tensor run_fused(const Network& network, const Tensor& input, const Shape& batch
 Tensor run_network(const Network& network, const Tensor& input, const Shape& batch_sizes, State& state) {
   MODELRUN_CHECK(!batch_sizes.empty(), "Expected sequence length to be larger than 0 in RNN");
   check_sizes(network, input.size(1), batch_sizes[0], state);
-  bool fuses = true;
+  const RecurrentKernels* kernels = backend_for(input.device()).recurrent();
+  bool fuses = kernels != nullptr;
   for_each_operand(network, input, state, [&](const Tensor& operand) {
     MODELRUN_CHECK(operand.dtype() == input.dtype() || product_dtype(operand.dtype(), input.dtype()),
                    "Input and parameter tensors are not the same dtype, found {} and {}", input.dtype(),
                    operand.dtype());
-    fuses &= operand.device().is_cpu() && sums_in_float32(operand.dtype()) && operand.numel() > 0 &&
+    fuses &= operand.device() == input.device() && sums_in_float32(operand.dtype()) && operand.numel() > 0 &&
              !(operand.requires_grad() && is_grad_enabled());
   });
-  const Tensor rows =
-      fuses ? run_fused(network, input, batch_sizes, state) : run_composed(network, input, batch_sizes, state);
+  const Tensor rows = fuses ? run_fused(*kernels, network, input, batch_sizes, state)
+                            : run_composed(network, input, batch_sizes, state);
   state = state.map([&](const Tensor& final_state) { return final_state.to(input.dtype()); });
   return rows.to(input.dtype());
 }
@@ -234,6 +240,7 @@ void run_cell(Call call, Network network) {
   write_state(call, 0, state.map([](const Tensor& each) { return each.squeeze(0); }));
 }
 
+/// The twin, which a pass emits where the weights never change, also takes their CachedWeight.
 void register_with_twin(Cell cell, std::string_view name, std::string_view arguments, std::string_view results,
                         void (*run)(Call, Network)) {
   const OperatorOptions options = any_device(run == run_packed ? Trait::SpansDevices : Trait::SetsStrides);
@@ -242,7 +249,7 @@ void register_with_twin(Cell cell, std::string_view name, std::string_view argum
   register_op(
       fmt::format("modelrun::{}({}, Any cache=None) -> {}", name, arguments, results),
       [=](Call call) {
-        run(call, {.cell = cell, .cache = &call[call.argument_count() - 1].to_opaque<RecurrentWeightCache>()});
+        run(call, {.cell = cell, .cache = &call[call.argument_count() - 1].to_opaque<CachedWeight>()});
       },
       options);
 }

@@ -9,9 +9,9 @@
 namespace modelrun {
 
 bool are_int8_weights(const Tensor& values, const Tensor& scales) {
-  return values.dtype() == DType::Int8 && values.dim() == 2 && values.size(1) % kInt8Group == 0 &&
+  return values.dtype() == DType::Int8 && values.dim() == 2 && values.size(1) % kInt8Weights.group == 0 &&
          is_floating(scales.dtype()) && scales.device() == values.device() &&
-         scales.sizes() == Shape({values.size(0), values.size(1) / kInt8Group});
+         scales.sizes() == Shape({values.size(0), values.size(1) / kInt8Weights.group});
 }
 
 namespace {
@@ -19,12 +19,12 @@ namespace {
 void check_weights(const Tensor& values, const Tensor& scales) {
   MODELRUN_CHECK(are_int8_weights(values, scales),
                  "expected an int8 matrix and a float scale for each {} values of a row, but got {} {} and {} {}",
-                 kInt8Group, values.dtype(), values.sizes(), scales.dtype(), scales.sizes());
+                 kInt8Weights.group, values.dtype(), values.sizes(), scales.dtype(), scales.sizes());
 }
 
 Tensor dequantized(const Tensor& values, const Tensor& scales) {
   Shape grouped = scales.sizes();
-  grouped.push_back(kInt8Group);
+  grouped.push_back(kInt8Weights.group);
   return op<"aten::mul.Tensor">(values.reshape(grouped), scales.unsqueeze(-1)).reshape(values.sizes());
 }
 

@@ -4,7 +4,7 @@
 
 namespace modelrun {
 
-/// Whether these are an int8 matrix and a float scale for each run of kInt8Group values along its rows.
+/// Whether these are an int8 matrix and a float scale for each group of kInt8Weights along its rows.
 bool are_int8_weights(const Tensor& values, const Tensor& scales);
 
 }  // namespace modelrun

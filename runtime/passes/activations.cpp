@@ -11,15 +11,9 @@ using Kind = Activation::Kind;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-constexpr std::pair<std::string_view, Activation> kWithoutParameters[] = {
-    {"aten::relu", {Kind::Relu}},
-    {"aten::relu6", {Kind::Clamp, 0, 6}},
-    {"aten::silu", {Kind::Silu}},
-    {"aten::sigmoid", {Kind::Sigmoid}},
-    {"aten::tanh", {Kind::Tanh}},
-    {"aten::hardswish", {Kind::Hardswish}},
-    {"aten::hardsigmoid", {Kind::Hardsigmoid}},
-};
+#define MODELRUN_ROW(Name, operator_name) {operator_name, Kind::Name},
+constexpr std::pair<std::string_view, Kind> kOperators[] = {MODELRUN_ACTIVATIONS(MODELRUN_ROW)};
+#undef MODELRUN_ROW
 
 /// NaN unless the variable is a constant number that every float dtype can hold, or None when `absent` is given.
 float parameter(const ir::Variable* variable, float absent = std::numeric_limits<float>::quiet_NaN()) {
@@ -41,22 +35,24 @@ std::optional<Activation> activation_of(const ir::Node& node) {
   if (!node.overload.empty()) return std::nullopt;
   std::string_view name = node.kind;
   if (name.ends_with('_')) name.remove_suffix(1);
-  for (const auto& [known, activation] : kWithoutParameters) {
-    if (name == known) return activation;
-  }
   const std::vector<ir::Variable*>& inputs = node.inputs;
-  if (name == "aten::hardtanh") return clamp(parameter(inputs[1]), parameter(inputs[2]));
+  // Other spellings of a clamp, and the one operator that chooses between two formulas.
+  if (name == "aten::relu") return kRelu;
+  if (name == "aten::relu6") return clamp(0, 6);
+  if (name == "aten::clamp_min") return clamp(parameter(inputs[1]), kInfinity);
+  if (name == "aten::clamp_max") return clamp(-kInfinity, parameter(inputs[1]));
   if (name == "aten::clamp" || name == "aten::clip") {
     return clamp(parameter(inputs[1], -kInfinity), parameter(inputs[2], kInfinity));
   }
-  if (name == "aten::clamp_min") return clamp(parameter(inputs[1]), kInfinity);
-  if (name == "aten::clamp_max") return clamp(-kInfinity, parameter(inputs[1]));
-  if (name == "aten::leaky_relu" && !std::isnan(parameter(inputs[1]))) {
-    return Activation{Kind::LeakyRelu, parameter(inputs[1])};
-  }
   if (name == "aten::gelu" && is_constant(inputs[1], "none")) return Activation{Kind::Gelu};
   if (name == "aten::gelu" && is_constant(inputs[1], "tanh")) return Activation{Kind::GeluTanh};
-  return std::nullopt;
+
+  const auto* listed = std::ranges::find(kOperators, name, &std::pair<std::string_view, Kind>::first);
+  if (listed == std::end(kOperators)) return std::nullopt;
+  const Activation activation{listed->second, inputs.size() > 1 ? parameter(inputs[1]) : 0,
+                              inputs.size() > 2 ? parameter(inputs[2]) : 0};
+  if (activation.kind == Kind::Clamp) return clamp(activation.alpha, activation.beta);
+  return std::isnan(activation.alpha + activation.beta) ? std::nullopt : std::optional(activation);
 }
 
 }  // namespace modelrun

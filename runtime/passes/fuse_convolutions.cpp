@@ -5,10 +5,8 @@
 #include "ops/fused/fused_convolution.h"
 #include "ops/nn/convolution.h"
 #include "runtime/analysis/stride_observers.h"
-#include "runtime/passes/activations.h"
 #include "runtime/passes/channel_affine.h"
-#include "runtime/passes/pass.h"
-#include "runtime/passes/rewriter.h"
+#include "runtime/passes/fusion.h"
 #include "runtime/vm/linker.h"
 
 namespace modelrun {
@@ -74,13 +72,6 @@ std::optional<ConvolutionGeometry> with_padding_of(const ir::Node* node, Convolu
   return geometry;
 }
 
-/// What `node` adds to `value` without changing it, or null.
-ir::Variable* residual_of(const ir::Node& node, const ir::Variable* value) {
-  const bool adds = is_op(&node, "aten::add.Tensor") || (is_op(&node, "aten::add_.Tensor") && node.inputs[0] == value);
-  if (!adds || !is_constant(node.inputs[2], 1)) return nullptr;
-  return node.inputs[node.inputs[0] == value ? 1 : 0];
-}
-
 /// Whether the weight gives exact sums over integers, which folding a factor into it would spoil.
 bool sums_exactly(const Tensor& weight) {
   const Tensor floats = weight.to(Device()).to(DType::Float32).contiguous();
@@ -96,28 +87,21 @@ bool is_pointwise(const FusedConvolution& fused) {
   return fused.geometry.groups == 1 && fused.weight.numel() == fused.weight.size(0) * fused.weight.size(1);
 }
 
+/// All but the weight that decides what is packed.
+std::string describe_packing(const FusedConvolution& fused) {
+  const auto& [stride, padding, end_padding, dilation, groups, transposed] = fused.geometry;
+  std::string text =
+      fmt::format("convolution {} {} {} {} {} {} ", stride, padding, end_padding, dilation, groups, transposed);
+  if (fused.scale.defined())
+    text.append(reinterpret_cast<const char*>(fused.scale.to(Device()).raw_data()), fused.scale.nbytes());
+  return text;
+}
+
 /// One convolution and the nodes that have joined it so far.
 struct Match {
-  Ref<FusedConvolution> fused = make_ref<FusedConvolution>();
-  std::vector<const ir::Node*> nodes;
-  ir::Variable* residual = nullptr;
-  const ir::Node* addition = nullptr;
+  Ref<FusedConvolution> fused;
+  ChainMatcher chain;
   std::shared_ptr<const ir::Location> location;
-
-  ir::Variable* input() const { return nodes.front()->inputs[0]; }
-  ir::Variable* result() const { return nodes.back()->outputs[0]; }
-
-  void add(const ir::Node& node) {
-    const ir::Variable* value = nodes.empty() ? node.inputs[0] : result();
-    FusedConvolution::Step step{.op = operator_of(node)};
-    for (const ir::Variable* operand : node.inputs) {
-      if (operand == value) step.value_slot = step.arguments.size();
-      if (&node == addition && operand == residual) step.residual_slot = step.arguments.size();
-      step.arguments.push_back(ir::constant_value(*operand).value_or(Value()));
-    }
-    fused->steps.push_back(std::move(step));
-    nodes.push_back(&node);
-  }
 };
 
 class Fuser {
@@ -140,106 +124,53 @@ class Fuser {
   void fuse(const ir::Node& node) {
     const std::optional<ConvolutionGeometry> geometry = constant_geometry(node);
     if (!geometry) return;
-    Match match;
-    FusedConvolution& fused = *match.fused;
-    fused.weight = constant_tensor(node.inputs[1]);
-    fused.geometry = *geometry;
-    absorb_padding(match, node);
-    ChannelAffine affine(fused.weight, convolution_output_channels(fused.weight.sizes(), fused.geometry));
-    if (!has_convolution_kernel(fused.weight.dtype(), fused.geometry) ||
+    auto fused = make_ref<FusedConvolution>();
+    fused->weight = constant_tensor(node.inputs[1]);
+    fused->geometry = *geometry;
+    ChainMatcher chain = start_chain(node, fused->geometry);
+    ChannelAffine affine(fused->weight, convolution_output_channels(fused->weight.sizes(), fused->geometry));
+    if (!has_convolution_kernel(fused->weight.dtype(), fused->geometry) ||
         !(is_constant(node.inputs[2], Value()) || affine.append_bias(constant_tensor(node.inputs[2])))) {
       return;
     }
-    match.add(node);
-    if (!sums_exactly(fused.weight)) absorb_affine(match, affine);
-    absorb_residual(match);
-    absorb_activation(match);
-    fused.epilogue.residual_last = absorb_residual(match);
-
-    fused.epilogue.bias = affine.shift();
-    fused.scaled_weight = shared_weight(fused, affine.scale());
-    if (returned_.contains(match.result())) fused.layout = Layout::Contiguous;
-    if (observers_.is_observed(match.result())) fused.layout = Layout::AsPyTorch;
-    for (const ir::Node* absorbed : match.nodes) rewriter_.remove(absorbed);
-    match.location = node.location;
-    join_previous(match);
-    const size_t result = match.result()->id;
-    matches_.emplace(result, std::move(match));
-  }
-
-  void absorb_padding(Match& match, const ir::Node& convolution) const {
-    const ir::Node* pad = convolution.inputs[0]->producer;
-    const std::optional<ConvolutionGeometry> padded = with_padding_of(pad, match.fused->geometry);
-    if (!padded || uses_.only_user(convolution.inputs[0]) != &convolution ||
-        aliases_.is_written_between(pad->inputs[0], pad, &convolution)) {
-      return;
-    }
-    match.fused->geometry = *padded;
-    match.add(*pad);
-  }
-
-  /// The only reader of the match's result, if the whole match could just as well run in its place.
-  const ir::Node* next_user(const Match& match) const {
-    const ir::Node* user = uses_.only_user(match.result());
-    if (user == nullptr || rewriter_.is_removed(user) || user->outputs.empty() ||
-        aliases_.is_written_between(match.input(), match.nodes.back(), user) ||
-        (match.residual != nullptr && aliases_.is_written_between(match.residual, match.addition, user))) {
-      return nullptr;
-    }
-    const auto is_unused = [&](const ir::Variable* output) { return uses_.users(output).empty(); };
-    return std::all_of(user->outputs.begin() + 1, user->outputs.end(), is_unused) ? user : nullptr;
-  }
-
-  void absorb_affine(Match& match, ChannelAffine& affine) const {
-    while (const ir::Node* user = next_user(match)) {
-      const bool has_constant_operands = std::ranges::all_of(
-          user->inputs, [&](const ir::Variable* input) { return input == match.result() || is_known(input); });
-      if (!has_constant_operands || !affine.append(*user, match.result())) return;
-      match.add(*user);
-    }
-  }
-
-  bool absorb_residual(Match& match) const {
-    const ir::Node* user = match.residual == nullptr ? next_user(match) : nullptr;
+    if (!sums_exactly(fused->weight)) take_affine(chain, affine);
     // In PyTorch, the residual has a say in the strides of the sum.
-    if (user == nullptr || observers_.is_observed(user->outputs[0])) return false;
-    match.residual = residual_of(*user, match.result());
-    if (match.residual == nullptr) return false;
-    match.addition = user;
-    match.add(*user);
-    return true;
+    chain.take_epilogue(fused->epilogue, [&](const ir::Node& sum) { return !observers_.is_observed(sum.outputs[0]); });
+
+    fused->epilogue.bias = affine.shift();
+    fused->scale = affine.scale();
+    fused->cache = cached_weight(context_, describe_packing(*fused), {fused->weight});
+    if (returned_.contains(chain.result())) fused->layout = Layout::Contiguous;
+    if (observers_.is_observed(chain.result())) fused->layout = Layout::AsPyTorch;
+    for (const ir::Node* absorbed : chain.nodes()) rewriter_.remove(absorbed);
+    join_previous(matches_.emplace(chain.result()->id, Match{fused, chain, node.location}).first->second);
   }
 
-  void absorb_activation(Match& match) const {
-    const ir::Node* user = next_user(match);
-    const std::optional<Activation> activation = user != nullptr ? activation_of(*user) : std::nullopt;
-    if (!activation) return;
-    match.fused->epilogue.activation = *activation;
-    match.add(*user);
-  }
-
-  /// Packs a weight once, however many nodes and methods use it in the same way.
-  Ref<ConvolutionWeight> shared_weight(const FusedConvolution& fused, const Tensor& scale) {
-    const Tensor& weight = fused.weight;
-    const ConvolutionGeometry& geometry = fused.geometry;
-    std::string key =
-        fmt::format("convolution {} {} {} {} {} {} {} {} {} {} {} ", fmt::ptr(weight.raw_data()),
-                    weight.storage()->version(), weight.dtype(), weight.sizes(), weight.strides(), geometry.stride,
-                    geometry.padding, geometry.end_padding, geometry.dilation, geometry.groups, geometry.transposed);
-    if (scale.defined()) key.append(reinterpret_cast<const char*>(scale.to(Device()).raw_data()), scale.nbytes());
-    Value& entry = (context_.shared != nullptr ? *context_.shared : unshared_)[key];
-    if (entry.is_none()) {
-      const auto release = [file = context_.file, weight] {
-        if (file != nullptr) file->release_pages(*weight.storage());
-      };
-      entry = Value::opaque(make_ref<ConvolutionWeight>(weight, scale, geometry, release));
+  /// Starts at the padding before the convolution, if `geometry` can absorb it.
+  ChainMatcher start_chain(const ir::Node& convolution, ConvolutionGeometry& geometry) const {
+    const ir::Node* pad = convolution.inputs[0]->producer;
+    if (const std::optional<ConvolutionGeometry> padded = with_padding_of(pad, geometry)) {
+      ChainMatcher chain(uses_, aliases_, rewriter_, *pad, pad->inputs[0]);
+      if (chain.next() == &convolution) {
+        geometry = *padded;
+        chain.take(convolution);
+        return chain;
+      }
     }
-    return Ref<ConvolutionWeight>::share(entry.to_opaque<ConvolutionWeight>());
+    return {uses_, aliases_, rewriter_, convolution, convolution.inputs[0]};
+  }
+
+  static void take_affine(ChainMatcher& chain, ChannelAffine& affine) {
+    const auto is_ready = [&](const ir::Variable* input) { return input == chain.result() || is_known(input); };
+    while (const ir::Node* user = chain.next()) {
+      if (!std::ranges::all_of(user->inputs, is_ready) || !affine.append(*user, chain.result())) return;
+      chain.take(*user);
+    }
   }
 
   /// Lets a depthwise convolution run together with the dense one before it and the pointwise one after it.
   void join_previous(Match& match) {
-    const auto found = matches_.find(match.input()->id);
+    const auto found = matches_.find(match.chain.input()->id);
     if (found == matches_.end()) return;
     const Match& previous = found->second;
     const FusedConvolution& first = *previous.fused;
@@ -247,28 +178,31 @@ class Fuser {
     const bool suits = is_depthwise(second) ? first.geometry.groups == 1 && !first.previous
                                             : is_depthwise(first) && is_pointwise(second);
     if (!suits || first.weight.dim() != second.weight.dim() || first.weight.dtype() != second.weight.dtype() ||
-        previous.residual != nullptr || second.layout == Layout::AsPyTorch ||
-        uses_.only_user(match.input()) != match.nodes.front() ||
-        aliases_.is_written_between(previous.input(), previous.nodes.back(), match.nodes.back())) {
+        previous.chain.residual() != nullptr || second.layout == Layout::AsPyTorch ||
+        uses_.only_user(match.chain.input()) != match.chain.nodes().front() ||
+        aliases_.is_written_between(previous.chain.input(), previous.chain.nodes().back(),
+                                    match.chain.nodes().back())) {
       return;
     }
     match.fused->previous = previous.fused;
-    match.nodes.insert(match.nodes.begin(), previous.nodes.begin(), previous.nodes.end());
+    match.chain.prepend(previous.chain);
     match.location = previous.location;
     matches_.erase(found);
   }
 
   void replace(const Match& match) {
-    std::vector<ir::Variable*> inputs{match.input(), rewriter_.constant(Value::opaque(match.fused))};
-    if (match.residual != nullptr) inputs.push_back(match.residual);
-    ir::Node* call = rewriter_.call_before(match.nodes.back(), "modelrun::convolve", std::move(inputs));
+    ir::Variable* residual = match.chain.residual();
+    std::vector<ir::Variable*> inputs{match.chain.input(), rewriter_.constant(Value::opaque(match.fused)),
+                                      residual != nullptr ? residual : rewriter_.constant(Value())};
+    match.chain.record(*match.fused, inputs);
+    ir::Node* call = rewriter_.call_before(match.chain.nodes().back(), "modelrun::convolve", std::move(inputs));
     call->location = match.location;
     std::string steps;
-    for (const ir::Node* node : match.nodes) {
+    for (const ir::Node* node : match.chain.nodes()) {
       steps += (steps.empty() ? "" : " ") + node->kind.substr(node->kind.rfind(':') + 1);
     }
     call->set_attribute("steps", steps);
-    rewriter_.replace(match.result(), call->outputs[0]);
+    rewriter_.replace(match.chain.result(), call->outputs[0]);
   }
 
   PassContext& context_;
@@ -277,7 +211,6 @@ class Fuser {
   const StrideObservers observers_;
   const std::unordered_set<const ir::Variable*> returned_;
   Rewriter rewriter_;
-  std::map<std::string, Value> unshared_;
   /// By the id of the result.
   std::map<size_t, Match> matches_;
 };

@@ -1,10 +1,7 @@
 #include <algorithm>
 
 #include "ops/fused/pointwise_chain.h"
-#include "runtime/analysis/aliases.h"
-#include "runtime/passes/pass.h"
-#include "runtime/passes/rewriter.h"
-#include "runtime/vm/failure.h"
+#include "runtime/passes/fusion.h"
 #include "runtime/vm/linker.h"
 
 namespace modelrun {
@@ -61,21 +58,13 @@ class ChainFuser {
 
   void fuse(const std::vector<const ir::Node*>& links) {
     std::vector<ir::Variable*> arguments{nullptr};
-    std::unordered_map<const ir::Variable*, uint32_t> numbers;
     for (const ir::Node* link : links) {
       for (ir::Variable* input : link->inputs) {
-        if (numbers.emplace(input, arguments.size()).second) arguments.push_back(input);
+        const bool is_result = std::ranges::find(links, input->producer) != links.end();
+        if (!is_result && std::ranges::find(arguments, input) == arguments.end()) arguments.push_back(input);
       }
-      numbers.emplace(link->outputs[0], 0);
     }
-    auto chain = make_ref<PointwiseChain>(static_cast<uint32_t>(arguments.size()));
-    for (const ir::Node* link : links) {
-      std::vector<uint32_t> operands(link->inputs.size());
-      std::ranges::transform(link->inputs, operands.begin(),
-                             [&](const ir::Variable* input) { return numbers.at(input); });
-      numbers[link->outputs[0]] =
-          chain->add_link(*operator_of(*link), std::move(operands), describe_place(link->location.get()));
-    }
+    auto chain = make_ref<PointwiseChain>(record_steps(links, arguments));
     arguments[0] = rewriter_.constant(Value::opaque(std::move(chain)));
     const ir::Node* fused = rewriter_.call_before(links.back(), "modelrun::pointwise_chain", std::move(arguments));
     rewriter_.replace(links.back()->outputs[0], fused->outputs[0]);

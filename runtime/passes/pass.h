@@ -16,11 +16,6 @@ struct PassContext {
   /// What passes derived from weights, shared by all methods of the module and its clones, under keys that the
   /// passes choose. Methods are specialised one at a time. Null when a graph stands alone.
   std::map<std::string, Value>* shared = nullptr;
-
-  /// Says that `weight` has been packed, so that its mapped pages need not stay resident. It remains readable.
-  void release_pages(const Tensor& weight) const {
-    if (file != nullptr) file->release_pages(*weight.storage());
-  }
 };
 
 /// Runs the fixed list of passes in pipeline.cpp.

@@ -5,7 +5,7 @@
 
 #include "backends/cpu/attention/attention_rows.h"
 #include "backends/cpu/cpu_backend.h"
-#include "backends/cpu/gemm/gemm_tile.h"
+#include "backends/cpu/simd/register_tile.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
 
@@ -52,20 +52,20 @@ KeyRange visible_keys(const float* mask, int64_t count) {
 class AttentionWorker {
  public:
   /// `problem` has a float32 query, and `out` is float32.
-  AttentionWorker(const Attention& problem, const Tensor& out, int64_t most_rows)
+  AttentionWorker(const Attention& problem, const Tensor& out, int64_t max_rows)
       : problem_(problem),
         out_(out),
         group_(problem.query.sizes()[1] / problem.key.sizes()[1]),
         depth_(problem.query.sizes()[3]),
         value_depth_(problem.value.sizes()[3]),
-        block_keys_(std::min(kBlockKeys, round_to_panels(problem.key.sizes()[2]))),
-        rows_(most_rows),
-        keys_(thread_scratch(block_keys_ * (depth_ + round_to_panels(value_depth_) + kTileRows) +
-                             most_rows * (depth_ + value_depth_))),
+        block_keys_(std::min(kBlockKeys, round_up(problem.key.sizes()[2], width_))),
+        rows_(max_rows),
+        keys_(thread_scratch(block_keys_ * (depth_ + round_up(value_depth_, width_) + kTileRows) +
+                             max_rows * (depth_ + value_depth_))),
         values_(keys_ + block_keys_ * depth_),
-        scores_(values_ + block_keys_ * round_to_panels(value_depth_)),
+        scores_(values_ + block_keys_ * round_up(value_depth_, width_)),
         sums_(scores_ + block_keys_ * kTileRows),
-        queries_(sums_ + most_rows * value_depth_) {}
+        queries_(sums_ + max_rows * value_depth_) {}
 
   void run(int64_t batch, int64_t key_head, int64_t first_row, int64_t row_count) {
     KeyRange keys;
@@ -98,8 +98,6 @@ class AttentionWorker {
     const float* added_mask = nullptr;
     float* out = nullptr;
   };
-
-  int64_t round_to_panels(int64_t columns) const { return divide_up(columns, width_) * width_; }
 
   static std::byte* row_data(const Tensor& tensor, int64_t batch, int64_t head, int64_t row) {
     const Shape& strides = tensor.strides();
@@ -148,8 +146,8 @@ class AttentionWorker {
   void pack_keys(const MatrixView& keys, KeyRange block) const {
     const MatrixView transposed{keys.data, keys.dtype, keys.columns, keys.depth, 1, keys.depth_stride};
     for (int64_t key = block.begin; key < block.end; key += width_) {
-      kernels_.of(keys.dtype)
-          .pack_as_float(transposed.block(0, depth_, key, std::min(width_, block.end - key)),
+      kernels_.of({keys.dtype})
+          .pack_as_float(transposed.block(0, depth_, key, std::min(width_, block.end - key)), nullptr,
                          keys_ + (key - block.begin) * depth_);
     }
   }
@@ -165,8 +163,8 @@ class AttentionWorker {
     block_values_ = {values_, DType::Float32, source.depth, value_depth_, width_, 1};
     value_panel_stride_ = block_keys_ * width_;
     for (int64_t column = 0; column < value_depth_; column += width_) {
-      kernels_.of(values.dtype)
-          .pack_as_float(source.block(0, source.depth, column, std::min(width_, value_depth_ - column)),
+      kernels_.of({values.dtype})
+          .pack_as_float(source.block(0, source.depth, column, std::min(width_, value_depth_ - column)), nullptr,
                          values_ + column * block_keys_);
     }
   }
@@ -179,18 +177,19 @@ class AttentionWorker {
     const int64_t skipped = keys.begin - block.begin;
     const int64_t count = keys.end - keys.begin;
 
-    Tile tile{.a = queries_ + first_row * depth_,
-              .a_stride = depth_,
-              .b_stride = width_,
-              .c_stride = block_keys_,
-              .depth = depth_,
-              .prefetch = reinterpret_cast<const std::byte*>(keys_)};
+    const MatrixRows to_scores(queries_ + first_row * depth_, depth_, block_keys_);
+    Tile tile{.depth = depth_,
+              .inputs = to_scores.inputs,
+              .weight_stride = width_,
+              .output = scores_,
+              .row_offsets = to_scores.offsets,
+              .prefetch = reinterpret_cast<uintptr_t>(keys_)};
     for (int64_t key = 0; key < count; key += width_) {
       const int64_t vectors = kernels_.vectors(std::min(width_, count - key));
-      tile.b = keys_ + (skipped + key) * depth_;
-      tile.c = scores_ + key;
+      tile.weights = keys_ + (skipped + key) * depth_;
+      tile.first_column = key;
       tile.columns = vectors * kernels_.lanes;
-      kernels_.float32.tiles[height - 1][vectors - 1](tile);
+      kernels_.float32().tiles[vectors - 1][height - 1](tile);
     }
 
     float* const sums = sums_ + first_row * value_depth_;
@@ -205,20 +204,21 @@ class AttentionWorker {
       if (shrink != 1) row_kernels_.scale(sums + i * value_depth_, shrink, sums + i * value_depth_, value_depth_);
     }
 
-    tile.a = scores_;
-    tile.a_stride = block_keys_;
-    tile.b_stride = block_values_.depth_stride;
-    tile.c_stride = tile.addend_stride = value_depth_;
+    const MatrixRows to_sums(scores_, block_keys_, value_depth_);
     tile.depth = count;
+    tile.inputs = to_sums.inputs;
+    tile.weight_stride = block_values_.depth_stride;
+    tile.epilogue.in_registers.residual = tile.output = sums;
+    tile.row_offsets = to_sums.offsets;
     for (int64_t column = 0, offset = 0; column < value_depth_; column += width_, offset += value_panel_stride_) {
-      tile.b = block_values_.block(skipped, count, offset, width_).data;
-      tile.addend = tile.c = sums + column;
+      tile.weights = block_values_.block(skipped, count, offset, width_).data;
+      tile.first_column = column;
       tile.columns = std::min(width_, value_depth_ - column);
-      kernels_.of(block_values_.dtype).tiles[height - 1][kernels_.vectors(tile.columns) - 1](tile);
+      kernels_.of({block_values_.dtype}).tiles[kernels_.vectors(tile.columns) - 1][height - 1](tile);
     }
   }
 
-  const GemmKernels& kernels_ = gemm_kernels();
+  const TileKernels& kernels_ = tile_kernels();
   const AttentionRowKernels& row_kernels_ = attention_row_kernels();
   const int64_t width_ = kernels_.panel_width;
   const Attention& problem_;

@@ -2,7 +2,6 @@
 #include "backends/cpu/convolution/direct.h"
 #include "backends/cpu/convolution/separable.h"
 #include "backends/cpu/cpu_backend.h"
-#include "core/dispatch/context.h"
 
 namespace modelrun::cpu {
 namespace {
@@ -20,7 +19,6 @@ class CpuConvolutionKernels final : public ConvolutionKernels {
 
   Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale,
                                    const ConvolutionGeometry& geometry) const override {
-    count_event(&Counters::weights_packed);
     const Filter filter(weight, scale, geometry);
     if (DepthwiseConvolution::takes(filter)) return make_ref<DepthwiseConvolution>(filter);
     if (auto winograd = make_winograd_convolution(filter)) return winograd;

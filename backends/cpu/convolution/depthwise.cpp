@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/convolution/tile.h"
-#include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
 
@@ -49,11 +47,13 @@ DepthwiseConvolution::DepthwiseConvolution(const Filter& filter)
   filter.pack(0, zeros_.numel(), zeros_.numel(), weights_.data<float>());
 }
 
-void DepthwiseConvolution::compute(const Tensor& input, const Finish& finish, const Images& output) const {
+void DepthwiseConvolution::compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const {
   const Tensor source = channels_last_floats(input);
   // Channels that two vectors cover would add their own result.
-  const bool overlaps = finish.residual == output.data && output.channels % tile_kernels().lanes != 0;
+  const bool overlaps = epilogue.residual == output.data && output.channels % tile_kernels().lanes != 0;
   const Tensor residual = overlaps ? output.copy() : Tensor();
+  FloatEpilogue own = epilogue;
+  if (overlaps) own.residual = floats_or_null(residual);
   const int64_t multiplications = output.pixels() * weights_.numel();
   note_kernel("depthwise", 2.0 * static_cast<double>(multiplications));
   // A multiplication here takes about three times as long as in a matrix product.
@@ -62,16 +62,14 @@ void DepthwiseConvolution::compute(const Tensor& input, const Finish& finish, co
     const int64_t offset = part.first_row * output.size[2] * output.channels;
     Images rows = output;
     rows.data += offset;
-    Finish own = finish;
-    if (finish.residual != nullptr) own.residual = (overlaps ? residual.data<const float>() : finish.residual) + offset;
-    compute_part(Images::of(source), INT64_MAX, own, rows, part);
+    compute_part(Images::of(source), INT64_MAX, advanced(own, offset), rows, part);
   });
 }
 
-void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, const Finish& finish,
+void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, const FloatEpilogue& epilogue,
                                         const Images& output, const Part& part) const {
   const int64_t channels = output.channels;
-  const int64_t most_runs = volume(window_.kernel) / kernel_.taps;
+  const int64_t max_runs = volume(window_.kernel) / kernel_.taps;
   const int64_t run_inputs = kernel_.inputs();
   const int64_t stride = window_.stride[2];
   const int64_t column_step = stride / kernel_.step;
@@ -79,9 +77,9 @@ void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, 
   const int64_t reach = (window_.kernel[2] - 1) * window_.dilation[2] - window_.padding[2];
   const int64_t interior_end = std::min(divide_up(input.size[2] - reach, stride), part.last_column);
   const auto* zeros = zeros_.data<const float>();
-  CachedVector<const float*> weights(most_runs);
-  CachedVector<const float*> inputs(most_runs * run_inputs);
-  CachedVector<Run> runs(most_runs);
+  CachedVector<const float*> weights(max_runs);
+  CachedVector<const float*> inputs(max_runs * run_inputs);
+  CachedVector<Run> runs(max_runs);
   Strip strip{.channels = channels,
               .group = group_,
               .first_channel = part.first_channel,
@@ -89,9 +87,8 @@ void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, 
               .weights = weights.data(),
               .inputs = inputs.data(),
               .input_advance = kStripPixels * stride * channels,
-              .bias = finish.bias,
-              .low = finish.low,
-              .high = finish.high};
+              .epilogue = SplitEpilogue(epilogue),
+              .output = output.data};
   for (int64_t row = part.first_row; row < part.last_row; ++row) {
     strip.runs = find_runs(input, held_rows, output.size, row, runs.data(), weights.data());
     for (int64_t x = part.first_column; x < part.last_column; x += strip.repeats * kStripPixels) {
@@ -103,15 +100,10 @@ void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, 
           *pointer++ = is_inside ? run.row + column * channels : zeros;
         }
       }
-      const int64_t offset = ((row - part.first_row) * output.size[2] + x) * channels;
+      strip.output_offset = ((row - part.first_row) * output.size[2] + x) * channels;
       strip.pixels = std::min(kStripPixels, part.last_column - x);
       strip.repeats = x * stride < window_.padding[2] ? 1 : std::max<int64_t>((interior_end - x) / kStripPixels, 1);
-      strip.output = output.data + offset;
-      strip.residual = finish.residual != nullptr ? finish.residual + offset : nullptr;
       kernel_.function(strip);
-      if (!finish.activation) continue;
-      activate(finish.activation, strip.output + part.first_channel, strip.pixels * strip.repeats,
-               part.last_channel - part.first_channel, channels);
     }
   }
 }

@@ -23,13 +23,13 @@ class DepthwiseConvolution final : public FloatConvolution {
 
   explicit DepthwiseConvolution(const Filter& filter);
 
-  void compute(const Tensor& input, const Finish& finish, const Images& output) const override;
+  void compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const override;
 
   const Window& window() const { return window_; }
   int64_t multiplications_per_window() const { return weights_.numel(); }
   /// Runs on this thread. `output.data` and the residual point at the part's first row. Of the input's rows,
   /// row r lies in place r % `held_rows`, which lets a caller keep only the latest few.
-  void compute_part(const Images& input, int64_t held_rows, const Finish& finish, const Images& output,
+  void compute_part(const Images& input, int64_t held_rows, const FloatEpilogue& epilogue, const Images& output,
                     const Part& part) const;
 
  private:

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/threading/parallel.h"
 
 namespace modelrun::cpu::convolution {
@@ -11,7 +10,16 @@ namespace {
 
 /// Rows of a panel to use at a time, so that they and the next ones stay in the second-level cache.
 constexpr int64_t kBlockDepth = 1024;
-constexpr int64_t kCacheLine = 64;
+/// In units of one row times one panel. Fetching a panel from memory takes as long as multiplying it by a dozen rows.
+constexpr double kRowCost = 0.5;
+constexpr double kPanelCost = 12;
+/// So many weights stay in the second-level cache, and so many inputs and outputs in the first.
+constexpr int64_t kCachedWeights = 96 * 1024;
+constexpr int64_t kFirstLevelFloats = 8192;
+/// The bounds of a block of pixels, and of its table of pointers.
+constexpr int64_t kMinBlockTiles = 8;
+constexpr int64_t kMaxBlockTiles = 36;
+constexpr int64_t kMaxPointers = 64 * 1024;
 
 /// A grid of outputs that use the same taps. That is all of them, unless a transposed convolution has a stride.
 struct Phase {
@@ -111,8 +119,7 @@ class Worker {
   void run(int thread, int threads) {
     const std::vector<Panel>& panels = problem_.filter.panels;
     const int64_t pixels = problem_.output.batch * volume(phase_.size);
-    // Fetching a panel from memory takes as long as multiplying it by a dozen rows.
-    const Share share = share_of(pixels, std::ssize(panels), 0.5, 12, thread, threads);
+    const Share share = share_of(pixels, std::ssize(panels), kRowCost, kPanelCost, thread, threads);
     const int64_t rows = share.last_row - share.first_row;
     if (rows == 0) return;
     panels_ = std::span(panels).subspan(share.first_panel, share.last_panel - share.first_panel);
@@ -129,15 +136,12 @@ class Worker {
  private:
   /// Weights that stay in the cache allow small blocks, whose outputs lie together. Others must be fetched rarely.
   int64_t block_rows() const {
-    constexpr int64_t kCachedWeights = 96 * 1024;
-    constexpr int64_t kMostPointers = 64 * 1024;
-    constexpr int64_t kMostRows = 36 * kTileRows;
     const int64_t columns = std::ssize(panels_) * panels_[0].width;
     const int64_t depth = taps_ * phase_.depth;
-    const int64_t tiles_in_first_level = 8192 / (columns + depth) / kTileRows;
-    const int64_t rows =
-        columns * depth <= kCachedWeights ? std::max<int64_t>(tiles_in_first_level, 8) * kTileRows : kMostRows;
-    return std::min(rows, kMostPointers / (taps_ + 1) + kTileRows);
+    const int64_t tiles = columns * depth > kCachedWeights
+                              ? kMaxBlockTiles
+                              : std::max(kFirstLevelFloats / (columns + depth) / kTileRows, kMinBlockTiles);
+    return std::min(tiles * kTileRows, kMaxPointers / (taps_ + 1) + kTileRows);
   }
 
   void reserve(int64_t tiles) {
@@ -243,50 +247,38 @@ class Worker {
       const int64_t first_tap = split_point(taps_, tap_blocks, tap_block);
       for (int64_t depth_block = 0; depth_block < depth_blocks; ++depth_block) {
         const int64_t start = depth_block * kBlockDepth;
-        Tile tile{.taps = split_point(taps_, tap_blocks, tap_block + 1) - first_tap,
-                  .depth = std::min(kBlockDepth, phase_.depth - start),
-                  .inputs = inputs_.data() + first_tap * kTileRows,
-                  .input_offset = panel.first_input + start,
-                  .weights = problem_.weights + panel.offset + start * panel.width,
-                  .weight_rows = phase_.weight_rows.data() + first_tap,
-                  .columns = panel.outputs,
-                  .output = problem_.output.data + panel.first_output};
-        sweep(panel, tile, tap_block + depth_block == 0,
-              tap_block + 1 == tap_blocks && depth_block + 1 == depth_blocks);
+        const bool is_last = tap_block + 1 == tap_blocks && depth_block + 1 == depth_blocks;
+        Tile tile{
+            .taps = split_point(taps_, tap_blocks, tap_block + 1) - first_tap,
+            .depth = std::min(kBlockDepth, phase_.depth - start),
+            .inputs = inputs_.data() + first_tap * kTileRows,
+            .weights = floats_or_null(problem_.filter.weights) + panel.offset + start * panel.width,
+            .weight_stride = panel.width,
+            .weight_rows = phase_.weight_rows.data() + first_tap,
+            .output = problem_.output.data,
+            .first_column = panel.first_output,
+            .columns = panel.outputs,
+            .epilogue = SplitEpilogue(problem_.epilogue, problem_.output.data, tap_block + depth_block == 0, is_last)};
+        sweep(panel, tile, panel.first_input + start);
       }
     }
   }
 
   /// Runs one block of weights over all the located pixels.
-  void sweep(const Panel& panel, Tile& tile, bool is_first, bool is_last) {
-    const Finish& finish = problem_.finish;
-    if (!is_first) {
-      tile.addend = tile.output;
-    } else {
-      if (finish.bias != nullptr) tile.bias = finish.bias + panel.first_output;
-      if (finish.residual != nullptr) tile.addend = finish.residual + panel.first_output;
-    }
-    tile.clamps = is_last && finish.clamps();
-    tile.low = finish.low;
-    tile.high = finish.high;
+  void sweep(const Panel& panel, Tile& tile, int64_t first_input) {
+    const int64_t row_bytes = panel.width * int64_t{sizeof(float)};
     const int64_t rows_used = tile.taps == 0 ? 0 : tile.weight_rows[tile.taps - 1] + tile.depth;
-    tile.prefetch = reinterpret_cast<uintptr_t>(tile.weights + rows_used * panel.width);
-    tile.prefetch_step = std::min(divide_up(panel.width * int64_t{sizeof(float)}, tiles_), kCacheLine);
-
-    const int64_t output_step = phase_.output_step[2] * problem_.output.channels;
+    tile.prefetch = reinterpret_cast<uintptr_t>(tile.weights) + rows_used * row_bytes;
+    tile.prefetch_step = std::min(divide_up(row_bytes, tiles_), kCacheLine);
     for (const Run& run : runs_) {
+      tile.input_offset = first_input;
+      tile.output_offset = 0;
       tile.row_offsets = run.row_offsets;
       tile.repeats = run.repeats;
       tile.input_advance = run.rows * phase_.input_step[2] * problem_.input.channels;
-      tile.output_advance = run.rows * output_step;
+      tile.output_advance = run.rows * phase_.output_step[2] * problem_.output.channels;
       panel.tiles[run.rows - 1](tile);
       tile.inputs += taps_ * kTileRows;
-      if (!is_last || !finish.activation) continue;
-      const bool is_even = run.row_offsets[run.rows - 1] - run.row_offsets[0] == (run.rows - 1) * output_step;
-      for (int64_t row = 0; row < (is_even ? 1 : run.rows); ++row) {
-        activate(finish.activation, tile.output + run.row_offsets[row], is_even ? run.rows * run.repeats : 1,
-                 tile.columns, output_step);
-      }
     }
   }
 

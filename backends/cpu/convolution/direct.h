@@ -6,11 +6,9 @@ namespace modelrun::cpu::convolution {
 
 struct DirectProblem {
   const PackedFilter& filter;
-  /// The filter's, as floats.
-  const float* weights;
   Window window;
   Images input;
-  Finish finish;
+  FloatEpilogue epilogue;
   Images output;
 };
 
@@ -21,16 +19,16 @@ class DirectConvolution final : public FloatConvolution {
  public:
   explicit DirectConvolution(const Filter& filter);
 
-  void compute(const Tensor& input, const Finish& finish, const Images& output) const override;
+  void compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const override;
 
   bool is_transposed() const { return transposed_; }
   const Window& window() const { return window_; }
   int64_t multiplications_per_window() const;
-  Tensor float_weights() const { return filter_.weights.to(DType::Float32); }
   /// Channels-last float32, with any padding that window() leaves out.
   Tensor staged(const Tensor& input) const;
-  /// `weights` are float_weights().
-  DirectProblem problem(const Tensor& weights, const Images& input, const Finish& finish, const Images& output) const;
+  DirectProblem problem(const Images& input, const FloatEpilogue& epilogue, const Images& output) const {
+    return {filter_, window_, input, epilogue, output};
+  }
 
  private:
   PackedFilter filter_;

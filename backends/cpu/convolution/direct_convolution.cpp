@@ -16,10 +16,9 @@ DirectConvolution::DirectConvolution(const Filter& filter)
   }
 }
 
-void DirectConvolution::compute(const Tensor& input, const Finish& finish, const Images& output) const {
+void DirectConvolution::compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const {
   const Tensor source = staged(input);
-  const Tensor weights = float_weights();
-  const DirectProblem whole = problem(weights, Images::of(source), finish, output);
+  const DirectProblem whole = problem(Images::of(source), epilogue, output);
   const int64_t multiplications = (transposed_ ? whole.input : output).pixels() * multiplications_per_window();
   note_kernel(transposed_ ? "direct transposed" : "direct", 2.0 * static_cast<double>(multiplications));
   if (transposed_) {
@@ -37,11 +36,6 @@ int64_t DirectConvolution::multiplications_per_window() const {
 Tensor DirectConvolution::staged(const Tensor& input) const {
   if (!stored_padding_) return channels_last_floats(input);
   return with_padded_rows(input.to(DType::Float32), stored_padding_->first, stored_padding_->second);
-}
-
-DirectProblem DirectConvolution::problem(const Tensor& weights, const Images& input, const Finish& finish,
-                                         const Images& output) const {
-  return {filter_, weights.data<const float>(), window_, input, finish, output};
 }
 
 }  // namespace modelrun::cpu::convolution

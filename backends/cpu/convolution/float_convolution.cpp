@@ -3,16 +3,11 @@
 #include <algorithm>
 
 #include "backends/cpu/elementwise/tile.h"
-#include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/tensor/layout.h"
 
 namespace modelrun::cpu::convolution {
 namespace {
-
-Tensor empty_channels_last(const Shape& sizes) { return empty_strided(sizes, channels_last_strides(sizes)); }
-
-const float* floats_or_null(const Tensor& tensor) { return tensor.defined() ? tensor.data<const float>() : nullptr; }
 
 /// A transposed convolution's [inputs, outputs of a group, kernel...] as [outputs, inputs of a group, kernel...].
 Tensor with_outputs_first(const Tensor& weight, int64_t groups) {
@@ -45,26 +40,12 @@ Images Images::of(const Tensor& tensor) {
   return {reinterpret_cast<float*>(tensor.raw_data()), sizes[0], to_extent(sizes, 2, 1), sizes[1]};
 }
 
-Finish Finish::of(const Epilogue& epilogue) {
-  Finish finish{.bias = floats_or_null(epilogue.bias), .residual = floats_or_null(epilogue.residual)};
-  if (epilogue.activation.kind == Activation::Kind::Relu) {
-    finish.low = 0;
-  } else if (epilogue.activation.kind == Activation::Kind::Clamp) {
-    finish.low = epilogue.activation.alpha;
-    finish.high = epilogue.activation.beta;
-  } else {
-    finish.activation = epilogue.activation;
-  }
-  return finish;
-}
-
 Filter::Filter(const Tensor& original, Tensor scale, const ConvolutionGeometry& geometry)
     : weight((geometry.transposed ? with_outputs_first(original, geometry.groups) : original)
                  .to(DType::Float32)
                  .contiguous()),
       scale(std::move(scale)),
-      geometry(geometry),
-      dtype(original.dtype()) {}
+      geometry(geometry) {}
 
 Window Filter::window() const {
   return {.kernel = to_extent(weight.sizes(), 2, 1),
@@ -79,7 +60,8 @@ void Filter::pack(int64_t first, int64_t count, int64_t width, float* packed) co
   const int64_t taps = depth / inputs;
   const float* source = weight.data<const float>() + first * depth;
   const float* factors = floats_or_null(scale);
-  const int64_t block = std::min(divide_up(4096, count), depth);
+  constexpr int64_t kBlockFloats = 4096;
+  const int64_t block = std::min(divide_up(kBlockFloats, count), depth);
   const Tensor scratch = empty({block * count});
   auto* transposed = scratch.data<float>();
   int64_t input = 0;
@@ -104,43 +86,14 @@ void Filter::pack(int64_t first, int64_t count, int64_t width, float* packed) co
 }
 
 void FloatConvolution::run(const Tensor& input, const Epilogue& epilogue, const Tensor& output) const {
-  const bool adds_last = epilogue.residual_last && epilogue.residual.defined() && epilogue.activation;
-  const bool needs_buffer =
-      output.dtype() != DType::Float32 || (adds_last && epilogue.residual.raw_data() == output.raw_data());
-  const Tensor result = needs_buffer ? empty_channels_last(output.sizes()) : output;
-  Epilogue wide{.activation = epilogue.activation};
-  if (epilogue.bias.defined()) wide.bias = epilogue.bias.to(DType::Float32);
-  if (epilogue.residual.defined()) wide.residual = channels_last_floats(epilogue.residual);
-
-  Finish finish = Finish::of(wide);
-  const float* late_residual = adds_last ? std::exchange(finish.residual, nullptr) : nullptr;
-  compute(input, finish, Images::of(result));
-  finish_in_place({.residual = late_residual}, Images::of(result));
-  if (needs_buffer) output.copy_(result);
+  const FloatOutput floats(epilogue, output);
+  compute(input, floats.epilogue(), Images::of(floats.tensor()));
+  floats.copy_to(output);
 }
 
 Tensor channels_last_floats(const Tensor& tensor) {
   if (tensor.dtype() == DType::Float32 && is_channels_last(tensor)) return tensor;
-  return empty_channels_last(tensor.sizes()).copy_(tensor);
-}
-
-void finish_in_place(const Finish& finish, const Images& output) {
-  const Activation activation =
-      finish.clamps() ? Activation{Activation::Kind::Clamp, finish.low, finish.high} : finish.activation;
-  if (finish.residual == nullptr && !activation) return;
-  parallel_for(output.pixels() * output.channels, grain_for(1), [&](int64_t begin, int64_t end) {
-    constexpr int64_t kChunk = 4096;
-    for (; begin < end; begin += kChunk) {
-      const int64_t count = std::min(kChunk, end - begin);
-      float* values = output.data + begin;
-      if (finish.residual != nullptr) {
-        const float* residual = finish.residual + begin;
-#pragma omp simd
-        for (int64_t i = 0; i < count; ++i) values[i] += residual[i];
-      }
-      if (activation) activate(activation, values, 1, count, count);
-    }
-  });
+  return empty_strided(tensor.sizes(), channels_last_strides(tensor.sizes())).copy_(tensor);
 }
 
 int threads_for(int64_t multiplications) {

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <array>
-#include <limits>
 
 #include "backends/convolution.h"
-#include "core/base/rounding.h"
+#include "backends/cpu/simd/register_tile.h"
 
 /// The CPU's convolutions. All of them compute in float32 on channels-last images.
 namespace modelrun::cpu::convolution {
@@ -15,6 +14,9 @@ using Extent = std::array<int64_t, 3>;
 /// The last entries of `values`, from `first` on, after as many `filler`s as make three.
 Extent to_extent(const Shape& values, size_t first, int64_t filler);
 inline int64_t volume(const Extent& extent) { return extent[0] * extent[1] * extent[2]; }
+
+/// Where part `index` starts when `count` things are split into `parts` that differ by at most one.
+constexpr int64_t split_point(int64_t count, int64_t parts, int64_t index) { return count * index / parts; }
 
 /// Someone else's floats, as [batch][depth][height][width][channels].
 struct Images {
@@ -42,20 +44,6 @@ inline bool is_pointwise(const Window& window) {
   return volume(window.kernel) == 1 && volume(window.stride) == 1 && window.padding == Extent{};
 }
 
-/// activation(sum + bias + residual), for kernels. The pointers may be null, and the residual may be the output.
-struct Finish {
-  const float* bias = nullptr;
-  const float* residual = nullptr;
-  /// A clamp, which kernels apply in registers.
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-  /// Any other activation, which they leave to activate().
-  Activation activation;
-
-  static Finish of(const Epilogue& epilogue);
-  bool clamps() const { return low != Finish().low || high != Finish().high; }
-};
-
 /// What a FloatConvolution is built from.
 struct Filter {
   Filter(const Tensor& original, Tensor scale, const ConvolutionGeometry& geometry);
@@ -65,8 +53,6 @@ struct Filter {
   /// May be undefined.
   Tensor scale;
   ConvolutionGeometry geometry;
-  /// The dtype in which to keep the weight.
-  DType dtype;
 
   Window window() const;
   int64_t group_outputs() const { return weight.sizes()[0] / geometry.groups; }
@@ -75,19 +61,16 @@ struct Filter {
   void pack(int64_t first, int64_t count, int64_t width, float* packed) const;
 };
 
-/// Converts half-precision operands, and adds a residual that follows the activation.
+/// Converts half-precision images. The weights are widened once, when they are packed.
 class FloatConvolution : public PreparedConvolution {
  public:
   void run(const Tensor& input, const Epilogue& epilogue, const Tensor& output) const final;
   /// `input` has any strides and float dtype.
-  virtual void compute(const Tensor& input, const Finish& finish, const Images& output) const = 0;
+  virtual void compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const = 0;
 };
 
 /// `tensor` as channels-last float32, which is a copy unless it is that already.
 Tensor channels_last_floats(const Tensor& tensor);
-
-/// Applies all of `finish` but the bias, in a pass of its own.
-void finish_in_place(const Finish& finish, const Images& output);
 
 /// How many threads to use for so many multiplications.
 int threads_for(int64_t multiplications);

@@ -1,5 +1,6 @@
 #include "backends/cpu/convolution/direct.h"
 #include "backends/cpu/onednn/onednn.h"
+#include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
 #include "core/tensor/layout.h"
 
@@ -13,7 +14,7 @@ constexpr auto kFloat = dnnl::memory::data_type::f32;
 /// The first number of a key, which keeps these problems apart from each other and from other families'.
 enum Problem : int64_t { kConvolution = -100, kWeightReorder };
 
-/// oneDNN's activations turn NaN into numbers, so it is given only the bias, and finish_in_place() does the rest.
+/// oneDNN's activations turn NaN into numbers, so it is given only the bias, and apply_epilogue() does the rest.
 class OneDnnConvolution final : public FloatConvolution {
  public:
   explicit OneDnnConvolution(Filter filter) : filter_(std::move(filter)) {
@@ -36,28 +37,31 @@ class OneDnnConvolution final : public FloatConvolution {
     Primitive user;
   };
 
-  void compute(const Tensor& input, const Finish& finish, const Images& output) const override {
+  void compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const override {
     Shape sizes{output.batch, output.channels};
     sizes.append(std::span<const int64_t>(output.size).last(input.dim() - 2));
-    const bool has_bias = finish.bias != nullptr;
+    const bool has_bias = epilogue.bias != nullptr;
     onednn::ProblemKey key = problem_key(input.sizes(), has_bias);
     const Primitive primitive = onednn::prepare(key, [&] { return describe(input.sizes(), sizes, has_bias); });
     if (!primitive) {
-      DirectConvolution(filter_).compute(input, finish, output);
+      DirectConvolution(filter_).compute(input, epilogue, output);
       return;
     }
 
     const Tensor source = channels_last_floats(input);
     const Tensor weight = packed_for(primitive, std::move(key));
-    const Tensor residual = finish.residual == output.data ? output.copy() : Tensor();
+    const Tensor residual = epilogue.residual == output.data ? output.copy() : Tensor();
     const onednn::Argument arguments[] = {{DNNL_ARG_SRC, source.raw_data()},
                                           {DNNL_ARG_WEIGHTS, weight.raw_data()},
                                           {DNNL_ARG_DST, output.data},
-                                          {DNNL_ARG_BIAS, finish.bias}};
+                                          {DNNL_ARG_BIAS, epilogue.bias}};
     primitive->execute(std::span(arguments, has_bias ? 4 : 3));
-    Finish rest = finish;
+    FloatEpilogue rest = epilogue;
     if (residual.defined()) rest.residual = residual.data<const float>();
-    finish_in_place(rest, output);
+    if (rest.activation || rest.residual != nullptr) {
+      parallel_for(output.pixels() * output.channels, grain_for(1),
+                   [&](int64_t begin, int64_t end) { apply_epilogue(rest, output.data, 0, {&begin, 1}, end - begin); });
+    }
     const int64_t windows = filter_.geometry.transposed ? Images::of(source).pixels() : output.pixels();
     note_kernel(primitive->name(), 2.0 * static_cast<double>(windows) * static_cast<double>(filter_.weight.numel()));
   }
@@ -113,8 +117,8 @@ class OneDnnConvolution final : public FloatConvolution {
       packed.user = primitive;
       return packed.bytes;
     }
-    constexpr size_t kMostLayouts = 3;
-    if (packed_.size() == kMostLayouts) packed_.erase(packed_.begin());
+    constexpr size_t kMaxLayouts = 3;
+    if (packed_.size() == kMaxLayouts) packed_.erase(packed_.begin());
     key[0] = kWeightReorder;
     packed_.push_back({layout, reordered(layout, std::move(key)), primitive});
     return packed_.back().bytes;

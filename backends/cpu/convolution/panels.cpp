@@ -24,11 +24,13 @@ PackedFilter::PackedFilter(const Filter& filter) : group_inputs(filter.weight.si
   const TileKernels& kernels = tile_kernels();
   const int64_t depth = filter.weight.numel() / filter.weight.size(0);
   const int64_t outputs = filter.group_outputs();
-  // Narrow tiles pay for summing the lanes of each output.
-  const bool is_narrow = 2 * outputs <= kernels.lanes && group_inputs % kernels.lanes == 0 && depth >= 32 * outputs;
+  // Narrow tiles pay for summing the lanes of each output, which takes this much depth for each to be worth it.
+  constexpr int64_t kNarrowDepth = 32;
+  const bool is_narrow =
+      2 * outputs <= kernels.lanes && group_inputs % kernels.lanes == 0 && depth >= kNarrowDepth * outputs;
   const int64_t unit = is_narrow ? 1 : kernels.lanes;
   const int64_t vectors = divide_up(outputs, unit);
-  const int64_t count = divide_up(vectors, kernels.vectors);
+  const int64_t count = divide_up(vectors, kernels.panel_width / kernels.lanes);
   int64_t offset = 0;
   for (int64_t group = 0; group < filter.geometry.groups; ++group) {
     for (int64_t index = 0; index < count; ++index) {
@@ -39,20 +41,19 @@ PackedFilter::PackedFilter(const Filter& filter) : group_inputs(filter.weight.si
                         .first_input = group * group_inputs,
                         .first_output = group * outputs + first,
                         .outputs = std::min(width, outputs - first),
-                        .tiles = (is_narrow ? kernels.narrow_functions : kernels.functions)[width / unit - 1]});
+                        .tiles = (is_narrow ? kernels.narrow_tiles : kernels.float32().tiles)[width / unit - 1]});
       offset += depth * width;
     }
   }
 
-  const Tensor floats = empty({offset});
-  float* data = floats.data<float>();
+  weights = empty({offset});
+  auto* data = weights.data<float>();
   parallel_for(std::ssize(panels), grain_for(depth * panels[0].width), [&](int64_t begin, int64_t end) {
     for (const Panel& panel : std::span(panels).subspan(begin, end - begin)) {
       filter.pack(panel.first_output, panel.outputs, panel.width, data + panel.offset);
       if (is_narrow) run_lanes_along_depth(data + panel.offset, depth, panel.width, kernels.lanes);
     }
   });
-  weights = floats.to(filter.dtype);
 }
 
 Share share_of(int64_t rows, int64_t panels, double row_cost, double panel_cost, int thread, int threads) {

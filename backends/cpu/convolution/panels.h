@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cpu/convolution/float_convolution.h"
-#include "backends/cpu/convolution/tile.h"
 
 namespace modelrun::cpu::convolution {
 
@@ -15,14 +14,13 @@ struct Panel {
   int64_t first_output;
   int64_t outputs;
   /// By rows - 1.
-  const TileKernels::Function* tiles;
+  const TileFunction* tiles;
 };
 
 /// A filter in the order in which tiles read it. One copy serves every image size.
 struct PackedFilter {
   explicit PackedFilter(const Filter& filter);
 
-  /// In the filter's dtype.
   Tensor weights;
   std::vector<Panel> panels;
   int64_t group_inputs;

@@ -12,7 +12,7 @@ namespace {
 
 /// What a band's two buffers should hold together, unless that leaves too few pixels to reuse the weights on.
 constexpr int64_t kBandFloats = 48 * 1024;
-constexpr int64_t kLeastBandPixels = 96;
+constexpr int64_t kMinBandPixels = 96;
 
 Images images_of(const Shape& sizes) { return {nullptr, sizes[0], to_extent(sizes, 2, 1), sizes[1]}; }
 int64_t row_floats(const Images& images) { return images.size[2] * images.channels; }
@@ -27,11 +27,11 @@ class SeparableChain {
  public:
   /// The middle images need no data where there is a dense convolution on that side.
   SeparableChain(std::optional<DirectProblem> before, const DepthwiseConvolution& depthwise, const Images& middle_input,
-                 const Finish& middle_finish, const Images& middle_output, std::optional<DirectProblem> after)
+                 const FloatEpilogue& middle_epilogue, const Images& middle_output, std::optional<DirectProblem> after)
       : before_(std::move(before)),
         depthwise_(depthwise),
         input_(middle_input),
-        finish_(middle_finish),
+        epilogue_(middle_epilogue),
         output_(middle_output),
         after_(std::move(after)) {}
 
@@ -39,7 +39,7 @@ class SeparableChain {
     const int64_t rows = output_.batch * output_.size[1];
     const int64_t share = std::min(divide_up(rows, threads), output_.size[1]);
     const int64_t floats_for_row = row_floats(input_) * window().stride[1] + row_floats(output_);
-    const int64_t wanted = std::max(kBandFloats / floats_for_row, divide_up(kLeastBandPixels, output_.size[2]));
+    const int64_t wanted = std::max(kBandFloats / floats_for_row, divide_up(kMinBandPixels, output_.size[2]));
     band_rows_ = divide_up(share, divide_up(share, wanted));
     held_rows_ = before_ ? rows_under(window(), band_rows_) : INT64_MAX;
     const int64_t held_floats = before_ ? whole_lines(held_rows_ * row_floats(input_)) : 0;
@@ -58,7 +58,7 @@ class SeparableChain {
   }
 
  private:
-  static int64_t whole_lines(int64_t floats) { return divide_up(floats, 16) * 16; }
+  static int64_t whole_lines(int64_t floats) { return round_up(floats, kCacheLine / sizeof(float)); }
   const Window& window() const { return depthwise_.window(); }
 
   void run_rows(int64_t first, int64_t last, float* held, float* filtered) const {
@@ -80,7 +80,7 @@ class SeparableChain {
       }
       Images output = output_;
       output.data = after_ ? filtered : output_.data + first * row_floats(output_);
-      depthwise_.compute_part(input, held_rows_, from_row(finish_, output_, first), output,
+      depthwise_.compute_part(input, held_rows_, advanced(epilogue_, first * row_floats(output_)), output,
                               {first, first + count, 0, output.size[2], 0, output.channels});
       if (after_) consume(first, count, filtered);
     }
@@ -106,20 +106,15 @@ class SeparableChain {
   void consume(int64_t first, int64_t count, float* filtered) const {
     DirectProblem part = *after_;
     part.input = band(output_, filtered, count);
-    part.finish = from_row(part.finish, part.output, first);
+    part.epilogue = advanced(part.epilogue, first * row_floats(part.output));
     part.output = band(part.output, part.output.data + first * row_floats(part.output), count);
     convolve_directly(part, 1);
-  }
-
-  static Finish from_row(Finish finish, const Images& images, int64_t row) {
-    if (finish.residual != nullptr) finish.residual += row * row_floats(images);
-    return finish;
   }
 
   std::optional<DirectProblem> before_;
   const DepthwiseConvolution& depthwise_;
   Images input_;
-  Finish finish_;
+  FloatEpilogue epilogue_;
   Images output_;
   std::optional<DirectProblem> after_;
   int64_t band_rows_ = 0;
@@ -130,7 +125,8 @@ class SeparableChain {
 bool splits_well(const Window& window, int64_t rows, int threads) {
   const int64_t shared_rows = std::max<int64_t>(SeparableChain::rows_under(window, 1) - window.stride[1], 0);
   const int64_t made = divide_up(rows, threads) * window.stride[1] * threads + shared_rows * (threads - 1);
-  return made * 100 <= rows * window.stride[1] * 115;
+  constexpr int64_t kMaxPercent = 115;
+  return made * 100 <= rows * window.stride[1] * kMaxPercent;
 }
 
 }  // namespace
@@ -147,7 +143,7 @@ bool run_separable(const Tensor& input, std::span<const ConvolutionStage> stages
   const bool has_after = stages.size() == middle + 2;
   const DirectConvolution* after = has_after ? direct_at(middle + 1) : nullptr;
   const Epilogue& last = stages.back().epilogue;
-  if (depthwise == nullptr || (before != nullptr && before->is_transposed()) || last.residual_last ||
+  if (depthwise == nullptr || (before != nullptr && before->is_transposed()) ||
       (last.residual.defined() && last.residual.raw_data() == output.raw_data())) {
     return false;
   }
@@ -165,16 +161,16 @@ bool run_separable(const Tensor& input, std::span<const ConvolutionStage> stages
 
   note_kernel("separable", 2.0 * static_cast<double>(multiplications));
   const Tensor source = before != nullptr ? before->staged(input) : channels_last_floats(input);
-  // Float32 weights are not copied, so the problems may point into them.
+  const auto epilogue_of = [&](size_t stage) { return stages[stage].epilogue.map(floats_or_null); };
   std::optional<DirectProblem> first;
   std::optional<DirectProblem> third;
   if (before != nullptr) {
-    first.emplace(before->problem(before->float_weights(), Images::of(source), Finish::of(stages[0].epilogue), wide));
+    first.emplace(before->problem(Images::of(source), epilogue_of(0), wide));
   } else {
     wide = Images::of(source);
   }
-  if (has_after) third.emplace(after->problem(after->float_weights(), filtered, Finish::of(last), Images::of(output)));
-  SeparableChain(first, *depthwise, wide, Finish::of(stages[middle].epilogue), filtered, third).run(threads);
+  if (has_after) third.emplace(after->problem(filtered, epilogue_of(middle + 1), Images::of(output)));
+  SeparableChain(first, *depthwise, wide, epilogue_of(middle), filtered, third).run(threads);
   return true;
 }
 

@@ -11,10 +11,12 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/convolution/staging.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/convolution/vectors-inl.h"
+#include "backends/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::convolution::HWY_NAMESPACE {
+
+using namespace cpu::HWY_NAMESPACE;
 
 /// Colour images are too narrow for move_block() to transpose in registers.
 void interleave_three(const float* planes, int64_t plane_stride, float* pixels, int64_t count) {

@@ -7,17 +7,20 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/convolution/strip.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/convolution/vectors-inl.h"
+#include "backends/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::convolution::HWY_NAMESPACE {
+
+using namespace cpu::HWY_NAMESPACE;
+
 namespace {
 
 /// The offsets move the strip along its rows.
 template <int kTaps, int kStep, bool kGrouped>
 HWY_INLINE void convolve_vector(const Strip& strip, int64_t channel, int64_t input_offset, int64_t output_offset) {
   constexpr int kInputs = (kStripPixels - 1) * kStep + kTaps;
-  const Vector bias = strip.bias != nullptr ? hn::LoadU(kFloats, strip.bias + channel) : hn::Zero(kFloats);
+  const Vector bias = load_bias(strip.epilogue.in_registers, channel, kLanes);
   Vector sums[kStripPixels];
   MODELRUN_UNROLLED for (Vector& sum : sums) sum = bias;
   const int64_t group = kGrouped ? strip.group : 1;
@@ -44,25 +47,28 @@ HWY_INLINE void convolve_vector(const Strip& strip, int64_t channel, int64_t inp
       }
     }
   }
-  const Vector low = hn::Set(kFloats, strip.low);
-  const Vector high = hn::Set(kFloats, strip.high);
   int64_t offset = output_offset + channel;
   MODELRUN_UNROLLED for (int pixel = 0; pixel < kStripPixels; ++pixel, offset += strip.channels) {
     if (pixel >= strip.pixels) break;
-    if (strip.residual != nullptr) sums[pixel] = hn::Add(sums[pixel], hn::LoadU(kFloats, strip.residual + offset));
-    hn::StoreU(clamp_vector(sums[pixel], low, high), kFloats, strip.output + offset);
+    store_sum(sums[pixel], strip.epilogue.in_registers, strip.output, offset, kLanes);
   }
 }
 
 template <int kTaps, int kStep, bool kGrouped>
 void convolve_strip(const Strip& original) {
   const Strip strip = original;
+  int64_t pixels[kStripPixels];
+  for (int64_t pixel = 0; pixel < kStripPixels; ++pixel) pixels[pixel] = pixel * strip.channels;
   for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
+    const int64_t origin = strip.output_offset + repeat * kStripPixels * strip.channels;
     for (int64_t next = strip.first_channel; next < strip.last_channel; next += kLanes) {
       // The last vector overlaps the one before it, rather than reach past the channels.
       convolve_vector<kTaps, kStep, kGrouped>(strip, std::min(next, strip.last_channel - kLanes),
-                                              repeat * strip.input_advance, repeat * kStripPixels * strip.channels);
+                                              repeat * strip.input_advance, origin);
     }
+    if (!strip.epilogue.has_second_pass()) continue;
+    apply_epilogue(original.epilogue.in_memory, strip.output, origin + strip.first_channel,
+                   std::span(pixels).first(strip.pixels), strip.last_channel - strip.first_channel);
   }
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include "backends/cpu/simd/epilogue.h"
 
 namespace modelrun::cpu::convolution {
 
@@ -23,11 +23,10 @@ struct Strip {
   /// How many whole strips follow each other, and how far apart their inputs lie.
   int64_t repeats;
   int64_t input_advance;
-  const float* bias;
-  const float* residual;
-  float low;
-  float high;
+  SplitEpilogue epilogue;
   float* output;
+  /// Where the first pixel lies in the output, and in the residual.
+  int64_t output_offset;
 };
 
 struct StripKernel {

@@ -20,6 +20,9 @@ using winograd::Problem;
 
 /// Output channels to finish at a time, so that whole cache lines are written together.
 constexpr int64_t kChunkChannels = 64;
+/// What a thread pays for each patch and each vector of outputs that it touches, in units of their product.
+constexpr double kPatchCost = 0.5;
+constexpr double kVectorCost = 2;
 
 /// Where the patches start along one axis. With dilation d, every d-th output belongs to the same patch.
 class PatchAxis {
@@ -44,9 +47,9 @@ struct Layout {
     const winograd::Kernels& kernels = winograd::kernels();
     // A block's transformed inputs should stay in the second-level cache.
     block_patches = channels <= 256 ? 16 : 8;
-    group = divide_up(channels, kernels.lanes) * kernels.lanes * 3 * kernels.most_patches;
+    group = round_up(channels, kernels.lanes) * 3 * kernels.max_patches;
     // The extra line keeps the triples from all falling in one set of the cache.
-    triple = block_patches / kernels.most_patches * group + 16;
+    triple = block_patches / kernels.max_patches * group + 16;
     vector = block_patches * kPoints * kernels.lanes;
     total = kTriples * triple + kChunkChannels / kernels.lanes * vector + channels * 3 * kernels.lanes;
   }
@@ -88,7 +91,7 @@ class Worker {
   void transform_inputs(int64_t first, int64_t count) {
     const PatchAxis down(problem_, 1);
     const PatchAxis across(problem_, 2);
-    const int64_t groups = divide_up(count, kernels_.most_patches);
+    const int64_t groups = divide_up(count, kernels_.max_patches);
     patches_.clear();
     group_sizes_.clear();
     for (int64_t group = 0; group < groups; ++group) {
@@ -158,21 +161,20 @@ class WinogradConvolution final : public FloatConvolution {
     const int64_t depth = filter.weight.size(1) * kTaps;
     // As a filter of one tap, it is packed in the order that it has.
     filter.weight = filter.weight.reshape({outputs, depth, 1});
-    const Tensor floats = empty({divide_up(outputs, lanes), depth, lanes});
-    auto* data = floats.data<float>();
-    parallel_for(floats.size(0), grain_for(depth * lanes), [&](int64_t begin, int64_t end) {
+    weights_ = empty({divide_up(outputs, lanes), depth, lanes});
+    auto* data = weights_.data<float>();
+    parallel_for(weights_.size(0), grain_for(depth * lanes), [&](int64_t begin, int64_t end) {
       for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
         filter.pack(first, std::min(lanes, outputs - first), lanes, data + first * depth);
       }
     });
-    weights_ = floats.to(filter.dtype);
   }
 
-  void compute(const Tensor& input, const Finish& finish, const Images& output) const override {
+  void compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const override {
     const Tensor source = channels_last_floats(input);
-    const Tensor weights = weights_.to(DType::Float32);
     const CachedVector<float> zeros(source.size(1));
-    const Problem problem{weights.data<const float>(), window_, Images::of(source), finish, output, zeros.data()};
+    const Problem problem{weights_.data<const float>(), window_, Images::of(source),
+                          SplitEpilogue(epilogue),      output,  zeros.data()};
     const int64_t patches = output.batch * PatchAxis(problem, 1).count() * PatchAxis(problem, 2).count();
     const int64_t multiplications = output.pixels() * output.channels * problem.input.channels * kTaps;
     note_kernel("winograd", 2.0 * static_cast<double>(multiplications));
@@ -180,7 +182,7 @@ class WinogradConvolution final : public FloatConvolution {
     const Tensor scratch = empty({threads, Layout(problem.input.channels).total});
     auto* buffers = scratch.data<float>();
     parallel_region(threads, [&](int thread, int team) {
-      compute_share(problem, share_of(patches, weights.size(0), 0.5, 2, thread, team),
+      compute_share(problem, share_of(patches, weights_.size(0), kPatchCost, kVectorCost, thread, team),
                     buffers + thread * scratch.size(1));
     });
   }
@@ -199,7 +201,7 @@ class WinogradConvolution final : public FloatConvolution {
   }
 
   Window window_;
-  /// As Problem::weights, in the filter's dtype.
+  /// As Problem::weights.
   Tensor weights_;
 };
 
@@ -216,13 +218,13 @@ bool has_exact_channel(const Tensor& weight) {
 
 Ref<FloatConvolution> make_winograd_convolution(const Filter& filter) {
   // With fewer channels the transforms cost more than they save, and with more dilation patches are often half empty.
-  constexpr int64_t kLeastChannels = 16;
-  constexpr int64_t kMostDilation = 4;
+  constexpr int64_t kMinChannels = 16;
+  constexpr int64_t kMaxDilation = 4;
   const ConvolutionGeometry& geometry = filter.geometry;
   const Shape& sizes = filter.weight.sizes();
   const bool suits = !geometry.transposed && geometry.groups == 1 && sizes.slice(2, sizes.size()) == Shape{3, 3} &&
-                     geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMostDilation &&
-                     std::min(sizes[0], sizes[1]) >= kLeastChannels && !has_exact_channel(filter.weight);
+                     geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMaxDilation &&
+                     std::min(sizes[0], sizes[1]) >= kMinChannels && !has_exact_channel(filter.weight);
   return suits ? make_ref<WinogradConvolution>(filter) : Ref<WinogradConvolution>();
 }
 

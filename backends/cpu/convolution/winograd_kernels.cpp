@@ -2,16 +2,17 @@
 
 #include <algorithm>
 
-#include "backends/cpu/gemm/gemm.h"
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/convolution/winograd_kernels.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/convolution/vectors-inl.h"
+#include "backends/cpu/simd/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::convolution::HWY_NAMESPACE {
+
+using namespace cpu::HWY_NAMESPACE;
+
 namespace {
 
 using winograd::kA;
@@ -27,8 +28,8 @@ constexpr double kB = 1.0 / kA;
 constexpr double kA2 = kA * kA;
 constexpr double kB2 = kB * kB;
 /// Three sums for each fill three quarters of the registers.
-constexpr int kMostPatches = kLanes >= 16 ? 8 : 4;
-constexpr int64_t kTripleFloats = 3 * kMostPatches * kLanes;
+constexpr int kMaxPatches = kLanes >= 16 ? 8 : 4;
+constexpr int64_t kTripleFloats = 3 * kMaxPatches * kLanes;
 /// A window is quiet if all its inputs are below this share of the patch's largest. In ordinary images hardly any is.
 constexpr float kQuietShare = 1.0F / 16;
 /// An output below this share of the sum of its patch's may be nothing but rounding error, as where its weights are
@@ -95,7 +96,7 @@ void multiply(Product& product) {
       };
       const auto add = [&](int point, Vector weight) HWY_ATTR {
         MODELRUN_UNROLLED for (int patch = 0; patch < kPatches; ++patch) {
-          const Vector input = hn::Set(kFloats, inputs[(point * kMostPatches + patch) * kLanes]);
+          const Vector input = hn::Set(kFloats, inputs[(point * kMaxPatches + patch) * kLanes]);
           sums[point][patch] = hn::MulAdd(weight, input, sums[point][patch]);
         }
       };
@@ -187,7 +188,7 @@ void transform_input(const Problem& problem, Patch& patch, float* points, int64_
       Vector out[kPatchSide];
       inputs_to_points(halfway[row], out);
       MODELRUN_UNROLLED for (int column = 0; column < kPatchSide; ++column) {
-        hn::Store(out[column], kFloats, points + (2 * row + column / 3) * stride + column % 3 * kMostPatches * kLanes);
+        hn::Store(out[column], kFloats, points + (2 * row + column / 3) * stride + column % 3 * kMaxPatches * kLanes);
       }
     }
   }
@@ -234,18 +235,16 @@ HWY_INLINE Vector sum_points(const float* points, Vector (&sums)[kOutputSide][kO
 void transform_output(const Problem& problem, const Patch& patch, int64_t first, int64_t count, const float* sums,
                       int64_t stride) {
   const Images output = problem.output;
-  const Finish finish = problem.finish;
+  const FloatEpilogue in_registers = problem.epilogue.in_registers;
   const Extent& dilation = problem.window.dilation;
   const int64_t rows = std::min(kOutputSide, divide_up(output.size[1] - patch.y, dilation[1]));
   const int64_t columns = std::min(kOutputSide, divide_up(output.size[2] - patch.x, dilation[2]));
   const int64_t row_stride = dilation[1] * output.size[2] * output.channels;
   const int64_t column_stride = dilation[2] * output.channels;
   const int64_t origin = ((patch.image * output.size[1] + patch.y) * output.size[2] + patch.x) * output.channels;
-  const Vector low = hn::Set(kFloats, finish.low);
-  const Vector high = hn::Set(kFloats, finish.high);
   for (int64_t channel = first; channel < first + count; channel += kLanes, sums += stride) {
     const int64_t left = first + count - channel;
-    const Vector bias = finish.bias != nullptr ? load_up_to(finish.bias + channel, left) : hn::Zero(kFloats);
+    const Vector bias = load_bias(in_registers, channel, left);
     Vector results[kOutputSide][kOutputSide];
     const Vector noise = sum_points(sums, results);
     for (int row = 0; row < rows; ++row) {
@@ -256,21 +255,21 @@ void transform_output(const Problem& problem, const Patch& patch, int64_t first,
         if (HWY_UNLIKELY(is_quiet || !hn::AllTrue(kFloats, hn::Ge(hn::Abs(result), noise)))) {
           result = sum_directly(problem, patch, row, column, channel);
         }
-        result = hn::Add(result, bias);
-        if (finish.residual != nullptr) result = hn::Add(result, load_up_to(finish.residual + offset, left));
-        store_up_to(clamp_vector(result, low, high), output.data + offset, left);
+        store_sum(hn::Add(result, bias), in_registers, output.data, offset, left);
       }
     }
   }
-  for (int row = 0; finish.activation && row < rows; ++row) {
-    activate(finish.activation, output.data + origin + row * row_stride + first, columns, count, column_stride);
+  const std::array<int64_t, kOutputSide> pixels{0, column_stride, 2 * column_stride, 3 * column_stride};
+  for (int row = 0; problem.epilogue.has_second_pass() && row < rows; ++row) {
+    apply_epilogue(problem.epilogue.in_memory, output.data, origin + row * row_stride + first,
+                   std::span(pixels).first(columns), count);
   }
 }
 
 template <int... kIndex>
 winograd::Kernels list_kernels(std::integer_sequence<int, kIndex...> /*indices*/) {
   return {.lanes = kLanes,
-          .most_patches = kMostPatches,
+          .max_patches = kMaxPatches,
           .multiply = {&multiply<kIndex + 1, false>...},
           .mix_and_multiply = {&multiply<kIndex + 1, true>...},
           .transform_input = &transform_input,
@@ -279,7 +278,7 @@ winograd::Kernels list_kernels(std::integer_sequence<int, kIndex...> /*indices*/
 
 }  // namespace
 
-winograd::Kernels winograd_kernels() { return list_kernels(std::make_integer_sequence<int, kMostPatches>()); }
+winograd::Kernels winograd_kernels() { return list_kernels(std::make_integer_sequence<int, kMaxPatches>()); }
 
 }  // namespace modelrun::cpu::convolution::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -25,7 +25,7 @@ struct Problem {
   const float* weights;
   Window window;
   Images input;
-  Finish finish;
+  SplitEpilogue epilogue;
   Images output;
   /// What a tap in the padding reads: a zero for each channel.
   const float* zeros;
@@ -46,7 +46,7 @@ struct Patch {
 /// The sums over the input channels for one triple of points, a few patches and one vector of outputs.
 struct Product {
   int64_t channels;
-  /// [vector of channels][point of the triple][Kernels::most_patches][lane].
+  /// [vector of channels][point of the triple][Kernels::max_patches][lane].
   const float* inputs;
   /// For each channel, `stride` floats apart, the three vectors of a row of taps, whose ends lie at these offsets.
   const float* taps;
@@ -69,7 +69,7 @@ struct Kernels {
   using Multiply = void (*)(Product&);
 
   int64_t lanes;
-  int64_t most_patches;
+  int64_t max_patches;
   /// By patches - 1.
   Multiply multiply[8];
   Multiply mix_and_multiply[8];

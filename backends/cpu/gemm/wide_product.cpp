@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/gemm/gemm_tile.h"
 #include "backends/cpu/threading/parallel.h"
 
 #undef HWY_TARGET_INCLUDE

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/simd/register_tile.h"
 
 namespace modelrun::cpu {
 

@@ -1,9 +1,11 @@
 // The input's share of every step is one large product. What remains is a small product for each step, whose speed
 // is that of reading the hidden weights, so each thread keeps the same units throughout and their weights in its cache.
-#include "backends/cpu/recurrent/recurrent.h"
+#include "backends/recurrent.h"
 
 #include <algorithm>
 
+#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/threading/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -56,45 +58,68 @@ struct Share {
   int64_t index = 0;
   int64_t count = 1;
 
-  int64_t first_of(int64_t total) const { return total * index / count; }
-  int64_t last_of(int64_t total) const { return total * (index + 1) / count; }
+  Range of(int64_t total) const { return Range{0, total}.piece(index, count); }
   /// The columns of its share of a matrix's panels.
-  std::pair<int64_t, int64_t> columns_of(const PackedMatrix& matrix) const {
-    return {std::min(first_of(matrix.panel_count()) * panel_width(), matrix.columns()),
-            std::min(last_of(matrix.panel_count()) * panel_width(), matrix.columns())};
+  Range columns_of(const GemmWeight& weight) const {
+    const auto column = [&](int64_t panel) {
+      return std::min(panel * tile_kernels().panel_width, weight.matrix.columns);
+    };
+    const Range panels = of(weight.panel_count());
+    return {column(panels.begin), column(panels.end)};
   }
-  void multiply(const Gemm& product, const PackedMatrix& matrix) const {
-    gemm_panels(product, matrix, first_of(matrix.panel_count()), last_of(matrix.panel_count()));
-  }
+  void multiply(const Gemm& product) const { gemm_panels(product, of(product.b->panel_count())); }
 };
 
-PackedMatrix pack_transposed(const Tensor& weight) { return PackedMatrix(MatrixView::of(weight.transpose(0, 1))); }
+GemmWeight pack_transposed(const Tensor& weight) { return {{weight.transpose(0, 1), {weight.dtype()}}, true}; }
 Tensor as_floats(const Tensor& bias) { return bias.defined() ? bias.to(DType::Float32).contiguous() : bias; }
 const float* floats_from(const Tensor& bias, int64_t first) {
   return bias.defined() ? bias.data<const float>() + first : nullptr;
 }
 
-}  // namespace
+class RecurrentLayer final : public PreparedRecurrentLayer {
+ public:
+  RecurrentLayer(Cell cell, std::span<const CellWeights> directions);
+
+  void run(const Tensor& input, std::span<const int64_t> batch_sizes, const Tensor& hidden, const Tensor& memory,
+           const Tensor& output) const override;
+
+ private:
+  struct Direction {
+    GemmWeight input;
+    /// One for each gate, so that a range of panels is the same range of units in all of them.
+    std::array<GemmWeight, gate_count(Cell::Lstm)> hidden;
+    std::optional<GemmWeight> projection;
+    Tensor input_bias;
+    Tensor hidden_bias;
+  };
+  class Sweep;
+
+  Cell cell_;
+  int64_t units_;
+  /// The size of the hidden state, which differs from `units_` when there is a projection.
+  int64_t outputs_;
+  CachedVector<Direction> directions_;
+};
 
 /// One direction's way through the sequences.
 class RecurrentLayer::Sweep {
  public:
   Sweep(const RecurrentLayer& layer, int64_t direction, const Tensor& input, std::span<const int64_t> batch_sizes,
-        float* hidden, float* memory, const Tensor& output)
+        const Tensor& hidden, const Tensor& memory, const Tensor& output)
       : layer_(layer),
         weights_(layer.directions_[direction]),
         backwards_(direction == 1),
         batch_sizes_(batch_sizes),
         batch_(batch_sizes.front()),
         total_rows_(input.size(0)),
-        width_(weights_.input.columns()),
+        width_(weights_.input.matrix.columns),
         scratch_(empty({(total_rows_ + batch_) * width_ + batch_ * (2 * layer.outputs_ + layer.units_)})),
         from_input_(scratch_.data<float>()),
         from_hidden_(from_input_ + total_rows_ * width_),
         states_(from_hidden_ + batch_ * width_),
         unprojected_(states_ + 2 * batch_ * layer.outputs_),
-        final_hidden_(hidden + direction * batch_ * layer.outputs_),
-        memory_(memory != nullptr ? memory + direction * batch_ * layer.units_ : unprojected_),
+        final_hidden_(hidden.data<float>() + direction * batch_ * layer.outputs_),
+        memory_(memory.defined() ? memory.data<float>() + direction * batch_ * layer.units_ : unprojected_),
         output_(output.data<float>() + direction * layer.outputs_),
         output_stride_(output.size(1)) {
     for (const int64_t copy : {0, 1})
@@ -102,17 +127,17 @@ class RecurrentLayer::Sweep {
     gemm({.rows = total_rows_,
           .a = input.data<const float>(),
           .a_stride = input.size(1),
+          .b = &weights_.input,
           .c = from_input_,
           .c_stride = width_,
-          .bias = floats_from(weights_.input_bias, 0)},
-         weights_.input);
+          .epilogue = {.bias = floats_or_null(weights_.input_bias)}});
   }
 
   /// Threads that share the units must be one parallel region's whole team. Throws nothing.
   void run(Share sequences, Share units) const {
     const int64_t steps = std::ssize(batch_sizes_);
     const int64_t size = layer_.outputs_;
-    const int64_t first = sequences.first_of(batch_);
+    const int64_t first = sequences.of(batch_).begin;
     const auto [first_output, last_output] =
         units.columns_of(weights_.projection ? *weights_.projection : weights_.hidden[0]);
     int64_t boundary = backwards_ ? total_rows_ : 0;
@@ -120,7 +145,7 @@ class RecurrentLayer::Sweep {
       const int64_t step = backwards_ ? steps - 1 - turn : turn;
       const int64_t step_row = backwards_ ? boundary - batch_sizes_[step] : boundary;
       boundary += backwards_ ? -batch_sizes_[step] : batch_sizes_[step];
-      const int64_t last = std::min(sequences.last_of(batch_), batch_sizes_[step]);
+      const int64_t last = std::min(sequences.of(batch_).end, batch_sizes_[step]);
       if (last <= first) continue;
       float* const next = states_ + (turn + 1) % 2 * batch_ * size;
       advance(first, last, units, from_input_ + step_row * width_, states_ + turn % 2 * batch_ * size, next);
@@ -145,10 +170,10 @@ class RecurrentLayer::Sweep {
       units.multiply({.rows = last - first,
                       .a = previous + first * size,
                       .a_stride = size,
+                      .b = &weights_.hidden[gate],
                       .c = from_hidden_ + first * width_ + gate * unit_count,
                       .c_stride = width_,
-                      .bias = floats_from(weights_.hidden_bias, gate * unit_count)},
-                     weights_.hidden[gate]);
+                      .epilogue = {.bias = floats_from(weights_.hidden_bias, gate * unit_count)}});
     }
     const auto [first_unit, last_unit] = units.columns_of(weights_.hidden[0]);
     float* const activations = weights_.projection ? unprojected_ : next;
@@ -164,9 +189,9 @@ class RecurrentLayer::Sweep {
     units.multiply({.rows = last - first,
                     .a = unprojected_ + first * unit_count,
                     .a_stride = unit_count,
+                    .b = &*weights_.projection,
                     .c = next + first * size,
-                    .c_stride = size},
-                   *weights_.projection);
+                    .c_stride = size});
   }
 
   const RecurrentLayer& layer_;
@@ -205,10 +230,9 @@ RecurrentLayer::RecurrentLayer(Cell cell, std::span<const CellWeights> direction
   }
 }
 
-Tensor RecurrentLayer::run(const Tensor& input, std::span<const int64_t> batch_sizes, float* hidden,
-                           float* memory) const {
+void RecurrentLayer::run(const Tensor& input, std::span<const int64_t> batch_sizes, const Tensor& hidden,
+                         const Tensor& memory, const Tensor& output) const {
   const int64_t directions = std::ssize(directions_);
-  Tensor output = empty({input.size(0), directions * outputs_});
   CachedVector<Sweep> sweeps;
   sweeps.reserve(directions);
   for (int64_t i = 0; i < directions; ++i) sweeps.emplace_back(*this, i, input, batch_sizes, hidden, memory, output);
@@ -235,7 +259,20 @@ Tensor RecurrentLayer::run(const Tensor& input, std::span<const int64_t> batch_s
       for (int64_t task = begin; task < end; ++task) sweeps[task / groups].run({task % groups, groups}, {});
     });
   }
-  return output;
+}
+
+class CpuRecurrentKernels final : public RecurrentKernels {
+ public:
+  Ref<PreparedRecurrentLayer> prepare(Cell cell, std::span<const CellWeights> directions) const override {
+    return make_ref<RecurrentLayer>(cell, directions);
+  }
+};
+
+}  // namespace
+
+const RecurrentKernels& recurrent_kernels() {
+  static const CpuRecurrentKernels instance;
+  return instance;
 }
 
 }  // namespace modelrun::cpu

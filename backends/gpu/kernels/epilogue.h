@@ -9,16 +9,14 @@ namespace modelrun::gpu {
 /// An Epilogue, and the dense [rows, channels] that it stores to.
 struct EpilogueOutput {
   Array out;
-  Array bias;
-  Array residual;
+  EpilogueOf<Array> epilogue;
   int64_t channels = 1;
-  Activation activation;
-  bool residual_last = false;
 
   /// Stores the results for a quad of channels.
   MODELRUN_DEVICE void finish(Quad<float> values, int64_t row, int64_t channel) const {
     const int width = quad_count(channel, channels);
     const int64_t index = row * channels + channel;
+    const auto& [bias, residual, activation, residual_last] = epilogue;
     const bool has_residual = residual.data != nullptr;
     const Quad<float> addend = has_residual ? load_quad<float>(residual, index, width) : Quad<float>::of(0);
     if (bias.data != nullptr) add(values, load_quad<float>(bias, channel, width));
@@ -35,36 +33,16 @@ struct EpilogueOutput {
 
   template <class Formula>
   MODELRUN_DEVICE void apply(Quad<float>& values) const {
+    const Activation& activation = epilogue.activation;
     MODELRUN_UNROLL
     for (int i = 0; i < kQuad; ++i) values[i] = Formula::of(values[i], activation.alpha, activation.beta);
   }
 
   MODELRUN_DEVICE void activate(Quad<float>& values) const {
-    using Kind = Activation::Kind;
-    switch (activation.kind) {
-      case Kind::None:
-        return;
-      case Kind::Relu:
-        return apply<scalar::formula::Relu>(values);
-      case Kind::Clamp:
-        return apply<scalar::formula::Clamp>(values);
-      case Kind::LeakyRelu:
-        return apply<scalar::formula::LeakyRelu>(values);
-      case Kind::Gelu:
-        return apply<scalar::formula::Gelu>(values);
-      case Kind::GeluTanh:
-        return apply<scalar::formula::GeluTanh>(values);
-      case Kind::Silu:
-        return apply<scalar::formula::Silu>(values);
-      case Kind::Sigmoid:
-        return apply<scalar::formula::Sigmoid>(values);
-      case Kind::Tanh:
-        return apply<scalar::formula::Tanh>(values);
-      case Kind::Hardswish:
-        return apply<scalar::formula::HardSwish>(values);
-      case Kind::Hardsigmoid:
-        return apply<scalar::formula::HardSigmoid>(values);
-    }
+#define MODELRUN_APPLY(Name, ...) \
+  if (epilogue.activation.kind == Activation::Kind::Name) apply<scalar::formula::Name>(values);
+    MODELRUN_ACTIVATIONS(MODELRUN_APPLY)
+#undef MODELRUN_APPLY
   }
 };
 

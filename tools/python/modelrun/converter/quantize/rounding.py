@@ -2,7 +2,7 @@
 
 import torch
 
-# How many neighbouring inputs share a scale. The runtime's kInt8Group is the same.
+# How many neighbouring inputs share a scale. The runtime's kInt8Weights has the same.
 GROUP = 32
 # What a group's largest weight may become. They are close, so that no choice is much worse than the first on any input.
 _LARGEST_VALUES = [127 - step / 2 for step in range(16)]

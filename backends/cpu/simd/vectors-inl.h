@@ -1,18 +1,20 @@
-// What the convolution kernels share. Highway includes this once for each instruction set.
-#if defined(MODELRUN_CONVOLUTION_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef MODELRUN_CONVOLUTION_VECTORS_INL_H
-#undef MODELRUN_CONVOLUTION_VECTORS_INL_H
+// What the kernels of products and convolutions share. Highway includes this once for each instruction set.
+#if defined(MODELRUN_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MODELRUN_VECTORS_INL_H
+#undef MODELRUN_VECTORS_INL_H
 #else
-#define MODELRUN_CONVOLUTION_VECTORS_INL_H
+#define MODELRUN_VECTORS_INL_H
 #endif
 
 #include <hwy/highway.h>
+
+#include "backends/cpu/simd/epilogue.h"
 
 /// Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define MODELRUN_UNROLLED _Pragma("GCC unroll 32")
 
 HWY_BEFORE_NAMESPACE();
-namespace modelrun::cpu::convolution::HWY_NAMESPACE {
+namespace modelrun::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
@@ -51,7 +53,18 @@ HWY_INLINE void store_up_to(Vector value, float* target, int64_t count) {
   }
 }
 
-}  // namespace modelrun::cpu::convolution::HWY_NAMESPACE
+/// Adds the residual to a sum that has its bias, clamps it, and stores up to `count` floats at `offset` in `output`.
+HWY_INLINE void store_sum(Vector sum, const FloatEpilogue& in_registers, float* output, int64_t offset, int64_t count) {
+  if (in_registers.residual != nullptr) sum = hn::Add(sum, load_up_to(in_registers.residual + offset, count));
+  const Activation& bounds = in_registers.activation;
+  store_up_to(clamp_vector(sum, hn::Set(kFloats, bounds.alpha), hn::Set(kFloats, bounds.beta)), output + offset, count);
+}
+
+HWY_INLINE Vector load_bias(const FloatEpilogue& epilogue, int64_t column, int64_t count) {
+  return epilogue.bias != nullptr ? load_up_to(epilogue.bias + column, count) : hn::Zero(kFloats);
+}
+
+}  // namespace modelrun::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif
