@@ -6,7 +6,7 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from modelrun.converter.check import checking, reference
 from modelrun.converter.export import exported, tracing
 from modelrun.converter.export.exported import ConvertedMethod
 from modelrun.converter.export.source import Source
+from modelrun.converter.export.written import WrittenMethod
 from modelrun.converter.quantize import weights
 
 
@@ -40,12 +41,12 @@ def export(
     if isinstance(module, torch.jit.ScriptModule):
         convert(module, None if kwargs else args, path, options)
         return
-    with _replacing(path) as draft:
-        _convert_exported({"forward": tracing.trace(module, args, kwargs, dynamic_shapes)}, draft, options)
+    with replacing(path) as draft:
+        convert_exported({"forward": tracing.trace(module, args, kwargs, dynamic_shapes)}, draft, options)
 
 
 def convert(source: Any, example_inputs: Any, path: Path, options: Options) -> None:
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         if isinstance(source, str | os.PathLike):
             if path.exists() and os.path.exists(source) and path.samefile(source):
                 raise Error(f"'{path}' is the source itself: choose another name for the package")
@@ -62,7 +63,7 @@ def convert(source: Any, example_inputs: Any, path: Path, options: Options) -> N
         elif example_inputs is not None:
             raise TypeError("example_inputs is for TorchScript: an exported program carries its own")
         else:
-            _convert_exported(_sources_of(source), draft, options)
+            convert_exported(_sources_of(source), draft, options)
 
 
 def _convert_scripted(scripted: torch.jit.ScriptModule, example_inputs: Any, draft: Path, options: Options) -> None:
@@ -89,12 +90,22 @@ def _sources_of(source: Any) -> dict[str, Source]:
     return {name: Source(program).without_vmap() for name, program in programs.items()}
 
 
-def _convert_exported(sources: Mapping[str, Source], draft: Path, options: Options) -> None:
-    package, methods = exported.build_package(sources)
+def convert_exported(
+    sources: Mapping[str, Source],
+    draft: Path,
+    options: Options,
+    written: Mapping[str, WrittenMethod] | None = None,
+    verify: Callable[[Module], None] | None = None,
+) -> None:
+    """`written` adds methods to the exported ones. `verify` takes the place of the check of each against PyTorch."""
+    package, methods = exported.build_package(sources, written=written)
     can_run = _write(package, draft, options)
     wants_runs = can_run and (options.check or options.quantize)
     runs = _method_checks(load(draft), sources, methods) if wants_runs else {}
-    if can_run and options.check:
+    if can_run and options.check and verify is not None:
+        reporting.logger.info("checking")
+        verify(load(draft))
+    elif can_run and options.check:
         reporting.logger.info("checking")
         for name in sources.keys() - runs.keys():
             reporting.warn(f"Could not check '{name}' against PyTorch: it has no example inputs")
@@ -107,7 +118,7 @@ def _convert_exported(sources: Mapping[str, Source], draft: Path, options: Optio
         programs = weights.quantized([source.program for source in sources.values()], state)
         sources = {name: sources[name].with_program(program) for name, program in zip(sources, programs, strict=True)}
     if options.quantize or any(source.unsafe_sizes for source in sources.values()):
-        _write(exported.build_package(sources)[0], draft, options)
+        _write(exported.build_package(sources, written=written)[0], draft, options)
     for name, run in runs.items() if options.quantize else ():
         error = weights.describe_error(run.result_of(load(draft)), run.result_of(run.loaded.clone()))
         reporting.inform(f"int8, on the example inputs of {name}: {error}")
@@ -138,7 +149,7 @@ def _write(package: PackageBuilder, draft: Path, options: Options) -> bool:
 
 
 @contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` only if nothing goes wrong."""
     target = path.resolve()
     if target.exists() and not target.is_file():

@@ -81,8 +81,8 @@ class MethodCheck:
             if not is_refused(sizes) and not all(self._is_safe(self._resized(each, sizes)) for each in inputs):
                 unsafe.append(sizes)
         named = [{symbols[index].name: value for index, value in sizes.items()} for sizes in unsafe]
-        for sizes in (sizes for sizes in named if 0 not in sizes.values()):
-            reporting.warn(f"The model acts differently when {describe_sizes(sizes)}, so the package will refuse that")
+        for found in (sizes for sizes in named if 0 not in sizes.values()):
+            reporting.warn(f"The model acts differently when {describe_sizes(found)}, so the package will refuse that")
         return named
 
     @functools.cached_property

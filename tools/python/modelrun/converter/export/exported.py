@@ -19,6 +19,7 @@ from modelrun.converter.export.operators import memory_of
 from modelrun.converter.export.precision import Precision
 from modelrun.converter.export.source import Source
 from modelrun.converter.export.walker import GraphWalker, location_of
+from modelrun.converter.export.written import MethodWriter, WrittenMethod
 from modelrun.converter.graph_text import GraphText, Location, Variable, quote
 
 
@@ -30,7 +31,9 @@ class ConvertedMethod:
 
 
 def build_package(
-    sources: Mapping[str, Source], locate: Callable[[torch.fx.Node], Location] = location_of
+    sources: Mapping[str, Source],
+    locate: Callable[[torch.fx.Node], Location] = location_of,
+    written: Mapping[str, WrittenMethod] | None = None,
 ) -> tuple[PackageBuilder, dict[str, ConvertedMethod]]:
     python_classes = {
         path: f"{type(submodule).__module__}.{type(submodule).__qualname__}"
@@ -39,7 +42,9 @@ def build_package(
     }
     package = PackageBuilder()
     tree = ModuleTree({name: source.program for name, source in sources.items()}, python_classes)
-    class_name = tree.write(package, list(sources))
+    class_name = tree.write(package, [*(written or ()), *sources])
+    for name, write in (written or {}).items():
+        MethodWriter(package, class_name).add(name, write)
     return package, {
         name: _add_method(package, tree, class_name, name, source, locate) for name, source in sources.items()
     }
