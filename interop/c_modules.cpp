@@ -96,6 +96,10 @@ modelrun_status modelrun_module_eval(modelrun_module* module) {
   return guarded([&] { module_of(module).eval(); });
 }
 
+modelrun_status modelrun_module_reset_state(modelrun_module* module) {
+  return guarded([&] { module_of(module).reset_state(); });
+}
+
 modelrun_status modelrun_module_to_dtype(modelrun_module* module, const char* dtype) {
   return guarded([&] { module_of(module).to(parse_dtype(required(dtype, "dtype"))); });
 }

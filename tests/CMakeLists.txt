@@ -19,6 +19,9 @@ set_source_files_properties(format/malformed_program_test.cpp format/package_tes
                             PROPERTIES COMPILE_DEFINITIONS MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Sends operator new, plain and aligned, through runtime/vm/failed_allocation_test.cpp.
 target_link_options(modelrun_tests PRIVATE LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_tRKSt9nothrow_t)
+# Sends locks through runtime/module/real_time_test.cpp.
+target_link_options(modelrun_tests PRIVATE
+                    LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_rwlock_rdlock,--wrap=pthread_rwlock_wrlock)
 # Optimising the tests would cost more time than it saves.
 target_compile_options(modelrun_tests PRIVATE -O0)
 target_precompile_headers(modelrun_tests PRIVATE ${MODELRUN_COMMON_HEADERS} <gmock/gmock.h> <rapidcheck.h>)

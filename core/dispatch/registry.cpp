@@ -183,8 +183,4 @@ std::vector<const Operator*> all_operators() {
   return all;
 }
 
-Value call_op(std::string_view full_name, std::initializer_list<Value> arguments) {
-  return get_operator(full_name)(std::span(arguments.begin(), arguments.size()));
-}
-
 }  // namespace modelrun

@@ -22,6 +22,8 @@ constexpr size_t kCachedBytesPerClass = size_t{256} << 10U;
 constexpr size_t kHugePage = size_t{2} << 20U;
 constexpr size_t kMaxCachedLargeBytes = size_t{512} << 20U;
 constexpr size_t kMaxCachedLargeBlocks = 256;
+constexpr size_t kMaxThreadLargeBytes = size_t{16} << 20U;
+constexpr size_t kMaxThreadLargeBlock = size_t{2} << 20U;
 constexpr size_t kMaxRequest = size_t{1} << 46U;
 
 // AddressSanitizer sees an overrun or a use after free only in blocks of exact size that are not reused at once.
@@ -48,6 +50,8 @@ struct FreeBlock {
   FreeBlock* next;
 };
 
+class LargeBlockList;
+
 /// Trivially destructible, so that it needs no guard on the fast path and still works while its thread exits.
 struct ThreadHeap {
   std::array<FreeBlock*, kSmallClasses> free_lists;
@@ -59,9 +63,11 @@ struct ThreadHeap {
   int64_t ceiling;
   /// What the innermost MemoryLimitScope was given, unless an outer one was given less.
   size_t limit;
+  /// Null until the first allocation, and after the thread's clean-up.
+  LargeBlockList* large_blocks;
 };
 
-constinit thread_local ThreadHeap thread_heap{{}, {}, false, 0, INT64_MAX, SIZE_MAX};
+constinit thread_local ThreadHeap thread_heap{{}, {}, false, 0, INT64_MAX, SIZE_MAX, nullptr};
 
 /// Steps of 64 bytes up to 384, and then powers of two from 512.
 size_t small_class(size_t bytes) {
@@ -73,25 +79,8 @@ size_t small_capacity(size_t size_class) {
   return size_class < 6 ? (size_class + 1) * kAlignment : size_t{8} << size_class;
 }
 
-struct ThreadHeapCleaner {
-  ~ThreadHeapCleaner() {
-    thread_heap.room = {};
-    for (FreeBlock*& head : thread_heap.free_lists) {
-      while (head != nullptr) system_free(std::exchange(head, head->next));
-    }
-  }
-};
-
-[[gnu::noinline]] void* new_small_block(size_t size_class) {
-  if (!thread_heap.started) {
-    thread_local const ThreadHeapCleaner cleaner;
-    thread_heap.started = true;
-    thread_heap.room.fill(kCachedBytesPerClass);
-  }
-  return system_allocate(small_capacity(size_class));
-}
-
-// Large blocks are shared by all threads. Each starts with its capacity, since one may serve a smaller request.
+// Each large block starts with its capacity, since one may serve a smaller request. A thread keeps the few that a
+// real-time call needs, which must not wait for another thread. The rest are shared by all threads.
 
 struct LargeBlock {
   size_t capacity;
@@ -130,22 +119,12 @@ void delete_large_block(LargeBlock* block) {
   }
 }
 
-class LargeBlockCache {
+class LargeBlockList {
  public:
-  static LargeBlockCache& instance() {
-    // Never destroyed: tensors in static variables are freed later than any destructor of ours could run.
-    static LargeBlockCache* const cache = [] {
-      auto* created = new LargeBlockCache;
-      pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                     [] { instance().mutex_.unlock(); });
-      return created;
-    }();
-    return *cache;
-  }
+  explicit LargeBlockList(size_t max_bytes) : max_bytes_(max_bytes) {}
 
   /// The tightest block that wastes no more than it holds. Among equals the newest, which is likeliest in cache.
   LargeBlock* take(size_t bytes) {
-    const std::scoped_lock lock(mutex_);
     size_t best = count_;
     for (size_t index = 0; index < count_; ++index) {
       const size_t capacity = entries_[index].capacity;
@@ -155,17 +134,15 @@ class LargeBlockCache {
     return best == count_ ? nullptr : remove(best);
   }
 
-  void give(LargeBlock* block) {
-    if (block->capacity > kMaxCachedLargeBytes) return delete_large_block(block);
-    const std::scoped_lock lock(mutex_);
-    while (count_ == entries_.size() || bytes_ + block->capacity > kMaxCachedLargeBytes) delete_large_block(remove(0));
+  /// Makes room by passing the oldest blocks to `evict`.
+  void give(LargeBlock* block, void (*evict)(LargeBlock*)) {
+    while (count_ == entries_.size() || bytes_ + block->capacity > max_bytes_) evict(remove(0));
     entries_[count_++] = {block, block->capacity};
     bytes_ += block->capacity;
   }
 
-  void trim() {
-    const std::scoped_lock lock(mutex_);
-    while (count_ > 0) delete_large_block(remove(count_ - 1));
+  void clear(void (*evict)(LargeBlock*)) {
+    while (count_ > 0) evict(remove(count_ - 1));
   }
 
  private:
@@ -182,17 +159,80 @@ class LargeBlockCache {
     return entry.block;
   }
 
-  std::mutex mutex_;
+  const size_t max_bytes_;
   /// Oldest first.
   std::array<Entry, kMaxCachedLargeBlocks> entries_{};
   size_t count_ = 0;
   size_t bytes_ = 0;
 };
 
+struct SharedBlocks {
+  std::mutex mutex;
+  LargeBlockList list{kMaxCachedLargeBytes};
+};
+
+SharedBlocks& shared_blocks() {
+  // Never destroyed: tensors in static variables are freed later than any destructor of ours could run.
+  static SharedBlocks* const shared = [] {
+    auto* created = new SharedBlocks;
+    pthread_atfork([] { shared_blocks().mutex.lock(); }, [] { shared_blocks().mutex.unlock(); },
+                   [] { shared_blocks().mutex.unlock(); });
+    return created;
+  }();
+  return *shared;
+}
+
+void share_block(LargeBlock* block) {
+  if (block->capacity > kMaxCachedLargeBytes) return delete_large_block(block);
+  const std::scoped_lock lock(shared_blocks().mutex);
+  shared_blocks().list.give(block, delete_large_block);
+}
+
+class ThreadHeapOwner {
+ public:
+  ThreadHeapOwner() {
+    thread_heap.started = true;
+    thread_heap.room.fill(kCachedBytesPerClass);
+    thread_heap.large_blocks = &large_blocks_;
+  }
+  ThreadHeapOwner(const ThreadHeapOwner&) = delete;
+  ThreadHeapOwner& operator=(const ThreadHeapOwner&) = delete;
+  ~ThreadHeapOwner() {
+    thread_heap.room = {};
+    thread_heap.large_blocks = nullptr;
+    large_blocks_.clear(share_block);
+    for (FreeBlock*& head : thread_heap.free_lists) {
+      while (head != nullptr) system_free(std::exchange(head, head->next));
+    }
+  }
+
+ private:
+  LargeBlockList large_blocks_{kMaxThreadLargeBytes};
+};
+
+void start_thread_heap() {
+  if (!thread_heap.started) thread_local const auto owner = std::make_unique<ThreadHeapOwner>();
+}
+
+[[gnu::noinline]] void* new_small_block(size_t size_class) {
+  start_thread_heap();
+  return system_allocate(small_capacity(size_class));
+}
+
 [[gnu::noinline]] void* allocate_large(size_t bytes) {
-  LargeBlock* block = LargeBlockCache::instance().take(bytes + kAlignment);
-  if (block == nullptr) block = new_large_block(bytes + kAlignment);
-  return block->payload();
+  start_thread_heap();
+  bytes += kAlignment;
+  LargeBlock* block = thread_heap.large_blocks != nullptr ? thread_heap.large_blocks->take(bytes) : nullptr;
+  if (block == nullptr) {
+    const std::scoped_lock lock(shared_blocks().mutex);
+    block = shared_blocks().list.take(bytes);
+  }
+  return (block != nullptr ? block : new_large_block(bytes))->payload();
+}
+
+[[gnu::noinline]] void free_large(LargeBlock* block) {
+  if (thread_heap.large_blocks == nullptr || block->capacity > kMaxThreadLargeBlock) return share_block(block);
+  thread_heap.large_blocks->give(block, share_block);
 }
 
 void check_limit(const ThreadHeap& heap, size_t bytes) {
@@ -226,7 +266,7 @@ void cached_free(void* block, size_t bytes) noexcept {
   ThreadHeap& heap = thread_heap;
   heap.bytes_in_use -= static_cast<int64_t>(bytes);
   if (!kCachesBlocks) return system_free(block);
-  if (bytes > kMaxSmallBlock) return LargeBlockCache::instance().give(LargeBlock::of(block));
+  if (bytes > kMaxSmallBlock) return free_large(LargeBlock::of(block));
   const size_t size_class = small_class(bytes);
   const size_t capacity = small_capacity(size_class);
   if (heap.room[size_class] < capacity) return system_free(block);
@@ -268,6 +308,10 @@ void charge_memory(size_t bytes) {
 
 void refund_memory(size_t bytes) noexcept { thread_heap.bytes_in_use -= static_cast<int64_t>(bytes); }
 
-void trim_memory_cache() { LargeBlockCache::instance().trim(); }
+void trim_memory_cache() {
+  if (thread_heap.large_blocks != nullptr) thread_heap.large_blocks->clear(delete_large_block);
+  const std::scoped_lock lock(shared_blocks().mutex);
+  shared_blocks().list.clear(delete_large_block);
+}
 
 }  // namespace modelrun

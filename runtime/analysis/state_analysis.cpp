@@ -35,8 +35,9 @@ void collect_used(const ir::Block& block, const FlatFunction& flat, std::vector<
   std::ranges::for_each(block.results, use);
 }
 
-Observation observe(const FlatFunction& flat, Identities& written) {
+Observation observe(const FlatFunction& flat, Identities& written, SettingFinder& settings) {
   const Aliases aliases(flat.graph, &flat.stored);
+  settings.observe(flat, aliases);
   for (const RefCounted* identity : aliases.written_identities()) written.insert(identity);
   Observation seen{
       .uses_assigned_attributes = flat.uses_assigned_attributes,
@@ -81,8 +82,9 @@ void add_assigned_attributes(const Program& program, const Value& everything, Id
 
 }  // namespace
 
-StateAnalysis::StateAnalysis(const Program& program, const std::vector<NamedModule>& modules, const List& constants)
-    : checked_write_count_(Storage::watched_write_count()) {
+StateAnalysis::StateAnalysis(const Program& program, const std::vector<NamedModule>& modules, const List& constants,
+                             LiveValues live)
+    : live_(std::move(live)), checked_write_count_(Storage::watched_write_count()) {
   analyze(program, modules, constants);
   Identities members;
   for (const auto& [identity, value] : read_only_) members.insert(identity);
@@ -92,25 +94,29 @@ StateAnalysis::StateAnalysis(const Program& program, const std::vector<NamedModu
 void StateAnalysis::analyze(const Program& program, const std::vector<NamedModule>& modules, const List& constants) {
   Identities written;
   std::vector<Observation> observations;
+  SettingFinder settings(program);
   int64_t budget = kNodeBudget;
   for (size_t index = 0; index < modules.size() && budget > 0; ++index) {
     Object& module = *modules[index].object;
     for (const std::string& name : module.type->methods) {
       const Routine* method = program.find_method(*module.type, name);
-      observations.push_back(observe(inline_calls(program, *method, &module, constants, budget), written));
+      observations.push_back(
+          observe(inline_calls(program, *method, &module, constants, live_, budget), written, settings));
       observations.back().method = {index, method};
     }
   }
   // What was not followed into may write the constants that it names.
   if (std::ranges::any_of(observations, &Observation::has_opaque_calls) && constants.size() > 0) {
     for (const auto& [name, routine] : program.routines())
-      observe(inline_calls(program, routine, nullptr, constants, budget), written);
+      observe(inline_calls(program, routine, nullptr, constants, live_, budget), written, settings);
   }
   // A program too large to follow has no weights, and every method takes the lock.
   if (budget <= 0) return;
 
   const Value everything = Value::list({modules[0].object, Value::list(constants.items)});
   add_assigned_attributes(program, everything, written);
+  written_ = written;
+  for (const NamedModule& module : modules) settings.add_settings(*module.object, live_);
   for_each_reachable(everything, [&](const Value& value) { classify(value, written, 0); });
   // The lock covers whatever is not frozen, so that false types cannot leave anything unguarded.
   for_each_reachable(everything, [&](const Value& value) {
@@ -138,13 +144,18 @@ bool StateAnalysis::classify(const Value& value, const Identities& written, int 
   if (!state_.insert(identity).second) return false;
   bool read_only = !written.contains(identity) && !value.is_object() && !value.is_function() && !value.is_opaque() &&
                    depth < kMaxWeightDepth && !(value.is_tensor() && value.to_tensor().storage()->is_exposed());
-  for_each_part(value, [&](const Value& part) { read_only = read_only && classify(part, written, depth + 1); });
+  // A live tensor is guarded as a weight is. A live container is replaced by one that is not, so it needs the lock.
+  const bool is_live = live_.identities.contains(identity);
+  read_only = read_only && (value.is_tensor() || !is_live);
+  for_each_part(value, [&](const Value& part) {
+    read_only = read_only && classify(part, written, depth + 1) && is_foldable(part);
+  });
   if (!read_only) return false;
   read_only_.emplace(identity, value);
   if (value.is_tensor()) {
     const Ref<Storage>& storage = value.to_tensor().storage();
     storage->watch();
-    weights_.push_back({storage, storage->version()});
+    if (!is_live) weights_.push_back({storage, storage->version()});
   }
   return true;
 }
@@ -152,6 +163,26 @@ bool StateAnalysis::classify(const Value& value, const Identities& written, int 
 bool StateAnalysis::is_read_only(const Value& value) const {
   const RefCounted* identity = memory_identity(value);
   return identity == nullptr || read_only_.contains(identity);
+}
+
+bool StateAnalysis::is_foldable(const Value& value) const {
+  return is_read_only(value) && !live_.identities.contains(memory_identity(value));
+}
+
+bool StateAnalysis::is_written(const Value& value) const {
+  if (is_read_only(value) || is_module(value)) return false;
+  if (!written_) return true;
+  bool found = false;
+  for_each_reachable(value, [&](const Value& part) { found = found || written_->contains(memory_identity(part)); });
+  return found;
+}
+
+std::unordered_set<const RefCounted*> StateAnalysis::changed_weights() const {
+  Identities changed;
+  for (const Weight& weight : weights_) {
+    if (weight.has_changed()) changed.insert(weight.storage.get());
+  }
+  return changed;
 }
 
 MethodEffects StateAnalysis::effects(size_t module_index, const Routine& method) const {
@@ -168,10 +199,7 @@ size_t StateAnalysis::weight_bytes() const {
 bool StateAnalysis::is_stale() const {
   const uint64_t count = Storage::watched_write_count();
   if (count == checked_write_count_.load(std::memory_order_relaxed)) return false;
-  if (std::ranges::any_of(weights_, [](const Weight& weight) {
-        return weight.storage->version() != weight.version || weight.storage->is_exposed();
-      }))
-    return true;
+  if (std::ranges::any_of(weights_, &Weight::has_changed)) return true;
   checked_write_count_.store(count, std::memory_order_relaxed);
   return false;
 }

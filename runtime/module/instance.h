@@ -5,6 +5,7 @@
 #include <shared_mutex>
 
 #include "core/dispatch/context.h"
+#include "runtime/module/initial_state.h"
 #include "runtime/module/specializations.h"
 #include "runtime/replay/gpu_calls.h"
 
@@ -28,8 +29,14 @@ class Instance {
 
   /// Runs `reader` while nothing changes the module.
   void read(FunctionRef<void()> reader);
+  /// Makes `value` safe for a caller to keep, whatever becomes of the file. Only inside read().
+  void detach_from_file(const Value& value) const;
   /// Waits for running calls, runs `writer`, and drops all that was derived from the weights.
   void modify(FunctionRef<void()> writer);
+  /// Waits for running calls, and stores a value in a slot and in those tied to it. `choose` checks and names both.
+  void assign(FunctionRef<std::pair<Value*, Value>()> choose);
+  void reset_state();
+  std::optional<uint64_t> file_fingerprint();
 
   void convert(DType dtype);
   void move_to(Device device);
@@ -42,6 +49,21 @@ class Instance {
   using SharedAccess = std::shared_lock<std::shared_mutex>;
   using Deadline = std::optional<std::chrono::steady_clock::time_point>;
 
+  /// How often the host has changed a place, counting once in each epoch that had calls.
+  struct Changes {
+    int count = 0;
+    uint64_t last_epoch = 0;
+  };
+
+  /// What one call runs.
+  struct Plan {
+    const Code& code;
+    MethodEffects effects;
+    /// Null unless the code is optimised.
+    const Specialization* optimized;
+    bool differentiates;
+  };
+
   Instance(const Instance& original, ValueCopier& copier);
 
   SharedAccess lock_shared();
@@ -49,12 +71,32 @@ class Instance {
   /// Returns with specializations_ up to date, until the lock is released.
   SharedAccess lock_for_call(const CallOptions& options, Deadline deadline);
   /// Waits for the calls that use state, but not past the current call's deadline or cancellation.
-  std::unique_lock<std::recursive_timed_mutex> take_turn();
+  std::unique_lock<std::recursive_timed_mutex> lock_state();
   /// Anything that reads weights must ask first: a mapping of a file that was cut short is a bus error.
   void check_file() const;
+  /// Copies what is still mapped, if that is little enough, so that later calls need not ask the system about the file.
+  void leave_file();
+  void check_state_is_whole() const;
   Context make_context(const CallOptions& options, Deadline deadline) const;
+
+  Plan plan_call(Object& self, const Routine& method, const ValueList& arguments);
+  Value execute(const Plan& plan, const ValueList& arguments);
+  /// execute(), which restores the state or marks it as torn if it is stopped. The state must be locked.
+  Value execute_with_state(const Plan& plan, const ValueList& arguments);
+
+  // These need the exclusive lock.
+  /// Analyses the module, unless the last analysis still holds.
+  void begin_epoch(const CallOptions& options, Deadline deadline);
   /// Drops all that was derived from the weights.
   void end_epoch();
+  void count_change(size_t place);
+  LiveValues often_changed() const;
+  /// Whether the epoch can go on after the assignment.
+  bool keeps_epoch(const Assignment& assignment) const;
+
+  /// The root and the constants.
+  Value everything() const { return Value::list({root_, constants_}); }
+  uint64_t version_sum() const;
   /// Whether any tensor in the arguments, which include the module, requires a gradient.
   bool reaches_gradient(const ValueList& arguments);
   /// Null for a module that is state itself, and so has no place in the analysis.
@@ -64,6 +106,8 @@ class Instance {
   const LoadOptions options_;
   const Ref<Object> root_;
   const Ref<List> constants_;
+  std::vector<Place> places_;
+  std::shared_ptr<const Ties> ties_;
   /// The dtype that each floating-point tensor had in the package, by its place.
   std::shared_ptr<const std::map<std::string, DType>> package_dtypes_;
   DType package_dtype_ = DType::Float32;
@@ -80,6 +124,20 @@ class Instance {
   Device device_;
   std::shared_ptr<Specializations> specializations_;
   GpuCalls gpu_calls_;
+  InitialState initial_state_;
+  /// How many have begun.
+  uint64_t epochs_ = 0;
+  std::map<size_t, Changes> changes_;
+  std::atomic<bool> was_called_{false};
+  /// Counts the first few calls of an epoch.
+  std::atomic<int> warm_up_calls_{0};
+  /// Whether anything that it holds may be mapped from the file.
+  std::atomic<bool> reads_file_;
+  /// Whether it may differ from its file, other than by a write through a tensor's handle.
+  std::atomic<bool> is_modified_{false};
+  uint64_t loaded_version_sum_ = 0;
+  /// Whether a call was stopped between its writes. Guarded by state_, or by the exclusive lock.
+  bool is_torn_ = false;
   /// Each module's place in named_modules(), which is the same in clones.
   std::unordered_map<const Object*, size_t> module_indexes_;
 };

@@ -52,6 +52,7 @@ NamedTensors collect_tensors(Instance& instance, Object& object, Class::Role rol
         const Class::Attribute& attribute = module.object->type->attributes[slot];
         const Value& value = module.object->slots[slot];
         if (attribute.role != role || !value.is_tensor() || !seen.insert(value.identity()).second) continue;
+        instance.detach_from_file(value);
         found.emplace_back(join_path(module.path, attribute.name), value.to_tensor());
       }
       if (!recurse) break;
@@ -145,12 +146,15 @@ bool Module::has_attr(std::string_view path) const {
 Value Module::attr(std::string_view path) const {
   Value value;
   // A list may be frozen into code, or in use by another thread, so the caller gets one of its own.
-  instance_->read([&] { value = copy_containers(require_slot(instance_->program(), *object_, path).value()); });
+  instance_->read([&] {
+    value = copy_containers(require_slot(instance_->program(), *object_, path).value());
+    instance_->detach_from_file(value);
+  });
   return value;
 }
 
 void Module::set_attr(std::string_view path, Value value) {
-  instance_->modify([&] {
+  const auto choose = [&] {
     const Slot slot = require_slot(instance_->program(), *object_, path);
     MODELRUN_CHECK(!is_module(slot.value()) && !is_module(value), "cannot set '{}': submodules cannot be replaced",
                    path);
@@ -160,8 +164,9 @@ void Module::set_attr(std::string_view path, Value value) {
     const std::optional<Value> converted = convert_argument(value, type);
     MODELRUN_CHECK(converted, "Expected a value of type '{}' for attribute '{}' but instead found type '{}'",
                    type.python_str(), path, Type::of(value).python_str());
-    slot.value() = copy_containers(*converted);
-  });
+    return std::pair(&slot.value(), copy_containers(*converted));
+  };
+  translate_exceptions([&] { instance_->assign(choose); });
 }
 
 std::vector<std::string> Module::attribute_names() const {
@@ -179,6 +184,11 @@ Module& Module::train(bool training) {
     }
   });
   return *this;
+}
+
+void Module::reset_state() {
+  MODELRUN_CHECK(object_.get() == &instance_->root(), "reset_state() applies to the top module, not to a submodule");
+  translate_exceptions([&] { instance_->reset_state(); });
 }
 
 Module& Module::to(DType dtype) {
@@ -213,6 +223,10 @@ const Metadata& Module::metadata() const { return instance_->program().package()
 std::filesystem::path Module::path() const {
   const PackageFile* file = instance_->program().file();
   return file != nullptr ? file->path() : std::filesystem::path();
+}
+
+std::optional<uint64_t> Module::file_fingerprint() const {
+  return translate_exceptions([&] { return instance_->file_fingerprint(); });
 }
 
 const LoadOptions& Module::options() const { return instance_->options(); }

@@ -29,7 +29,8 @@ std::vector<Place> stored_places(const Program& program, Object& root, List& con
     for (size_t slot = 0; slot < module.object->slots.size(); ++slot) {
       if (is_child_slot(program, *module.object, slot)) continue;
       const Class::Attribute& attribute = module.object->type->attributes[slot];
-      places.push_back({join_path(module.path, attribute.name), attribute.role, &module.object->slots[slot]});
+      places.push_back({join_path(module.path, attribute.name), attribute.role, &module.object->slots[slot],
+                        module.object.get(), program.is_assigned(*module.object->type, attribute.name)});
     }
   }
   for (size_t index = 0; index < constants.size(); ++index) {

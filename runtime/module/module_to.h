@@ -11,6 +11,10 @@ struct Place {
   std::string name;
   Class::Role role;
   Value* value;
+  /// Null for a constant.
+  const Object* owner = nullptr;
+  /// Whether some method assigns it.
+  bool is_assigned = false;
 };
 
 std::vector<Place> stored_places(const Program& program, Object& root, List& constants);

@@ -20,7 +20,9 @@ bool is_container(const Value& value) { return value.is_list() || value.is_tuple
 /// Measures a result, and finds what in it has other owners.
 class Survey {
  public:
-  Survey(const Value& result, size_t limit) : room_(limit) { visit(result, true, 0); }
+  Survey(const Value& result, const PackageFile* file, size_t limit) : file_(file), room_(limit) {
+    visit(result, true, 0);
+  }
 
   bool shares_containers() const { return !shared_containers_.empty(); }
   bool shares_tensors() const { return shares_tensors_; }
@@ -33,6 +35,7 @@ class Survey {
     if (value.is_tensor()) {
       const Tensor& tensor = value.to_tensor();
       shares_tensors_ |= !exclusive || !tensor.storage()->is_unique();
+      if (file_ != nullptr) file_->detach(*tensor.storage());
       return count(tensor.device().is_cpu() ? tensor.nbytes() : 0);
     }
     if (!is_container(value) || (!exclusive && !shared_containers_.insert(value.identity()).second)) return;
@@ -55,6 +58,7 @@ class Survey {
     room_ -= bytes;
   }
 
+  const PackageFile* file_;
   size_t room_;
   Identities shared_containers_;
   bool shares_tensors_ = false;
@@ -62,8 +66,9 @@ class Survey {
 
 }  // namespace
 
-Value hand_over(Value result, std::span<const Value> arguments, const ModuleState* state, size_t memory_limit) {
-  const Survey survey(result, memory_limit);
+Value detach_result(Value result, std::span<const Value> arguments, const ModuleState* state, const PackageFile* file,
+                    size_t memory_limit) {
+  const Survey survey(result, file, memory_limit);
   if (!survey.shares_containers() && (state == nullptr || !survey.shares_tensors())) return result;
 
   Identities changing;

@@ -4,6 +4,7 @@
 
 namespace modelrun {
 
+class PackageFile;
 class StateAnalysis;
 
 struct ModuleState {
@@ -18,6 +19,8 @@ struct ModuleState {
 /// The caller gets copies of the module's containers, and of the tensors that the next call may change. Objects keep
 /// their identity. Throws if the result, written out in full, would not fit the memory limit: views and repeats cost
 /// the model nothing, but whoever prints, converts or saves them pays.
-Value hand_over(Value result, std::span<const Value> arguments, const ModuleState* state, size_t memory_limit);
+/// A weight that the result views is detached from `file`, which may be null.
+Value detach_result(Value result, std::span<const Value> arguments, const ModuleState* state, const PackageFile* file,
+                    size_t memory_limit);
 
 }  // namespace modelrun

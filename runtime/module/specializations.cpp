@@ -21,9 +21,10 @@ size_t preparation_limit(size_t weight_bytes) {
   return std::min(*options->memory_limit, SIZE_MAX / 2) + kBase + 16 * weight_bytes;
 }
 
-StateAnalysis analyze_state(const Program& program, const std::vector<NamedModule>& modules, const List& constants) {
+StateAnalysis analyze_state(const Program& program, const std::vector<NamedModule>& modules, const List& constants,
+                            LiveValues live) {
   const MemoryLimitScope limit(preparation_limit(0));
-  return {program, modules, constants};
+  return {program, modules, constants, std::move(live)};
 }
 
 /// Turns each read of a weight into a constant.
@@ -32,7 +33,7 @@ void freeze_weights(ir::Block& block, FlatFunction& flat, const StateAnalysis& s
     for (ir::Block* inner : node->blocks) freeze_weights(*inner, flat, state);
     if (node->outputs.size() != 1) continue;
     const std::optional<Value>& value = flat.stored[node->outputs[0]->id];
-    if (value && state.is_read_only(*value)) node = redefine_as_constant(flat.graph, node->outputs[0], *value);
+    if (value && state.is_foldable(*value)) node = redefine_as_constant(flat.graph, node->outputs[0], *value);
   }
 }
 
@@ -49,8 +50,9 @@ std::unordered_set<const RefCounted*> watch_constants(const Code& code) {
 
 }  // namespace
 
-Specializations::Specializations(const Program& program, const std::vector<NamedModule>& modules, const List& constants)
-    : program_(program), state_(analyze_state(program, modules, constants)) {
+Specializations::Specializations(const Program& program, const std::vector<NamedModule>& modules, const List& constants,
+                                 LiveValues live)
+    : program_(program), state_(analyze_state(program, modules, constants, std::move(live))) {
   for (size_t index = 0; index < modules.size(); ++index) {
     const Class& type = *modules[index].object->type;
     for (const std::string& name : type.methods) {
@@ -72,7 +74,7 @@ const Specialization& Specializations::optimized(Method& method, const Routine& 
   const NoGradGuard no_grad;
   const MemoryLimitScope limit(preparation_limit(state_.weight_bytes()));
   int64_t budget = kNodeBudget;
-  FlatFunction flat = inline_calls(program_, routine, &self, constants, budget);
+  FlatFunction flat = inline_calls(program_, routine, &self, constants, state_.live(), budget);
   freeze_weights(flat.graph.body(), flat, state_);
   auto built = std::make_unique<Specialization>();
   built->graph = std::move(flat.graph);

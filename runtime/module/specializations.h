@@ -14,7 +14,7 @@ struct Specialization {
 };
 
 /// All that is derived from a module's weights in one epoch. Clones share it, and each drops it when its own epoch
-/// ends: at to(), at set_attr(), or when a weight is written. Thread-safe.
+/// ends: at to(), or when something that was folded into code is assigned or written. Thread-safe.
 class Specializations {
  public:
   struct Method {
@@ -25,7 +25,8 @@ class Specializations {
   };
 
   /// `modules` is named_modules() of the top module, and other arguments index it.
-  Specializations(const Program& program, const std::vector<NamedModule>& modules, const List& constants);
+  Specializations(const Program& program, const std::vector<NamedModule>& modules, const List& constants,
+                  LiveValues live);
 
   const StateAnalysis& state() const { return state_; }
   Method& method(size_t module_index, const Routine& routine);

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "core/base/check.h"
+#include "core/tensor/zero_storage.h"
 #include "runtime/module/program.h"
 
 namespace modelrun {
@@ -114,7 +115,9 @@ Value copy_containers(const Value& value) {
 
 Tensor StorageCopier::copy(const Tensor& tensor, DType dtype, Device device) {
   Ref<Storage>& storage = copies_[{tensor.storage().get(), tensor.dtype(), dtype}];
-  if (!storage) {
+  if (!storage && dtype == tensor.dtype() && device.is_cpu() && tensor.device().is_cpu()) {
+    storage = sparse_copy(*tensor.storage());
+  } else if (!storage) {
     const int64_t count = static_cast<int64_t>(tensor.storage()->size()) / tensor.element_size();
     storage = empty({count}, dtype, device).copy_(tensor.as_strided({count}, {1}, 0)).storage();
   }

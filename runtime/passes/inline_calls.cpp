@@ -30,8 +30,8 @@ int64_t cost_of(const ir::Node& node) {
 
 class Inliner {
  public:
-  Inliner(const Program& program, const List& constants, int64_t& budget)
-      : program_(program), constants_(constants), budget_(budget), first_budget_(budget) {}
+  Inliner(const Program& program, const List& constants, const LiveValues& live, int64_t& budget)
+      : program_(program), constants_(constants), live_(live), budget_(budget), first_budget_(budget) {}
 
   FlatFunction run(const Routine& routine, Object* self) {
     ir::Block& body = flat_.graph.body();
@@ -183,6 +183,7 @@ class Inliner {
       flat_.uses_assigned_attributes = true;
       return;
     }
+    if (memory_identity(object->slots[*slot]) == nullptr && live_.contains(*object, *slot)) return;
     const auto parent = paths_.find(node.inputs[0]);
     const bool is_child = parent != paths_.end() && is_module(object->slots[*slot]);
     remember(node.outputs[0], object->slots[*slot],
@@ -208,6 +209,7 @@ class Inliner {
 
   const Program& program_;
   const List& constants_;
+  const LiveValues& live_;
   int64_t& budget_;
   const int64_t first_budget_;
   FlatFunction flat_;
@@ -220,8 +222,8 @@ class Inliner {
 }  // namespace
 
 FlatFunction inline_calls(const Program& program, const Routine& routine, Object* self, const List& constants,
-                          int64_t& node_budget) {
-  return Inliner(program, constants, node_budget).run(routine, self);
+                          const LiveValues& live, int64_t& node_budget) {
+  return Inliner(program, constants, live, node_budget).run(routine, self);
 }
 
 }  // namespace modelrun

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/module/program.h"
+#include "runtime/analysis/live_values.h"
 
 namespace modelrun {
 
@@ -15,8 +15,8 @@ struct FlatFunction {
 
 /// Copies `routine` with its calls inlined. `self` is its first argument, or null if that is not known. Recursive
 /// calls, and calls whose target depends on data, remain calls. So do all calls once `node_budget` is spent, which
-/// bounds a program whose calls multiply.
+/// bounds a program whose calls multiply. The numbers that are `live` count as unknown.
 FlatFunction inline_calls(const Program& program, const Routine& routine, Object* self, const List& constants,
-                          int64_t& node_budget);
+                          const LiveValues& live, int64_t& node_budget);
 
 }  // namespace modelrun

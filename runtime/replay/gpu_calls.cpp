@@ -7,6 +7,7 @@
 #include "core/dispatch/context.h"
 #include "runtime/replay/captured_call.h"
 #include "runtime/vm/interpreter.h"
+#include "runtime/vm/write_log.h"
 
 namespace modelrun {
 namespace {
@@ -103,7 +104,10 @@ Value GpuCalls::run_repeatable(const Request& request, const Method& method) {
 
   if (!entry->graph && entry->calls_before_capture == 0) capture(*entry, request);
   if (!entry->graph) return warm_up(*entry, request, method, *signature);
-  for (const size_t place : entry->written) signature->storages[place]->begin_write();
+  for (const size_t place : entry->written) {
+    signature->storages[place]->begin_write();
+    if (WriteLog* log = WriteLog::current()) log->add(signature->storages[place].get());
+  }
   return on_one_stream([&] { return entry->graph->replay(request.arguments); });
 }
 

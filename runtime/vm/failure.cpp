@@ -18,10 +18,11 @@ constexpr size_t kMaxOperandLength = 120;
 
 /// An Error on its way out through nested calls.
 struct LocatedError final : Error {
-  LocatedError(const std::string& message, int frame_count, bool names_a_module)
-      : Error(message), frames(frame_count), names_module(names_a_module) {}
+  LocatedError(const std::string& message, int frame_count, bool names_a_module, bool was_raised)
+      : Error(message), frames(frame_count), names_module(names_a_module), is_raised(was_raised) {}
   int frames;
   bool names_module;
+  bool is_raised;
 };
 
 std::string describe_operand(const Value& operand) {
@@ -79,7 +80,15 @@ void rethrow_located(const std::exception& cause, const ir::Node& node, Call cal
       message += fmt::format("\n  {} {}:{}", frames == 0 ? "at" : "called from", location->file, location->line);
     if (frames++ == kMaxFramesShown) message += "\n  ...";
   }
-  throw LocatedError(printable_lines(message), node.location ? frames : frames + 1, names_module);
+  const bool is_raised = inner != nullptr
+                             ? inner->is_raised
+                             : node.kind == "prim::RaiseException" || node.kind.starts_with("aten::_assert_async");
+  throw LocatedError(printable_lines(message), node.location ? frames : frames + 1, names_module, is_raised);
+}
+
+bool is_raised_by_program(const std::exception& error) {
+  const auto* located = dynamic_cast<const LocatedError*>(&error);
+  return located != nullptr && located->is_raised;
 }
 
 }  // namespace modelrun

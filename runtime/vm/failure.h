@@ -9,6 +9,9 @@ namespace modelrun {
 /// line. When a call fails inside a call, each adds its line. `self` is the failing function's first argument.
 [[noreturn]] void rethrow_located(const std::exception& cause, const ir::Node& node, Call call, const Value& self);
 
+/// Whether `error` is a program's own `raise` or assertion, at which PyTorch would have stopped too.
+bool is_raised_by_program(const std::exception& error);
+
 /// Runs `work`, and reports the failures of other libraries as an Error, the only exception that users expect.
 template <class Work>
 decltype(auto) translate_exceptions(const Work& work) {

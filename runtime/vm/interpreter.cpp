@@ -8,6 +8,7 @@
 #include "core/dispatch/dispatch.h"
 #include "runtime/vm/code.h"
 #include "runtime/vm/failure.h"
+#include "runtime/vm/write_log.h"
 
 namespace modelrun {
 namespace {
@@ -87,6 +88,16 @@ void run_observed(const Instruction& instruction, Value* registers, Context& con
                              .flops = context.flops});
 }
 
+void run_writing(const Instruction& instruction, Value* registers, Context& context, bool is_observed) {
+  const Call call(registers, instruction.operands);
+  WriteLog* log = WriteLog::current();
+  if (log != nullptr) log->start_operator(*instruction.op, call);
+  if (!is_observed) instruction.op->run(call);
+  // An observer may throw once the operator is done.
+  if (log != nullptr) log->finish_operator();
+  if (is_observed) run_observed(instruction, registers, context);
+}
+
 /// Leaves `current` at the instruction that threw, if one does.
 Value execute(const Code& code, Value* registers, Context& context, const Instruction*& current) {
   const bool is_observed = context.options != nullptr && context.options->observer;
@@ -102,9 +113,11 @@ Value execute(const Code& code, Value* registers, Context& context, const Instru
     switch (instruction.opcode) {
       case Opcode::Operator:
         if (is_interruptible) poll_interrupt();
-        if (is_observed) {
+        if (instruction.op->written_arguments() != 0) {
+          run_writing(instruction, registers, context, is_observed);
+        } else if (is_observed) {
           run_observed(instruction, registers, context);
-        } else if (instruction.op->written_arguments() != 0 || needs_dispatch() || !is_on_cpu) {
+        } else if (needs_dispatch() || !is_on_cpu) {
           instruction.op->run(call);
         } else {
           instruction.entry(instruction.closure, call);

@@ -2,6 +2,7 @@
 
 #include "core/base/check.h"
 #include "runtime/vm/interpreter.h"
+#include "runtime/vm/write_log.h"
 
 namespace modelrun {
 namespace {
@@ -68,7 +69,9 @@ Kernel object_kernel(const ir::Node& node) {
       // Which attributes can change, and so what is locked and what is frozen, was decided from the declared class.
       MODELRUN_CHECK(owner.kind() != TypeKind::Class || owner.name() == object.type->name,
                      "cannot assign '{}' of a {} that was declared as a {}", name, object.type->name, owner.name());
-      slot_of(object, name) = call[1];
+      Value& slot = slot_of(object, name);
+      if (WriteLog* log = WriteLog::current()) log->add_assignment(object, slot);
+      slot = call[1];
     };
   }
   return [&name](Call call) {

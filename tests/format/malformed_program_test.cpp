@@ -29,7 +29,8 @@ class MalformedProgram : public ::testing::Test {
     std::vector<Offset<fb::Function>> functions;
     if (!code.empty()) functions.push_back(fb::CreateFunctionDirect(builder, 1, fb::CreateSchema(builder), &code));
     fb::FinishProgramBuffer(builder, fb::CreateProgramDirect(builder, version, &text, &string_ends, &types, &storages,
-                                                             &tensors, &classes, &values, nullptr, &functions, root));
+                                                             &tensors, &classes, &values, nullptr, &functions, root,
+                                                             nullptr, nullptr, nullptr, &zero_storages));
     return decode({reinterpret_cast<const std::byte*>(builder.GetBufferPointer()), builder.GetSize()});
   }
   void expect_refusal(const std::string& text) {
@@ -60,6 +61,7 @@ class MalformedProgram : public ::testing::Test {
   std::vector<Offset<fb::Tensor>> tensors;
   std::vector<Offset<fb::Class>> classes = {fb::CreateClass(builder, 1)};
   std::vector<Offset<fb::Value>> values = {fb::CreateValue(builder, fb::ValueKind::Object)};
+  std::vector<uint64_t> zero_storages;
   uint32_t root = 0;
   Indices code;
 };
@@ -96,6 +98,7 @@ REFUSES(StoragePastTheWeights, "storage 1 lies outside", storages.emplace_back(1
 REFUSES(StorageThatWrapsAround, "storage 1 lies outside", storages.emplace_back(64, UINT64_MAX - 10))
 REFUSES(MisalignedStorage, "storage 1 is misaligned", storages.emplace_back(65, 1))
 REFUSES(OverlappingStorages, "overlaps", storages.emplace_back(0, 64))
+REFUSES(TooManyZeros, "storages of zeros come to more", zero_storages = {64, UINT64_MAX - 10})
 REFUSES(UnknownDtype, "tensor 0", add_tensor(8, {1}, {1}))
 REFUSES(TensorPastItsStorage, "tensor 0", add_tensor(6, {17}, {1}))
 REFUSES(NegativeSize, "tensor 0", add_tensor(6, {-1}, {1}))

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "format/archive.h"
 #include "format/limits.h"
 #include "tests/format/scratch_folder.h"
 
@@ -234,6 +235,55 @@ TEST_F(PackageFormat, OverwritingAMappedPackageIsNoticed) {
   EXPECT_THAT([&] { loaded.file->check_unchanged(); }, fails_with("modified in place"));
   std::filesystem::last_write_time(path, modified);
   EXPECT_THAT([&] { loaded.file->check_unchanged(); }, fails_with("modified in place"));
+}
+
+TEST_F(PackageFormat, ANewDateIsHarmlessAndOneNewByteIsNot) {
+  const Package loaded = round_trip(large_package(1));
+  const auto modified = std::filesystem::last_write_time(path);
+  std::filesystem::last_write_time(path, modified + std::chrono::hours(1));
+  loaded.file->check_unchanged();
+  std::fstream(path, std::ios::in | std::ios::out).seekp(100'001).put('x');
+  std::filesystem::last_write_time(path, modified);
+  EXPECT_THAT([&] { loaded.file->check_unchanged(); }, fails_with("modified in place"));
+}
+
+TEST_F(PackageFormat, ADetachedStorageOutlastsItsFile) {
+  const Package loaded = round_trip(large_package(1));
+  const Tensor weight = loaded.constants[0].to_tensor();
+  float* elements = weight.data<float>();
+  elements[50'000] = 5;
+  EXPECT_TRUE(loaded.file->is_mapped(*weight.storage()));
+  loaded.file->detach(*weight.storage());
+  EXPECT_FALSE(loaded.file->is_mapped(*weight.storage()));
+  loaded.file->release_pages(*weight.storage());
+  overwrite(path, "");
+  EXPECT_EQ(std::count(elements, elements + weight.numel(), 1), weight.numel() - 1);
+  EXPECT_EQ(elements[50'000], 5);
+}
+
+TEST_F(PackageFormat, AnyStoredEntryIsFoundWhereItLies) {
+  const std::string first(100, 'a');
+  const format::NewEntry entries[] = {{"first", {format::bytes_of(first)}}, {"second", {format::bytes_of("bcd")}}};
+  format::write_archive(path, entries, format::FirstEntry::Unaligned);
+  const std::string contents = contents_of(path);
+  for (const format::InputFile& file : {format::InputFile(path), format::InputFile(format::bytes_of(contents))}) {
+    const format::ArchiveReader archive(file);
+    EXPECT_EQ(archive.data_offset(*archive.find("first")), contents.find(first));
+    EXPECT_EQ(archive.data_offset(*archive.find("second")), contents.find("bcd"));
+  }
+}
+
+TEST_F(PackageFormat, StreamsHoldTheSameBytesAsFiles) {
+  std::stringstream stream;
+  stream.exceptions(std::ios::failbit | std::ios::eofbit);
+  write_package(large_package(3), stream);
+  write_package(large_package(3), path);
+  EXPECT_TRUE(stream.str() == contents_of(path));
+  EXPECT_EQ(read_package(stream).constants[0].to_tensor().data<const float>()[50'000], 3);
+  std::ifstream absent(folder / "absent");
+  EXPECT_THAT([&] { load(absent); }, fails_with("not open"));
+  std::ofstream closed;
+  EXPECT_THAT([&] { write_package(package_with({}), closed); }, fails_with("the stream failed"));
 }
 
 TEST_F(PackageFormat, ASmallPackageIsFreeOfItsFile) {

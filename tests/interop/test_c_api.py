@@ -116,6 +116,21 @@ def test_reading_and_changing_a_module():
     assert (result.dtype, result.tolist()) == (np.float64, [1.5, 1.5])
 
 
+def test_saving_and_loading_from_memory(tmp_path):
+    contents = (ROOT / "tests/fixtures/format_v2.pkg").read_bytes()
+    module = get(Module, "load_bytes", contents, c.c_size_t(len(contents)), None)
+    binary = get(Value, "value_field", get(Value, "module_metadata", module), "binary")
+    text, length = c.c_void_p(), c.c_size_t()
+    do("value_string", binary, c.byref(text), c.byref(length))
+    assert c.string_at(text, length.value) == bytes(range(256))
+    do("module_eval", module)
+    call(module, "count", "b")
+    do("module_save", module, str(tmp_path / "now.pkg"))
+    assert from_c(call(load(tmp_path / "now.pkg"), "count", "c"))[0] == 8
+    do("module_reset_state", module)
+    assert from_c(call(module, "count", "d"))[0] == 7
+
+
 LEAVES = st.one_of(
     st.none(), st.booleans(), st.integers(-(2**63), 2**63 - 1), st.floats(), st.complex_numbers(), st.text()
 )

@@ -144,10 +144,10 @@ def test_errors_leave_the_module_usable(loaded):
     assert loaded(X)["total"].tolist() == [1, 1]
 
 
-def test_pickles_refer_to_the_package_and_copies_keep_state(loaded):
+def test_pickles_and_copies_keep_state(loaded):
     loaded.to("float64")(X.astype(np.float64))
     restored, layer = pickle.loads(pickle.dumps((loaded, loaded.layer)))
-    assert (restored.dtype, restored.total.tolist()) == ("float64", [0, 0])
+    assert (restored.dtype, restored.total.tolist()) == ("float64", [1, 1])
     assert np.array_equal(layer.weight, loaded.layer.weight)
     assert copy.deepcopy(loaded).total.tolist() == [1, 1]
 

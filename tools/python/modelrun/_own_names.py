@@ -21,5 +21,5 @@ class _UnlessTheModelHasOne:
             return self._method.__get__(module, owner)
 
 
-for _name in ("eval", "save"):
+for _name in ("eval", "reset_state", "save"):
     setattr(Module, _name, _UnlessTheModelHasOne(_name))

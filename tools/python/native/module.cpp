@@ -241,10 +241,12 @@ std::string device_name(const ModuleHandle& self) {
 
 nb::tuple reduce(const ModuleHandle& self) {
   const LoadOptions& options = self.module.options();
+  const std::optional<uint64_t> fingerprint = without_gil([&] { return self.module.file_fingerprint(); });
+  const nb::object source = fingerprint ? nb::cast(self.module.path()) : save_to_bytes(self.module);
   return nb::make_tuple(
       nb::module_::import_("modelrun._pickling").attr("reload"),
-      nb::make_tuple(self.module.path(), options.threads, options.optimize, precision_name(options.precision),
-                     converted_dtype(self), device_name(self), self.scope));
+      nb::make_tuple(source, fingerprint, options.threads, options.optimize, precision_name(options.precision),
+                     device_name(self), fingerprint ? self.scope : ""));
 }
 
 nb::list list_names(nb::handle_t<ModuleHandle> self) {
@@ -297,6 +299,7 @@ void bind_module(nb::module_& module) {
       .def("__dir__", &list_names)
       .def("to", &move_to, "target"_a)
       .def("eval", &eval)
+      .def("reset_state", [](ModuleHandle& self) { without_gil([&] { self.module.reset_state(); }); })
       .def("save", &save, "destination"_a, "metadata"_a = nb::dict())
       .def("clone", &clone)
       .def("__deepcopy__", [](const ModuleHandle& self, nb::handle /*memo*/) { return clone(self); })
@@ -318,6 +321,8 @@ void bind_module(nb::module_& module) {
 
   module.def("load", &load_module, "path"_a, "threads"_a = nb::none(), "optimize"_a = true, nb::kw_only(),
              "precision"_a = "highest", "Loads a model from a path, from bytes or from a binary file object.");
+  module.def("file_fingerprint",
+             [](const ModuleHandle& self) { return without_gil([&] { return self.module.file_fingerprint(); }); });
   module.def("counters", [] {
     const Counters totals = counters();
     return std::map<std::string, uint64_t>{{"system_allocations", totals.system_allocations},

@@ -1,3 +1,4 @@
+#include <modelrun/overloads.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -48,8 +49,17 @@ ValueList bind_arguments(const Schema& schema, const nb::args& args, const nb::k
   return values;
 }
 
+const Operator& find_for_arguments(std::string_view name, const nb::args& args, const nb::kwargs& kwargs) {
+  if (const Operator* only = unambiguous_operator(name)) return *only;
+  ValueList positional;
+  for (const nb::handle object : args) positional.push_back(to_value(object));
+  Kwargs keywords;
+  for (const auto& [keyword, object] : kwargs) keywords.emplace_back(text_of(keyword), to_value(object));
+  return choose_overload(name, positional, keywords);
+}
+
 nb::object call_operator(std::string_view full_name, const nb::args& args, const nb::kwargs& kwargs) {
-  const Operator& op = get_operator(full_name);
+  const Operator& op = find_for_arguments(full_name, args, kwargs);
   const ValueList arguments = bind_arguments(op.schema(), args, kwargs);
   return to_python(without_gil([&] { return op(arguments); }), Shared::Writable, true);
 }
@@ -57,7 +67,8 @@ nb::object call_operator(std::string_view full_name, const nb::args& args, const
 }  // namespace
 
 void bind_operators(nb::module_& module) {
-  module.def("call_op", &call_operator, "Calls one operator by its full name, such as 'aten::add.Tensor'.");
+  module.def("call_op", &call_operator,
+             "Calls an operator, such as 'aten::add.Tensor'. Without an overload, the arguments choose one.");
   module.def(
       "operators",
       [] {

@@ -203,8 +203,12 @@ class ValueWriter {
   }
 
   nb::object write_dict(const Dict& dict, bool exclusive, int depth) {
-    nb::dict result;
-    for (auto& [key, snapshot] : dict.entries()) {
+    CachedVector<Dict::Entry> entries = dict.entries();
+    const bool has_fields = !entries.empty() && std::ranges::all_of(entries, [](const Dict::Entry& entry) {
+      return entry.first.is_string();
+    });
+    nb::object result = has_fields ? nb::module_::import_("modelrun._fields").attr("Fields")() : nb::dict();
+    for (auto& [key, snapshot] : entries) {
       // The snapshot's own reference would make the item look shared.
       snapshot = Value();
       result[write(key, false, depth)] = write(dict.at(key), exclusive, depth);
