@@ -44,7 +44,8 @@ def symbols():
     """By layer: the names in namespace modelrun that its object files define, and those that they only refer to."""
     found = {}
     for layer in LAYERS:
-        objects = (PREFIX / f"share/modelrun/tests/{layer}.objects").read_text().split(";")
+        built = (PREFIX / f"share/modelrun/tests/{layer}.objects").read_text().split(";")
+        objects = [path for path in built if path.endswith(".o")]
         lines = run("nm", "--portability", "--extern-only", *objects).splitlines()
         entries = [line.split()[:2] for line in lines if "8modelrun" in line]
         defined = {name for name, kind in entries if kind != "U"}
