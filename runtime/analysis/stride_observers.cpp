@@ -8,10 +8,16 @@
 namespace modelrun {
 namespace {
 
-bool passes_argument(const ir::Node& node, const Operator& op, std::string_view name) {
+/// Null if the operator has none.
+const ir::Variable* argument_named(const ir::Node& node, const Operator& op, std::string_view name) {
   const std::vector<Argument>& arguments = op.schema().arguments;
   const size_t index = std::ranges::find(arguments, name, &Argument::name) - arguments.begin();
-  return index < arguments.size() && !is_constant(node.inputs[index], Value());
+  return index < arguments.size() ? node.inputs[index] : nullptr;
+}
+
+bool passes_argument(const ir::Node& node, const Operator& op, std::string_view name) {
+  const ir::Variable* argument = argument_named(node, op, name);
+  return argument != nullptr && !is_constant(argument, Value());
 }
 
 bool is_tensor(const ir::Variable* variable) { return variable->type.kind() == TypeKind::Tensor; }
@@ -25,22 +31,46 @@ bool reads_strides(const ir::Node& node, const Operator& op) {
          op.has(Trait::ReadsStrides);
 }
 
-bool makes_container(const ir::Node* node) {
-  return node != nullptr && node->kind.starts_with("prim::") && node->kind.ends_with("Construct");
+/// Whether the call names the memory format of its result.
+bool chooses_format(const ir::Node& node, const Operator& op) {
+  const ir::Variable* format = argument_named(node, op, "memory_format");
+  const std::optional<Value> code = format != nullptr ? ir::constant_value(*format) : std::nullopt;
+  return code && code->is_int() && code->to_int() != static_cast<int64_t>(MemoryFormat::Preserve);
+}
+
+bool makes_view(const ir::Node& node) {
+  const Operator* op = operator_of(node);
+  return op != nullptr && op->written_arguments() == 0 && !op->has(Trait::SpansDevices) &&
+         std::ranges::any_of(op->schema().returns, [](const Argument& result) { return !result.alias.empty(); });
+}
+
+std::vector<bool> reachable(const std::vector<std::vector<size_t>>& edges, std::vector<size_t> pending) {
+  std::vector<bool> reached(edges.size());
+  while (!pending.empty()) {
+    const size_t vertex = pending.back();
+    pending.pop_back();
+    if (reached[vertex]) continue;
+    reached[vertex] = true;
+    pending.insert(pending.end(), edges[vertex].begin(), edges[vertex].end());
+  }
+  return reached;
 }
 
 }  // namespace
 
 StrideObservers::StrideObservers(const ir::Graph& graph, const Aliases& aliases)
-    : aliases_(aliases), sources_(graph.variable_count()), observed_(graph.variable_count()) {
-  for_each_node(graph.body(), [&](const ir::Node* node) { add_node(*node); });
-  while (!pending_.empty()) {
-    const ir::Variable* variable = pending_.back();
-    pending_.pop_back();
-    for (const ir::Variable* source : sources_[variable->id]) observe(source);
-    if (is_tensor(variable) || !aliases_.is_written(variable)) continue;
-    for (const ir::Variable* item : std::exchange(inserted_, {})) observe(item);
-  }
+    : aliases_(aliases), inserted_(graph.variable_count()), sources_(inserted_ + 1), targets_(inserted_ + 1) {
+  for_each_node(graph.body(), [&](const ir::Node* node) {
+    add_node(*node);
+    for (const ir::Variable* output : node->outputs) {
+      if (!is_tensor(output) && !is_immutable(output->type) && aliases_.is_written(output)) link(inserted_, output->id);
+    }
+  });
+  observed_ = reachable(sources_, std::move(read_));
+}
+
+std::vector<bool> StrideObservers::followers(std::vector<size_t> origins) const {
+  return reachable(targets_, std::move(origins));
 }
 
 void StrideObservers::add_node(const ir::Node& node) {
@@ -63,8 +93,8 @@ void StrideObservers::add_operator(const ir::Node& node, const Operator& op) {
       (inserts && !makes_container(node.inputs[0]->producer))) {
     for (const ir::Variable* input : node.inputs) observe(input);
   }
-  if (inserts) inserted_.insert(inserted_.end(), node.inputs.begin() + 1, node.inputs.end());
-  if (op.has(Trait::SetsStrides)) return;
+  for (size_t index = 1; inserts && index < node.inputs.size(); ++index) link(node.inputs[index]->id, inserted_);
+  if (op.has(Trait::SetsStrides) || chooses_format(node, op)) return;
   const std::span<ir::Variable* const> sources = std::span(node.inputs).first(writes_first ? 1 : node.inputs.size());
   // Going through the first result keeps the edges as few as the operands and results together.
   const ir::Variable* first = nullptr;
@@ -92,12 +122,21 @@ void StrideObservers::add_control_flow(const ir::Node& node) {
   }
 }
 
-void StrideObservers::flow(const ir::Variable* from, const ir::Variable* into) { sources_[into->id].push_back(from); }
+void StrideObservers::flow(const ir::Variable* from, const ir::Variable* into) {
+  if (!is_immutable(from->type)) link(from->id, into->id);
+}
+
+void StrideObservers::link(size_t from, size_t into) {
+  sources_[into].push_back(from);
+  targets_[from].push_back(into);
+}
 
 void StrideObservers::observe(const ir::Variable* variable) {
-  if (observed_[variable->id] || is_immutable(variable->type)) return;
-  observed_[variable->id] = true;
-  pending_.push_back(variable);
+  if (!is_immutable(variable->type)) read_.push_back(variable->id);
+}
+
+bool makes_container(const ir::Node* node) {
+  return node != nullptr && node->kind.starts_with("prim::") && node->kind.ends_with("Construct");
 }
 
 std::unordered_set<const ir::Variable*> nearly_returned(const ir::Graph& graph) {
@@ -114,7 +153,7 @@ std::unordered_set<const ir::Variable*> nearly_returned(const ir::Graph& graph) 
     if (makes_container(node)) {
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
     } else if (std::ranges::count_if(node->inputs, is_computed) == 1 && !has_trait(node, Trait::SetsStrides) &&
-               !has_trait(node, Trait::Convolves)) {
+               !has_trait(node, Trait::Convolves) && !makes_view(*node)) {
       pending.push_back(*std::ranges::find_if(node->inputs, is_computed));
     }
   }

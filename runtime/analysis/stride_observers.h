@@ -14,24 +14,32 @@ class StrideObservers {
   StrideObservers(const ir::Graph& graph, const Aliases& aliases);
 
   bool is_observed(const ir::Variable* variable) const { return observed_[variable->id]; }
+  /// By id: whether a variable's strides may come from those of the variables with these ids.
+  std::vector<bool> followers(std::vector<size_t> origins) const;
 
  private:
   void add_node(const ir::Node& node);
   void add_operator(const ir::Node& node, const Operator& op);
   void add_control_flow(const ir::Node& node);
   void flow(const ir::Variable* from, const ir::Variable* into);
+  void link(size_t from, size_t into);
   void observe(const ir::Variable* variable);
 
   const Aliases& aliases_;
-  /// By variable: those that its strides may come from.
-  std::vector<std::vector<const ir::Variable*>> sources_;
-  /// What is put into containers after they are made.
-  std::vector<const ir::Variable*> inserted_;
+  /// The vertices are the variables' ids and this one, which stands for all that is put into containers after they are
+  /// made.
+  const size_t inserted_;
+  /// By vertex: those that its strides may come from, and pass to.
+  std::vector<std::vector<size_t>> sources_;
+  std::vector<std::vector<size_t>> targets_;
+  std::vector<size_t> read_;
   std::vector<bool> observed_;
-  std::vector<const ir::Variable*> pending_;
 };
 
-/// The tensors that the graph returns, and those that reach it through operators with a single tensor operand.
+/// Whether the node builds a tuple, a list or a dict of its inputs. False for null.
+bool makes_container(const ir::Node* node);
+
+/// The tensors that the graph returns, and those that reach it through operators that compute from a single tensor.
 std::unordered_set<const ir::Variable*> nearly_returned(const ir::Graph& graph);
 
 }  // namespace modelrun

@@ -27,6 +27,8 @@ void fold_constants(PassContext& context);
 void share_common_expressions(PassContext& context);
 /// Packs constant convolution weights, absorbs what surrounds each convolution, and makes results channels-last.
 void fuse_convolutions(PassContext& context);
+/// Makes contiguous each result whose strides may come from a fused convolution.
+void make_results_contiguous(PassContext& context);
 /// Lets recurrent operators whose weights are constants pack them once.
 void cache_recurrent_weights(PassContext& context);
 /// Recognises attention that a model spelled out as products and a softmax. Lets any attention read repeated key and

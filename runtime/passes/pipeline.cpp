@@ -15,6 +15,7 @@ void optimize(PassContext& context) {
 
       // Fuse into convolutions.
       fuse_convolutions,
+      make_results_contiguous,
 
       // Fuse into matrix products.
       fuse_attention,
