@@ -182,6 +182,16 @@ Tensor shared_heads(const Tensor& repeated, const Shape& sizes, const Tensor& qu
   return only_repeats && head_count(query) == merged[1] ? repeated.select(2, 0) : repeated.reshape(merged);
 }
 
+/// Whether hiding a key is sure to be the same as adding a very negative number to its score, and as never reading it.
+/// With a NaN or a vast number at a hidden position it is not: filling hides it, and a weight of 0 does not.
+bool hidden_keys_are_harmless(const Tensor& query, const Tensor& key_columns, const Tensor& value, double scale) {
+  constexpr double kMaxScore = 1e20;
+  const auto norm = [](const Tensor& operand) {
+    return op<"aten::linalg_vector_norm">(operand, 2, Value(), false, DType::Float32).item<double>();
+  };
+  return norm(query) * norm(key_columns) * std::abs(scale) < kMaxScore && std::isfinite(norm(value));
+}
+
 /// softmax(query @ key_columns * factor + mask).to(weights_dtype) @ value, where a true element of a bool mask is
 /// replaced by `fill`. These are the steps that a model spelled out, so any operands that they accept must work.
 Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, const Tensor& value, const Scalar& factor,
@@ -200,12 +210,12 @@ Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, con
     const Shape scores = with_last(query.sizes().slice(0, rank - 1), {value.size(-2)});
     fits = mask->dtype() == (fill ? DType::Bool : dtype) && broadcast_sizes(scores, mask->sizes()) == scores;
   }
-  if (fits) {
-    Inputs inputs{.query = query,
-                  .key = key_columns.transpose(-2, -1),
-                  .value = value,
-                  .scale = divides ? 1 / factor.to_double() : factor.to_double(),
-                  .unattended = NAN};
+  const double number = fits ? factor.to_double() : 1;
+  const double scale = divides ? 1 / number : number;
+  // Looking at the operands would make a device that queues its work wait for it.
+  if (fits && (!mask || (query.device().is_cpu() && hidden_keys_are_harmless(query, key_columns, value, scale)))) {
+    Inputs inputs{
+        .query = query, .key = key_columns.transpose(-2, -1), .value = value, .scale = scale, .unattended = NAN};
     if (mask) {
       inputs.mask = fill ? op<"aten::masked_fill.Scalar">(zeros({}, dtype, query.device()), *mask, *fill) : *mask;
     }
