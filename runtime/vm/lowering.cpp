@@ -194,7 +194,7 @@ class Lowering {
     }
   }
 
-  void hand_over_results(const ir::Block& block, const Registers& destinations) {
+  void move_results(const ir::Block& block, const Registers& destinations) {
     Registers releases;
     for (const ir::Variable* result : block.results) {
       if (last_uses_.dies_with(&block, result) && needs_release(result)) releases.push_back(register_of(result));
@@ -217,7 +217,7 @@ class Lowering {
         code_->instructions[std::exchange(pending_jump, here() - 1)].target = here();
       }
       lower_nodes(*branch, outputs);
-      hand_over_results(*branch, outputs);
+      move_results(*branch, outputs);
     }
     code_->instructions[pending_jump].target = here();
     release_after(node);
@@ -243,7 +243,7 @@ class Lowering {
     // The condition can stay where it is, unless the carried values are about to replace it.
     const uint32_t condition = register_of(body.results[0]);
     if (is_plain(body.results[0]->type) && std::ranges::find(state, condition) == state.end()) state[0] = condition;
-    hand_over_results(body, state);
+    move_results(body, state);
     emit(Opcode::Loop, {state[0], most_turns, turn}, {}, &node).target = skip + 1;
     code_->instructions[skip].target = here();
     release_after(node);

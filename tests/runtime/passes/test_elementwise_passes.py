@@ -34,7 +34,7 @@ class HandWritten(nn.Module):
             c * 0.5 * (1.0 + torch.erf(c / math.sqrt(2.0))),
             d * torch.sigmoid(d),
             self.weight * normalized.to(x.dtype),
-            x * torch.rsqrt(x.to(torch.float32).pow(2).mean(-1, keepdim=True) + 1e-3),
+            heads * torch.rsqrt(heads.to(torch.float32).pow(2).mean(-1, keepdim=True) + 1e-3),
             heads * angles.cos() + rotate_half(heads) * angles.sin(),
             self.norm(residual),
             residual,
