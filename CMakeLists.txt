@@ -37,7 +37,9 @@ add_library(modelrun::modelrun ALIAS modelrun)
 target_link_libraries(modelrun PRIVATE ${MODELRUN_LAYERS})
 target_include_directories(modelrun PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(modelrun PUBLIC cxx_std_20)
+# core/base/static_guards.cpp has the wrappers.
 target_link_options(modelrun PRIVATE LINKER:-Bsymbolic-functions
+                    LINKER:--wrap=__cxa_guard_acquire,--wrap=__cxa_guard_release,--wrap=__cxa_guard_abort
                     LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
 set_target_properties(modelrun PROPERTIES INSTALL_RPATH "$ORIGIN;${MODELRUN_DEPENDENCY_RPATH}"
                                           LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "core/base/check.h"
+#include "core/base/fork.h"
 #include "core/dispatch/registry.h"
 
 namespace modelrun {
@@ -35,6 +36,7 @@ void load_ops(const std::filesystem::path& library) {
   static std::recursive_mutex mutex;
   /// What went wrong with each open library, which a second attempt must hear too.
   static std::map<void*, std::string> failures;
+  const ForkGuard no_fork;
   const std::scoped_lock lock(mutex);
   MODELRUN_CHECK(!library.empty(), "cannot load operators from an empty path");
   // A bare name would make dlopen search the system's folders instead of the working one.

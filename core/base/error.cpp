@@ -1,7 +1,7 @@
 #include <cstdio>
-#include <mutex>
 
 #include "core/base/check.h"
+#include "core/base/fork.h"
 #include "core/dispatch/context.h"
 
 namespace modelrun {
@@ -29,7 +29,7 @@ class TextChannel {
   }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   TextHandler handler_;
 };
 

@@ -2,11 +2,10 @@
 
 #include <deque>
 #include <map>
-#include <mutex>
-#include <shared_mutex>
 
 #include "core/autograd/custom_gradient.h"
 #include "core/base/check.h"
+#include "core/base/fork.h"
 #include "core/dispatch/builtin.h"
 
 namespace modelrun {
@@ -18,7 +17,7 @@ constinit thread_local bool registering_builtins = false;
 constinit thread_local std::string* held_error = nullptr;
 
 struct Registry {
-  std::shared_mutex mutex;
+  ForkSafeMutex mutex;
   std::deque<Operator> operators;
   std::map<std::string, std::vector<const Operator*>, std::less<>> overloads;
 };
@@ -27,14 +26,14 @@ Registry& registry() {
   // Never destroyed: modules in static variables, and other threads, may outlive any destructor of ours.
   static auto* const instance = new Registry;
   if (registering_builtins) return *instance;
-  static std::once_flag once;
-  std::call_once(once, [] {
+  [[maybe_unused]] static const bool has_builtins = [] {
     registering_builtins = true;
     for (const BuiltinFamily* family = first_family; family != nullptr; family = family->next) {
       family->register_operators();
     }
     registering_builtins = false;
-  });
+    return true;
+  }();
   return *instance;
 }
 
@@ -119,7 +118,7 @@ namespace {
 
 const Operator& add_operator(Operator added) {
   Registry& state = registry();
-  const std::unique_lock lock(state.mutex);
+  const std::scoped_lock lock(state.mutex);
   std::vector<const Operator*>& overloads = state.overloads[added.schema().name];
   for (const Operator* existing : overloads) {
     MODELRUN_CHECK(existing->schema().overload != added.schema().overload,
@@ -151,7 +150,7 @@ std::string hold_registration_errors(FunctionRef<void()> work) {
 
 std::vector<const Operator*> find_overloads(std::string_view name) {
   Registry& state = registry();
-  const std::shared_lock lock(state.mutex);
+  const std::scoped_lock lock(state.mutex);
   const auto found = state.overloads.find(name);
   return found == state.overloads.end() ? std::vector<const Operator*>() : found->second;
 }
@@ -174,7 +173,7 @@ const Operator& get_operator(std::string_view full_name) {
 
 std::vector<const Operator*> all_operators() {
   Registry& state = registry();
-  const std::shared_lock lock(state.mutex);
+  const std::scoped_lock lock(state.mutex);
   std::vector<const Operator*> all;
   all.reserve(state.operators.size());
   for (const Operator& each : state.operators) all.push_back(&each);

@@ -2,8 +2,9 @@
 
 #include <modelrun/value.h>
 
-#include <mutex>
 #include <random>
+
+#include "core/base/fork.h"
 
 namespace modelrun {
 
@@ -21,7 +22,7 @@ class Generator final : public RefCounted {
  private:
   friend class Draws;
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::mt19937 engine_;
   uint64_t seed_ = 0;
   /// Normal numbers come in pairs.
@@ -52,7 +53,7 @@ class Draws {
 
  private:
   Generator& generator_;
-  std::scoped_lock<std::mutex> lock_;
+  std::scoped_lock<ForkSafeMutex> lock_;
 };
 
 }  // namespace modelrun

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any, Self
 
 import numpy as np
@@ -131,6 +131,22 @@ def _two_callers(row: Row, runtimes: list[str], folder: Path, settings: Settings
     return Result({"modelrun": 1e3 / two}, "ms", two / one, f"against one caller; the second took {growth:.0f} MB")
 
 
+def _busy_neighbour(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
+    """While another process spins on one of the cores, against one thread. Means, since a median hides stalls."""
+    cores = sorted(os.sched_getaffinity(0))[: settings.threads]
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Worker("modelrun", row, folder, count)) for count in (settings.threads, 1)]
+        for worker in workers:
+            os.sched_setaffinity(worker.process.pid, cores)
+            worker.ask("sample", settings.seconds)
+        neighbour = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"]))
+        stack.callback(neighbour.kill)
+        os.sched_setaffinity(neighbour.pid, cores[-1:])
+        rates = [[worker.ask("rate", settings.seconds) for worker in workers] for _ in range(settings.rounds)]
+    team, alone = (mean(column) for column in zip(*rates, strict=True))
+    return Result({"modelrun": 1e3 / team}, "ms", team / alone, "against one thread")
+
+
 def _decode(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
     """The latency of a token, which reads every weight once, beside the speed at which NumPy only reads."""
     parts = np.array_split(np.ones(1 << 27, np.int32), settings.threads)
@@ -154,5 +170,6 @@ MEASURES: dict[str, Callable[[Row, list[str], Path, Settings], Result]] = {
     "first result": _first_result,
     "peak memory": _peak_memory,
     "two callers": _two_callers,
+    "busy neighbour": _busy_neighbour,
     "decode": _decode,
 }

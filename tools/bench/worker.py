@@ -60,6 +60,11 @@ class Session:
                 samples.append(elapsed / len(calls))
         return samples
 
+    def rate(self, seconds: float) -> float:
+        """Calls a second, from this thread."""
+        samples = self.sample(seconds)
+        return len(samples) / sum(samples)
+
     def throughput(self, callers: int, seconds: float) -> float:
         """Calls a second, from that many threads at once."""
         with ThreadPoolExecutor(callers) as pool:

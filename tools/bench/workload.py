@@ -31,7 +31,7 @@ class Workload:
 class Row:
     name: str
     workload: Workload
-    measure: Literal["latency", "first result", "peak memory", "two callers", "decode"] = "latency"
+    measure: Literal["latency", "first result", "peak memory", "two callers", "busy neighbour", "decode"] = "latency"
     rivals: tuple[str, ...] = PEERS
     """The ratio is taken against the best of these."""
     also: tuple[str, ...] = ("pytorch",)

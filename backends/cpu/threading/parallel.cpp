@@ -1,14 +1,19 @@
 #include "backends/cpu/threading/parallel.h"
 
+#include <dlfcn.h>
 #include <omp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cstdlib>
 #include <exception>
 
+#include "backends/cpu/threading/contention.h"
 #include "core/base/check.h"
+#include "core/base/fork.h"
 #include "core/base/machine.h"
 #include "core/dispatch/context.h"
 #include "core/tensor/allocator.h"
@@ -21,6 +26,8 @@ constinit std::atomic<bool> in_forked_child{false};
 [[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 
 constinit std::atomic<int> chosen_threads{0};
+
+constinit thread_local TeamGovernor governor;
 
 constinit thread_local bool in_parallel_region = false;
 /// False in a region that runs on its caller alone, even inside one that has a team.
@@ -39,12 +46,65 @@ class FlagScope {
   bool previous_;
 };
 
+/// LLVM's OpenMP runtime lets idle workers spin for 200 ms, so a few calls a second would keep every core busy. The
+/// setting belongs to the thread that starts a region. GNU's runtime has none, and spins only briefly.
+struct SpinSetting {
+  /// Enough to span the gaps within a call, and between calls that follow one another at once.
+  static constexpr int kMaxMilliseconds = 1;
+
+  int (*const get)() = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "kmp_get_blocktime"));
+  void (*const set)(int) = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "kmp_set_blocktime"));
+};
+
+const SpinSetting& spin_setting() {
+  static const SpinSetting setting;
+  return setting;
+}
+
+/// The first entry of OMP_NUM_THREADS. OpenMP's own count will not do, since any library in the process may change it.
+std::optional<int> threads_in_environment() {
+  const char* const variable = secure_getenv("OMP_NUM_THREADS");
+  std::string_view text = variable != nullptr ? variable : "";
+  text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
+  int threads = 0;
+  std::from_chars(text.data(), text.data() + text.size(), threads);
+  return threads > 0 ? std::optional(threads) : std::nullopt;
+}
+
 int allowed_cores() {
   // Asked to bind threads, OpenMP narrows the affinity of the thread that starts it, but remembers what it found.
   cpu_set_t allowed;
   const bool is_intact =
       omp_get_proc_bind() == omp_proc_bind_false && sched_getaffinity(getpid(), sizeof(allowed), &allowed) == 0;
   return is_intact ? CPU_COUNT(&allowed) : omp_get_num_procs();
+}
+
+int initial_threads() {
+  const int cores = static_cast<int>(std::min<int64_t>(allowed_cores(), read_quotas().cores.value_or(INT32_MAX)));
+  return std::min(cores, threads_in_environment().value_or(cores));
+}
+
+void run_on_team(int threads, TeamGovernor::Clock::time_point now, FunctionRef<void(int, int)> body) {
+  std::exception_ptr failure;
+  std::atomic_flag failed;
+  const size_t allowance = memory_allowance();
+  const bool reports = governor.wants_report(now);
+  std::atomic<int> starved_threads = 0;
+  const BriefSpinScope brief_spin;
+#pragma omp parallel num_threads(threads)
+  {
+    const FlagScope inside(in_parallel_region, true);
+    const FlagScope together(has_team, true);
+    const MemoryLimitScope limit(allowance);
+    try {
+      body(omp_get_thread_num(), omp_get_num_threads());
+    } catch (...) {
+      if (!failed.test_and_set()) failure = std::current_exception();
+    }
+    if (reports && was_starved()) ++starved_threads;
+  }
+  if (reports) governor.report(starved_threads, TeamGovernor::Clock::now());
+  if (failure) std::rethrow_exception(failure);
 }
 
 void share_out(int64_t first, int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
@@ -61,37 +121,34 @@ void share_out(int64_t first, int64_t count, int64_t grain, FunctionRef<void(int
 }  // namespace
 
 int thread_count() {
-  if (in_parallel_region || in_forked_child.load(std::memory_order_relaxed)) return 1;
+  // OpenMP takes its own locks for a fork, perhaps before that waits for this thread.
+  if (in_parallel_region || in_forked_child.load(std::memory_order_relaxed) || ForkGuard::is_held()) return 1;
   const int wanted = current_context().threads;
   return wanted > 0 ? wanted : default_threads();
 }
 
 void parallel_region(int threads, FunctionRef<void(int, int)> body) {
-  threads = std::min(threads, thread_count());
-  if (threads <= 1) {
-    const FlagScope alone(has_team, false);
-    return body(0, 1);
-  }
-  std::exception_ptr failure;
-  std::atomic_flag failed;
-  const size_t allowance = memory_allowance();
-#pragma omp parallel num_threads(threads)
-  {
-    const FlagScope inside(in_parallel_region, true);
-    const FlagScope together(has_team, true);
-    const MemoryLimitScope limit(allowance);
-    try {
-      body(omp_get_thread_num(), omp_get_num_threads());
-    } catch (...) {
-      if (!failed.test_and_set()) failure = std::current_exception();
-    }
-  }
-  if (failure) std::rethrow_exception(failure);
+  const int allowed = threads > 1 ? thread_count() : 1;
+  const FlagScope alone(has_team, false);
+  if (allowed == 1) return body(0, 1);
+  const auto now = TeamGovernor::Clock::now();
+  threads = std::min(threads, governor.team_size(allowed, now));
+  if (threads > 1) return run_on_team(threads, now, body);
+  const FlagScope inside(in_parallel_region, true);
+  body(0, 1);
 }
 
 void barrier() {
   if (!has_team) return;
 #pragma omp barrier
+}
+
+BriefSpinScope::BriefSpinScope() : previous_(spin_setting().get != nullptr ? spin_setting().get() : 0) {
+  if (previous_ > SpinSetting::kMaxMilliseconds) spin_setting().set(SpinSetting::kMaxMilliseconds);
+}
+
+BriefSpinScope::~BriefSpinScope() {
+  if (previous_ > SpinSetting::kMaxMilliseconds) spin_setting().set(previous_);
 }
 
 OpenMpScope::OpenMpScope() : previous_(omp_get_max_threads()) { omp_set_num_threads(thread_count()); }
@@ -114,10 +171,9 @@ void modelrun::parallel_for(int64_t count, int64_t grain, FunctionRef<void(int64
 }
 
 int modelrun::default_threads() {
-  static const auto cores =
-      static_cast<int>(std::min<int64_t>(cpu::allowed_cores(), read_quotas().cores.value_or(INT32_MAX)));
+  static const int initial = cpu::initial_threads();
   const int chosen = cpu::chosen_threads.load(std::memory_order_relaxed);
-  return chosen > 0 ? chosen : cores;
+  return chosen > 0 ? chosen : initial;
 }
 
 void modelrun::set_default_threads(int threads) {

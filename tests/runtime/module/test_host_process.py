@@ -24,7 +24,8 @@ def run():
 
     def run(program, **variables):
         command = [sys.executable, "-c", "import os, sys\n" + program, path]
-        result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "KMP_"))}
+        result = subprocess.run(command, env=inherited | variables, capture_output=True, text=True, timeout=120)
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
 
@@ -33,6 +34,25 @@ def run():
 
 def test_the_default_thread_count_respects_affinity(run):
     assert run(f"os.sched_setaffinity(0, [{CORES[0]}])" + MULTIPLY + "print(workers)") == "0"
+
+
+@pytest.mark.parametrize(("value", "limit"), [("1", 1), (" 1,4", 1), ("2", 2), ("0", None)])
+def test_the_default_thread_count_respects_omp_num_threads(run, value, limit):
+    program = MULTIPLY + "print(workers)"
+    unlimited = int(run(program))
+    assert int(run(program, OMP_NUM_THREADS=value)) == (unlimited if limit is None else min(limit - 1, unlimited))
+
+
+def test_workers_sleep_between_calls(run):
+    program = """
+import time
+start, busy = time.perf_counter(), time.process_time()
+for _ in range(5):
+    time.sleep(0.1)
+    module(np.ones((256, 256), "f"))
+print((time.process_time() - busy) / (time.perf_counter() - start) / max(workers, 1))
+"""
+    assert float(run(MULTIPLY + program, OPENBLAS_NUM_THREADS="1")) < 0.15
 
 
 def test_after_torch_has_bound_the_main_thread_to_one_core(run):

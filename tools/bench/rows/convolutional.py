@@ -31,5 +31,6 @@ ROWS = [
     *(Row(model, workload(model), group="headline") for model in ("resnet18", "resnet50", "mobilenet_v2")),
     Row("resnet50-batch16", workload("resnet50", 16)),
     *(Row(model, workload(model)) for model in ("efficientnet_b0", "convnext_tiny", "resnext50_32x4d", "densenet121")),
+    Row("mobilenet_v2-busy-neighbour", workload("mobilenet_v2"), "busy neighbour", rivals=(), also=()),
     *deployment_rows(workload("resnet50")),
 ]
