@@ -190,6 +190,15 @@ MODELRUN_BUILTIN_OPERATORS() {
       "bool cudnn_enabled) -> Tensor",
       &convolution_ignoring_hints, any_device(kConvolves));
   register_op(
+      "aten::conv_tbc(Tensor self, Tensor weight, Tensor bias, int pad=0) -> Tensor",
+      [](const Tensor& input, const Tensor& weight, const Tensor& bias, int64_t pad) {
+        // Time, batch, channels.
+        return op<"aten::conv1d">(input.permute({1, 2, 0}), weight.permute({2, 1, 0}), bias, Shape{1}, Shape{pad})
+            .permute({2, 0, 1})
+            .contiguous();
+      },
+      kAnyDevice);
+  register_op(
       "aten::_convolution_mode(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, str padding, "
       "SymInt[] dilation, SymInt groups) -> Tensor",
       [](const Tensor& input, const Tensor& weight, const OptionalTensor& bias, const Shape& stride,

@@ -1,24 +1,15 @@
 // The common losses, composed of other operators so that they run on any device and can be differentiated.
 #include <modelrun/tensor_math.h>
 
+#include <numbers>
+
 #include "core/base/check.h"
-#include "core/dispatch/builtin.h"
+#include "ops/nn/loss_reduction.h"
 
 namespace modelrun {
 namespace {
 
 using MaybeTensor = std::optional<Tensor>;
-
-// PyTorch's codes for `reduction`.
-constexpr int64_t kNoReduction = 0;
-constexpr int64_t kMean = 1;
-constexpr int64_t kSum = 2;
-
-Tensor reduce(const Tensor& losses, int64_t reduction) {
-  if (reduction == kMean) return op<"aten::mean">(losses);
-  MODELRUN_CHECK(reduction == kSum || reduction == kNoReduction, "{} is not a valid value for reduction", reduction);
-  return reduction == kSum ? losses.sum() : losses;
-}
 
 Tensor weighted(const Tensor& losses, const MaybeTensor& weight) {
   return weight ? (losses * weight->expand(losses.sizes())).to(losses.dtype()) : losses;
@@ -47,21 +38,32 @@ Tensor binary_cross_entropy(const Tensor& input, const Tensor& target, const May
   constexpr int kMinLogarithm = -100;
   const Tensor of_false = op<"aten::clamp_min">(op<"aten::log1p">(-input), kMinLogarithm);
   const Tensor of_true = op<"aten::clamp_min">(op<"aten::log">(input), kMinLogarithm);
-  return reduce(weighted((target - 1) * of_false - target * of_true, weight), reduction);
+  return reduce_losses(weighted((target - 1) * of_false - target * of_true, weight), reduction);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target, const MaybeTensor& weight,
                                         const MaybeTensor& positive_weight, int64_t reduction) {
   Tensor of_true = op<"aten::log_sigmoid">(input);
   if (positive_weight) of_true = of_true * ((*positive_weight - 1) * target + 1);
-  return reduce(weighted(((1 - target) * input - of_true).to(target.dtype()), weight), reduction);
+  return reduce_losses(weighted(((1 - target) * input - of_true).to(target.dtype()), weight), reduction);
 }
 
 Tensor kl_div(const Tensor& input, const Tensor& target, int64_t reduction, bool log_target) {
   MODELRUN_CHECK(is_floating(input.dtype()) && is_floating(target.dtype()), "kl_div: inputs must be floating-point");
-  return reduce(log_target ? op<"aten::exp">(target) * (target - input)
-                           : op<"aten::xlogy.Tensor">(target, target) - target * input,
-                reduction);
+  return reduce_losses(log_target ? op<"aten::exp">(target) * (target - input)
+                                  : op<"aten::xlogy.Tensor">(target, target) - target * input,
+                       reduction);
+}
+
+Tensor poisson_nll_loss(const Tensor& input, const Tensor& target, bool log_input, bool full, double eps,
+                        int64_t reduction) {
+  const Tensor losses =
+      log_input ? op<"aten::exp">(input) - target * input : input - target * op<"aten::log">(input + eps);
+  if (!full) return reduce_losses(losses, reduction);
+  const Tensor stirling =
+      target * op<"aten::log">(target) - target + 0.5 * op<"aten::log">(2 * std::numbers::pi * target);
+  return reduce_losses(losses + op<"aten::masked_fill.Scalar">(stirling, op<"aten::le.Scalar">(target, 1), 0),
+                       reduction);
 }
 
 int64_t class_dim(const Tensor& scores) {
@@ -113,7 +115,7 @@ std::tuple<Tensor, Tensor> negative_log_likelihood(const Tensor& input, const Te
   const Tensor losses = without_ignored(-likelihood);
   const bool is_totalled = reduction != kNoReduction || input.dim() == 1;
   const Tensor total = is_totalled ? without_ignored(own_weights).sum() : zeros({}, compute, input.device());
-  const Tensor loss = reduction == kMean ? losses.sum() / total : reduce(losses, reduction);
+  const Tensor loss = reduction == kMean ? losses.sum() / total : reduce_losses(losses, reduction);
   return {loss.to(input.dtype()), total.to(input.dtype())};
 }
 
@@ -131,7 +133,7 @@ Tensor cross_entropy(const Tensor& input, const Tensor& target, const MaybeTenso
   const auto classes = static_cast<double>(input.size(dim));
   Tensor terms = logarithms * (smoothing > 0 ? target * (1 - smoothing) + smoothing / classes : target);
   if (weight) terms = terms * class_weights(input, *weight);
-  return reduce(-op<"aten::sum.dim_IntList">(terms, Shape{dim}), reduction);
+  return reduce_losses(-op<"aten::sum.dim_IntList">(terms, Shape{dim}), reduction);
 }
 
 }  // namespace
@@ -141,27 +143,27 @@ MODELRUN_BUILTIN_OPERATORS() {
       "aten::mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
       [](const Tensor& input, const Tensor& target, int64_t reduction) {
         const Tensor gap = input - target;
-        return reduce(gap * gap, reduction);
+        return reduce_losses(gap * gap, reduction);
       },
       kAnyDevice);
   register_op(
       "aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
       [](const Tensor& input, const Tensor& target, int64_t reduction) {
-        return reduce(smooth_gap(input, target, 0), reduction);
+        return reduce_losses(smooth_gap(input, target, 0), reduction);
       },
       kAnyDevice);
   register_op(
       "aten::smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.) -> Tensor",
       [](const Tensor& input, const Tensor& target, int64_t reduction, double beta) {
         MODELRUN_CHECK(beta >= 0, "smooth_l1_loss does not support negative values for beta.");
-        return reduce(smooth_gap(input, target, beta), reduction);
+        return reduce_losses(smooth_gap(input, target, beta), reduction);
       },
       kAnyDevice);
   register_op(
       "aten::huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.) -> Tensor",
       [](const Tensor& input, const Tensor& target, int64_t reduction, double delta) {
         MODELRUN_CHECK(delta > 0, "huber_loss does not support non-positive values for delta.");
-        return reduce(smooth_gap(input, target, delta) * delta, reduction);
+        return reduce_losses(smooth_gap(input, target, delta) * delta, reduction);
       },
       kAnyDevice);
   register_op("aten::binary_cross_entropy(Tensor self, Tensor target, Tensor? weight=None, int reduction=1) -> Tensor",
@@ -170,6 +172,10 @@ MODELRUN_BUILTIN_OPERATORS() {
       "aten::binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, "
       "Tensor? pos_weight=None, int reduction=1) -> Tensor",
       binary_cross_entropy_with_logits, kAnyDevice);
+  register_op(
+      "aten::poisson_nll_loss(Tensor input, Tensor target, bool log_input, bool full, float eps, int reduction) -> "
+      "Tensor",
+      poisson_nll_loss, kAnyDevice);
   register_op("aten::kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False) -> Tensor", kl_div,
               kAnyDevice);
   register_op(

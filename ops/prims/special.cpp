@@ -48,9 +48,20 @@ Shape with_defaults(const Value& sizes, const Shape& defaults) {
   return result;
 }
 
+/// Whether each row of a padding mask has its true entries first.
+bool is_left_aligned(const Tensor& batch, const Tensor& mask) {
+  MODELRUN_CHECK(mask.dtype() == DType::Bool && batch.dim() == 3 && mask.sizes() == batch.sizes().slice(0, 2),
+                 "Expected a bool mask for the first two of three dimensions, but got {} for {}", mask.sizes(),
+                 batch.sizes());
+  const Tensor rises =
+      op<"aten::gt.Tensor">(op<"aten::slice.Tensor">(mask, 1, 1), op<"aten::slice.Tensor">(mask, 1, 0, -1));
+  return !op<"aten::any">(rises).item<bool>();
+}
+
 void register_modes() {
   register_op("aten::is_scripting() -> bool", [] { return true; });
-  for (const std::string_view name : {"_get_tracing_state", "is_autocast_enabled", "is_autocast_cpu_enabled"}) {
+  for (const std::string_view name :
+       {"_get_tracing_state", "is_autocast_enabled", "is_autocast_cpu_enabled", "is_vulkan_available"}) {
     register_op(fmt::format("aten::{}() -> bool", name), [] { return false; });
   }
   register_op("aten::has_torch_function(...) -> bool", [](Call call) { call.result() = false; }, kPlain);
@@ -101,6 +112,9 @@ void register_devices() {
   register_op(
       "aten::pin_memory(Tensor(a) self, Device? device=None) -> Tensor(a)",
       [](const Tensor& self, const Value& /*device*/) { return self.clone(); }, kPlain);
+  register_op(
+      "aten::is_pinned(Tensor self, Device? device=None) -> bool",
+      [](const Tensor& /*self*/, const Value& /*device*/) { return false; }, kPlain);
   register_op("aten::device(str a) -> Device", [](std::string_view name) { return Device(name); });
   register_op("aten::device.with_index(str type, int index) -> Device",
               [](std::string_view type, int64_t index) { return Device(fmt::format("{}:{}", type, index)); });
@@ -118,6 +132,12 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_initialisers();
   register_dtypes();
   register_devices();
+  register_op("aten::_nested_tensor_from_mask_left_aligned(Tensor t, Tensor mask) -> bool", is_left_aligned, kPlain);
+  register_op("aten::to_dense(Tensor self, ScalarType? dtype=None, *, bool? masked_grad=None) -> Tensor",
+              [](const Tensor& self, std::optional<DType> dtype, const Value& /*masked_grad*/) {
+                return self.to(dtype.value_or(self.dtype()));
+              },
+              {.may_alias = true, .any_device = true});
   register_op("aten::_infer_size(int[] a, int[] b) -> int[]", &broadcast_sizes);
   register_op("aten::broadcast_shapes(int[] a, int[] b) -> int[]", &broadcast_sizes);
   register_op("aten::list_with_default(int?[] list, int[] defaults) -> int[]", &with_defaults);

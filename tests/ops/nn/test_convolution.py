@@ -57,6 +57,10 @@ def test_random_problems_with_constant_weights(instructions):
     assert {"direct", "direct transposed", "depthwise", "winograd"} <= set(kernels)
 
 
+def test_time_batch_channel_order():
+    check("aten::conv_tbc", torch.randn(7, 2, 3), torch.randn(3, 3, 4), torch.randn(4), 1)
+
+
 def test_int64_is_exact():
     check("aten::conv1d", torch.tensor([[[2**53, 1, 1]]]), torch.tensor([[[1, 1]]]), torch.tensor([2]))
     for seed in range(20):
