@@ -30,7 +30,7 @@ def test_inspect_counts_a_tied_parameter_once_and_shows_every_method(cli):
 
 def test_a_package_with_a_missing_operator_can_be_inspected_but_not_run(cli):
     Path("graph.ir").write_text("graph(%x : Tensor):\n  %y : Tensor = custom::absent(%x)\n  return (%y)")
-    assert "only with --load-ops for custom::absent" in cli.run("pack", "graph.ir", "-o", "m.pkg").stderr
+    assert "--load-ops to get past custom::absent" in cli.run("pack", "graph.ir", "-o", "m.pkg").stderr
     assert json.loads(cli("inspect", "m.pkg", "--json"))["missing_operators"] == ["custom::absent"]
     assert "custom::absent" in cli.error("verify", "m.pkg")
 

@@ -1,4 +1,4 @@
-"""The functions that need torch. Each imports it only when called."""
+"""The functions that make packages. Each imports torch only when it is needed."""
 
 import contextlib
 import dataclasses
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from modelrun._native import Error, load
+from modelrun.converter import torchscript
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,11 +38,12 @@ def _require_torch() -> None:
         )
 
 
-def _refuse_other_files(path: Path) -> None:
-    """In the words of load(), which knows the usual mistakes, and before the long import of torch."""
+def _is_torchscript_file(path: Path) -> bool:
+    """False for a .pt2. Refuses the rest as load() does, which knows the usual mistakes and needs no long import."""
     with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-        if any(name.endswith(("/archive_format", "/constants.pkl")) for name in archive.namelist()):
-            return
+        names = {name.rpartition("/")[2] for name in archive.namelist()}
+        if names & {"archive_format", "constants.pkl"}:
+            return "archive_format" not in names
     load(path)
     raise Error(f"'{path}' is a package already")
 
@@ -62,6 +64,11 @@ def export(
     Unless `check` is false, the package must first match the module on those arguments. On any failure, an
     existing file at `path` stays as it was. The module's state does too.
     """
+    if torchscript.is_live_program(module):
+        convert(
+            module, path, check=check, example_inputs=None if kwargs else args, metadata=metadata, quantize=quantize
+        )
+        return
     _require_torch()
     from modelrun.converter import conversion
 
@@ -76,17 +83,30 @@ def convert(
     example_inputs: Any = None,
     metadata: Mapping[str, str | bytes] | None = None,
     quantize: Literal["int8"] | None = None,
+    eval: bool = False,
 ) -> None:
     """Writes a package from an ExportedProgram, a dict of them by method name, a ScriptModule, or a .pt2 or .pt file.
 
     An exported program is checked on its own example inputs, and a script's `forward` on `example_inputs`, if given.
+    TorchScript needs no PyTorch otherwise. `eval` puts it in eval mode first.
     """
-    if isinstance(source, str | os.PathLike):
-        _refuse_other_files(Path(source))
+    is_file = isinstance(source, str | os.PathLike)
+    if is_file and os.path.exists(path) and os.path.exists(source) and os.path.samefile(source, path):
+        raise Error(f"'{path}' is the source itself: choose another name for the package")
+    if _is_torchscript_file(Path(source)) if is_file else torchscript.is_live_program(source):
+        examples = example_inputs if check else None
+        torchscript.convert(
+            source, Path(path), example_inputs=examples, metadata=metadata, quantize=quantize, eval=eval
+        )
+        return
+    if example_inputs is not None:
+        raise TypeError("example_inputs is for TorchScript: an exported program carries its own")
+    if eval:
+        raise Error("An exported program's mode is fixed: call eval() on the module, and export it again")
     _require_torch()
     from modelrun.converter import conversion
 
-    conversion.convert(source, example_inputs, Path(path), conversion.Options(check, metadata, quantize))
+    conversion.convert(source, Path(path), conversion.Options(check, metadata, quantize))
 
 
 def compare(

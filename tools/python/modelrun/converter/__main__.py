@@ -19,7 +19,7 @@ _EXAMPLES = """examples:
   modelrun-convert model.pt2 -o model.pkg
   modelrun-convert scripted.pt -o model.pkg --metadata licence=MIT
 
-PyTorch reads the source, which can run code: convert only files that you trust."""
+A TorchScript file needs no PyTorch. PyTorch reads a .pt2, which can run code: convert only those that you trust."""
 
 
 def _metadata_entry(text: str) -> tuple[str, str]:
@@ -41,6 +41,7 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         "-o", "--output", type=Path, help="the package to write (default: the source's name, with .pkg)"
     )
     parser.add_argument("--no-check", action="store_true", help="do not compare with PyTorch on the example inputs")
+    parser.add_argument("--eval", action="store_true", help="put a TorchScript module in eval mode")
     parser.add_argument("--quantize", choices=["int8"], help="store large matrices as int8, and report the error")
     repeatable: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument(
@@ -102,6 +103,7 @@ def main(argv: list[str] | None = None) -> int:
                 check=not options.no_check,
                 metadata=dict(options.metadata),
                 quantize=options.quantize,
+                eval=options.eval,
             )
     except (modelrun.Error, ImportError, OSError) as error:
         _log("error", error)

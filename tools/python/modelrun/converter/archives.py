@@ -1,4 +1,4 @@
-"""Reads the files that PyTorch saves. They hold pickles and code, so they must be trusted."""
+"""Reads the files that torch.export.save() writes. They hold pickles and code, so they must be trusted."""
 
 import contextlib
 import importlib
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import torch
 from torch.export import ExportedProgram
 from torch.export.pt2_archive import _package
 from torch.utils import _pytree
@@ -18,34 +17,26 @@ from torch.utils import _pytree
 from modelrun._native import Error
 
 
-def read(path: Path) -> dict[str, ExportedProgram] | torch.jit.ScriptModule:
-    """Tells a torch.export archive from a TorchScript one by its contents, whatever it is called."""
+def read(path: Path) -> dict[str, ExportedProgram]:
     try:
         with zipfile.ZipFile(path) as archive:
-            names = {name.partition("/")[2]: name for name in archive.namelist()}
-            code = [
-                archive.read(full) for name, full in names.items() if name.startswith("code/") and name.endswith(".py")
-            ]
-            programs = [
-                archive.read(full)
-                for name, full in names.items()
-                if name.startswith("models/") and name.endswith(".json")
-            ]
+            names = [name for name in archive.namelist() if name.partition("/")[2].startswith("models/")]
+            programs = [archive.read(name) for name in names if name.endswith(".json")]
     except OSError as error:
         raise Error(f"Cannot read '{path}': {error.strerror}") from None
     except zipfile.BadZipFile:
-        raise Error(f"'{path}' is not a torch.export or TorchScript archive, or is truncated") from None
-    if not programs and "constants.pkl" not in names:
+        raise Error(f"'{path}' is not a torch.export archive, or is truncated") from None
+    if not programs:
         raise Error(
             f"'{path}' holds no program: it is truncated, or came from neither torch.export.save() nor "
             "torch.jit.save(). Load what torch.save() wrote in Python, and call modelrun.export()"
         )
     try:
         # PyTorch reads no program whose operators are not registered, and importing torchvision registers its own.
-        if any(b"ops.torchvision." in text for text in code + programs):
+        if any(b"ops.torchvision." in text for text in programs):
             importlib.import_module("torchvision")
         with warnings.catch_warnings(action="ignore"):
-            return _read_exported(path, programs) if programs else torch.jit.load(path, map_location="cpu")
+            return _read_exported(path, programs)
     except Exception as error:
         raise Error(f"PyTorch cannot read '{path}': {error}") from error
 

@@ -1,4 +1,4 @@
-"""Assembles a package from classes, objects and functions, for both converters."""
+"""Assembles a package from classes, objects and functions."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from modelrun import _native
+from modelrun.converter.missing import MissingOperator
 from modelrun.converter.tensors import SharedStorages
 
 ClassKind = Literal["module", "script", "enum"]
@@ -39,19 +40,6 @@ class InputRule:
     dtype: str = "float32"
     sizes: Sequence[SizeRule] = ()
     constant: Any = None
-
-
-class MissingOperator(NamedTuple):
-    name: str
-    reason: str
-    file: str
-    line: int
-    scope: str
-
-    def __str__(self) -> str:
-        place = f" at {self.file}:{self.line}" if self.file else ""
-        scope = f" in '{self.scope}'" if self.scope else ""
-        return f"{self.name}{place}{scope}" + (f": {self.reason}" if self.reason else "")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,12 +1,8 @@
 """From a PyTorch program to a checked file."""
 
-import contextlib
 import dataclasses
-import io
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +10,10 @@ import torch
 from torch.export import ExportedProgram
 
 from modelrun._native import Error, Module, load
-from modelrun.converter import archives, reporting, script
+from modelrun.converter import archives, reporting
 from modelrun.converter.builder import PackageBuilder
 from modelrun.converter.check import checking, reference
+from modelrun.converter.drafts import replacing
 from modelrun.converter.export import exported, tracing
 from modelrun.converter.export.exported import ConvertedMethod
 from modelrun.converter.export.source import Source
@@ -38,41 +35,19 @@ class Options:
 def export(
     module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, path: Path, options: Options
 ) -> None:
-    if isinstance(module, torch.jit.ScriptModule):
-        convert(module, None if kwargs else args, path, options)
-        return
     with replacing(path) as draft:
         convert_exported({"forward": tracing.trace(module, args, kwargs, dynamic_shapes)}, draft, options)
 
 
-def convert(source: Any, example_inputs: Any, path: Path, options: Options) -> None:
+def convert(source: Any, path: Path, options: Options) -> None:
     with replacing(path) as draft:
         if isinstance(source, str | os.PathLike):
-            if path.exists() and os.path.exists(source) and path.samefile(source):
-                raise Error(f"'{path}' is the source itself: choose another name for the package")
             reporting.logger.info("reading")
             extra_files = archives.extra_files(Path(source))
             options = dataclasses.replace(options, metadata={**extra_files, **(options.metadata or {})})
             source = archives.read(Path(source))
-        if isinstance(source, torch.jit.ScriptFunction):
-            # A saved function comes back as the `forward` of a module.
-            source = torch.jit.load(io.BytesIO(source.save_to_buffer()))
         reporting.logger.info("converting")
-        if isinstance(source, torch.jit.ScriptModule):
-            _convert_scripted(source, example_inputs, draft, options)
-        elif example_inputs is not None:
-            raise TypeError("example_inputs is for TorchScript: an exported program carries its own")
-        else:
-            convert_exported(_sources_of(source), draft, options)
-
-
-def _convert_scripted(scripted: torch.jit.ScriptModule, example_inputs: Any, draft: Path, options: Options) -> None:
-    if options.quantize:
-        raise Error("Only exported programs can be quantized, and this is TorchScript")
-    if _write(script.build_package(scripted), draft, options) and options.check:
-        loaded = load(draft)
-        if example_inputs is not None:
-            checking.verify_scripted(loaded, scripted, tracing.as_arguments(example_inputs))
+        convert_exported(_sources_of(source), draft, options)
 
 
 def _sources_of(source: Any) -> dict[str, Source]:
@@ -146,21 +121,3 @@ def _write(package: PackageBuilder, draft: Path, options: Options) -> bool:
             "Load one with modelrun.load_ops() or --load-ops to run the package"
         )
     return not absent
-
-
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only if nothing goes wrong."""
-    target = path.resolve()
-    if target.exists() and not target.is_file():
-        raise Error(f"Cannot write '{path}': it is not a regular file")
-    try:
-        folder = tempfile.TemporaryDirectory(prefix=".modelrun-", dir=target.parent)
-    except OSError as error:
-        raise Error(f"Cannot write '{path}': {error.strerror}") from None
-    with folder:
-        draft = Path(folder.name, target.name)
-        yield draft
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)

@@ -1,11 +1,11 @@
 """Checks a converted method against PyTorch."""
 
 import contextlib
-import copy
 import functools
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_map_only
 from modelrun._native import Error, Module
 from modelrun.converter import nesting, reporting
 from modelrun.converter.check import agreement, hidden_state, probes, reference
+from modelrun.converter.export import tracing
 from modelrun.converter.export.exported import ConvertedMethod
 from modelrun.converter.export.inputs import describe_sizes
 from modelrun.converter.export.source import Source
@@ -220,9 +221,15 @@ class MethodCheck:
         )
 
 
-def verify_scripted(loaded: Module, scripted: torch.jit.ScriptModule, args: Sequence[Any]) -> None:
+def verify_scripted(loaded: Module, file: Path | IO[bytes], example_inputs: Any, eval: bool) -> None:
+    if not hasattr(torch.jit, "load"):
+        raise Error(f"torch {torch.__version__} cannot run TorchScript to compare with: leave out example_inputs")
+    scripted = torch.jit.load(file, map_location="cpu")
+    if eval:
+        scripted.eval()
+    args = tracing.as_arguments(example_inputs)
     with torch.random.fork_rng(devices=[]):
-        expected, is_random = _noting_randomness(lambda: copy.deepcopy(scripted)(*reference.copy_tensors(args)))
+        expected, is_random = _noting_randomness(lambda: scripted(*reference.copy_tensors(args)))
     actual = loaded.run_method("forward", _on_cpu(tuple(args)))
     tolerance = agreement.tolerance_for({parameter.dtype for parameter in scripted.parameters()})
     if not is_random and (found := agreement.difference(actual, expected, tolerance)):

@@ -161,7 +161,7 @@ class Trainable(nn.Module):
         super().__init__()
         self.body = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Dropout())
 
-    @torch.jit.ignore
+    @torch.jit.unused
     def log(self, x: Tensor) -> None:
         print(x)
 
@@ -174,14 +174,23 @@ class Trainable(nn.Module):
         return self.loss(x) if self.training else x
 
 
+@pytest.mark.filterwarnings("ignore:A call that reaches")
 def test_training_branches_do_not_block_an_eval_module(tmp_path):
     check_calls(torch.jit.script(Trainable().eval()), tmp_path, [("forward", X)])
 
 
 def test_a_python_call_is_named_with_its_line(tmp_path):
-    line = Trainable.loss.__code__.co_firstlineno + 1
-    with pytest.raises(modelrun.Error, match=rf"Python function 'log' at .*test_modules.py:{line}"):
-        modelrun.convert(torch.jit.script(Trainable()), tmp_path / "m.pkg")
+    class Logging(nn.Module):
+        @torch.jit.ignore
+        def log(self, x: Tensor) -> None:
+            print(x)
+
+        def forward(self, x: Tensor):
+            self.log(x)
+
+    line = Logging.forward.__code__.co_firstlineno + 1
+    with pytest.raises(modelrun.Error, match=rf"(?s)torch.jit.unused.*'log'.*test_modules.py\", line {line}"):
+        modelrun.convert(torch.jit.script(Logging()), tmp_path / "m.pkg")
     assert not list(tmp_path.iterdir())
 
 
@@ -193,7 +202,7 @@ def test_a_missing_operator_is_named_with_its_line(tmp_path):
         both_ways(torch.jit.script(sparse), tmp_path)
 
 
-def test_autocast_converts_only_where_it_does_nothing(tmp_path):
+def test_autocast_runs_only_where_it_does_nothing(tmp_path):
     def harmless(x: Tensor):
         with torch.autocast("cpu", enabled=False):
             return x @ x.t()
@@ -203,17 +212,21 @@ def test_autocast_converts_only_where_it_does_nothing(tmp_path):
             return x @ x.t()
 
     check_calls(torch.jit.script(harmless), tmp_path, [("forward", X)], reference=harmless)
-    with pytest.raises(modelrun.Error, match=r"autocast.*test_modules.py"):
-        both_ways(torch.jit.script(narrowing), tmp_path)
+    for module in both_ways(torch.jit.script(narrowing), tmp_path):
+        with pytest.raises(modelrun.Error, match="autocast for the CPU"):
+            module(X)
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4)], ids=["dropout", "batch norm"])
 @pytest.mark.parametrize("traced", [False, True])
 def test_a_layer_in_training_mode_is_refused(layer, traced, tmp_path):
-    module = nn.Sequential(nn.Linear(4, 4), nn.Sequential(layer))
+    module = nn.Sequential(nn.Linear(4, 4), nn.Sequential(layer)).train()
     program = torch.jit.trace(module, X, check_trace=False) if traced else torch.jit.script(module)
-    with pytest.raises(modelrun.Error, match=r"'1\.0'.*training mode"):
-        modelrun.convert(program, tmp_path / "m.pkg")
+    for loaded in both_ways(program, tmp_path):
+        with pytest.raises(modelrun.Error, match=r"(?s)training mode.*eval\(\).*submodule 1\.0"):
+            loaded(X)
+        if not traced:
+            assert_same(loaded.eval()(X), module.eval()(X))
 
 
 def test_training_mode_is_harmless_without_such_layers(tmp_path):
@@ -319,6 +332,14 @@ class Sequences(nn.Module):
         packed, _ = self.recurrent(nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
         y = nn.utils.rnn.pad_packed_sequence(packed)[0].transpose(0, 1)
         return self.transformer(y, y, tgt_key_padding_mask=torch.arange(y.size(1)) >= lengths[:, None])
+
+
+def test_an_encoder_gives_zeros_at_padded_positions(tmp_path):
+    eager = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    padding = torch.arange(5) >= torch.tensor([[2], [5], [3]])
+    with torch.no_grad():
+        calls = [("forward", torch.randn(3, 5, 8), None, mask) for mask in (padding, padding.flip(1), None)]
+        check_calls(torch.jit.script(eager), tmp_path, calls, reference=eager)
 
 
 def test_pytorchs_sequence_layers(tmp_path):
