@@ -35,6 +35,10 @@ class ReductionKernels {
   virtual void locate(const Tensor& input, Axis axis, const Tensor& values, const Tensor& indices) const = 0;
   /// The running Sum or Product. `out` is laid out as the input.
   virtual void scan(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out) const = 0;
+  /// Sums the products of `a` and `b` over the dimensions in which `out` has size 1, for shapes too thin for a matrix
+  /// product. They have one rank and dtype, broadcast, and are not empty. The factors may have any strides. Returns
+  /// false, having done nothing, if there is no kernel for them.
+  virtual bool sum_products(const Tensor& /*a*/, const Tensor& /*b*/, const Tensor& /*out*/) const { return false; }
 };
 
 }  // namespace modelrun

@@ -8,20 +8,50 @@
 
 namespace modelrun::autograd {
 
+namespace {
+
+void conjugate(std::vector<Tensor>& gradients) {
+  for (Tensor& each : gradients) {
+    if (each.defined() && is_complex(each.dtype())) each = op<"aten::conj_physical">(each);
+  }
+}
+
+}  // namespace
+
 SavedValue::SavedValue(const Value& value, bool keeps_elements) : is_tensor_(value.is_tensor()) {
-  std::vector<Tensor> detached;
   for_each_tensor(value, [&](const Tensor& tensor) {
     forms_.emplace_back(tensor);
-    versions_.push_back(tensor.storage()->version());
-    detached.push_back(tensor.detach());
+    is_released_ = is_released_ || (!keeps_elements && is_differentiable(tensor.dtype()));
   });
+  std::vector<Tensor> detached;
+  for_each_tensor(value, [&](const Tensor& tensor) { detached.push_back(is_released_ ? Tensor() : tensor.detach()); });
   // A list is copied even when it holds no tensor, since the program may change it.
   value_ = value.is_list() ? Value::list(value.to_list().items) : value;
-  if (value.is_list()) {
+  if (value.is_list() && !forms_.empty()) {
     for (const Value& item : value.items()) tensor_items_.push_back(item.is_tensor());
   }
   value_ = with_tensors(detached);
-  if (!keeps_elements) release();
+  accept_writes();
+}
+
+void SavedValue::accept_writes() {
+  versions_.clear();
+  for_each_tensor(value_, [&](const Tensor& tensor) { versions_.push_back(tensor.storage()->version()); });
+}
+
+SavedValue SavedValue::with_edges(std::span<const Edge> edges) const {
+  SavedValue copy = *this;
+  std::vector<Tensor> tensors;
+  bool is_intact = !is_released_;
+  for_each_tensor(value_, [&](const Tensor& tensor) {
+    is_intact = is_intact && tensor.storage()->version() == versions_[tensors.size()];
+    tensors.push_back(with_edge(tensor, is_differentiable(tensor.dtype()) ? edges[tensors.size()] : Edge()));
+  });
+  // What is gone or overwritten stays so, for get() to report if the formula asks for it.
+  if (!is_intact) return copy;
+  copy.value_ = with_tensors(tensors);
+  copy.accept_writes();
+  return copy;
 }
 
 Value SavedValue::with_tensors(std::span<const Tensor> tensors) const {
@@ -91,6 +121,10 @@ void Backward::set(size_t index, Tensor gradient, size_t n) {
   given_[starts_[index] + n] = std::move(gradient);
   is_given_[starts_[index] + n] = true;
 }
+
+void Backward::conjugate_incoming() { conjugate(gradients_); }
+
+void Backward::conjugate_outgoing() { conjugate(given_); }
 
 std::vector<Tensor> Backward::take_gradients() {
   for (size_t index = 0; index < arguments_.size(); ++index) {

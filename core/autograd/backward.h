@@ -9,7 +9,7 @@ namespace modelrun::autograd {
 /// An argument or a result, kept for the backward pass without its history.
 class SavedValue {
  public:
-  /// Unless `keeps_elements`, only the form of its tensors is kept.
+  /// Unless `keeps_elements`, only the form of its floating-point tensors is kept. Indices and masks always are.
   SavedValue(const Value& value, bool keeps_elements);
 
   /// Throws if a tensor in it has been overwritten or released since.
@@ -20,6 +20,10 @@ class SavedValue {
   Value with_tensors(std::span<const Tensor> tensors) const;
   bool is_tensor() const { return is_tensor_; }
   void release();
+  /// Takes what has been written to its tensors so far for the saved contents.
+  void accept_writes();
+  /// A copy whose tensors send their gradients to `edges`, one for each, so that a formula can be differentiated.
+  SavedValue with_edges(std::span<const Edge> edges) const;
 
  private:
   Value value_;
@@ -49,6 +53,7 @@ class Backward {
   const Tensor& tensor(size_t index) const { return (*this)[index].to_tensor(); }
   /// These still work after the argument has been overwritten.
   const Shape& sizes(size_t index) const { return arguments_[index].forms().at(0).sizes; }
+  const OutputForm& form(size_t index) const { return arguments_[index].forms().at(0); }
   const Tensor& result(size_t index = 0) const { return results_[index].get().to_tensor(); }
 
   /// The gradient of the n-th tensor among the results. Zeros if none arrived.
@@ -65,6 +70,10 @@ class Backward {
   void give(size_t index, const Formula& formula) {
     if (wants(index)) set(index, formula());
   }
+
+  /// Conjugates the gradients that have arrived, or those that have been set.
+  void conjugate_incoming();
+  void conjugate_outgoing();
 
   /// One for each tensor among the arguments. Throws if the formula passed over one that is wanted.
   std::vector<Tensor> take_gradients();

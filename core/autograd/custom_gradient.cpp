@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/autograd/views.h"
 #include "core/base/check.h"
 #include "core/dispatch/dispatch.h"
 
@@ -76,6 +77,20 @@ void apply_custom_gradient(Backward& backward) {
                             : backward.saved_result(place - forward.arguments.size()).get());
   }
   const size_t taken = registers.size();
+  std::vector<Edge> sources;
+  for (const Value& each : registers) {
+    for_each_tensor(each, [&](const Tensor& tensor) {
+      if (is_grad_enabled() && tensor.requires_grad()) sources.push_back(edge_of(tensor));
+    });
+  }
+  // A backward that works on memory itself leaves no record, and its result must not pass for a constant.
+  const auto guarded = [&](const Tensor& given) {
+    if (sources.empty() || given.requires_grad()) return given;
+    return refusing_gradient(given, sources,
+                             fmt::format("{} has no second derivative: its backward is not made of operators that have "
+                                         "gradients",
+                                         forward.full_name()));
+  };
   registers.resize(taken + std::ranges::count_if(forward.arguments, holds_tensors, &Argument::type));
   call_on(registers, taken, gradient.backward());
 
@@ -88,7 +103,7 @@ void apply_custom_gradient(Backward& backward) {
                    forward.arguments[index].name);
     for (size_t n = 0; n < count; ++n) {
       const Value& each = returned.is_list() ? returned.items()[n] : returned;
-      backward.set(index, each.is_none() ? Tensor() : each.to_tensor(), n);
+      backward.set(index, each.is_none() ? Tensor() : guarded(each.to_tensor()), n);
     }
   }
 }

@@ -1,141 +1,99 @@
-// The backward pass, and the parts of the public API that start one.
+// The parts of the public API that start a backward pass.
 
 #include <modelrun/autograd.h>
-#include <modelrun/tensor_math.h>
 
-#include <algorithm>
-#include <unordered_map>
-
+#include "core/autograd/backward.h"
+#include "core/autograd/backward_pass.h"
 #include "core/autograd/views.h"
 #include "core/base/check.h"
-#include "core/dispatch/builtin.h"
-#include "core/dispatch/context.h"
 
 namespace modelrun {
 namespace autograd {
 namespace {
 
-/// Sums a broadcast gradient down to `form`, and gives it its dtype and device.
-Tensor fit(Tensor gradient, const OutputForm& form, const Node& giver) {
-  const Shape& sizes = gradient.sizes();
-  if (sizes != form.sizes) {
-    const bool was_broadcast = sizes.size() >= form.sizes.size() &&
-                               std::equal(form.sizes.begin(), form.sizes.end(), sizes.end() - form.sizes.size(),
-                                          [](int64_t wanted, int64_t given) { return wanted == given || wanted == 1; });
-    MODELRUN_CHECK(was_broadcast, "the backward of {} returned a gradient of shape {} for a tensor of shape {}",
-                   giver.name(), sizes, form.sizes);
-    gradient = op<"aten::sum_to_size">(gradient, form.sizes);
-  }
-  return gradient.to(form.dtype).to(form.device);
-}
-
-class BackwardPass {
+/// Stands for a backward pass under create_graph. Models ask for that far more often than they use it, so the pass is
+/// made without a record, at full speed, and made again with one only if a second derivative comes this way.
+class DeferredPass final : public Node {
  public:
-  /// With no `targets`, gradients go to every leaf. Otherwise they go only as far as the targets, and are kept there.
-  BackwardPass(const std::vector<Tensor>& outputs, const GradOptions& options, const std::vector<Edge>* targets) {
-    MODELRUN_CHECK(options.seeds.size() <= outputs.size(), "there are {} seed gradients for {} output(s)",
-                   options.seeds.size(), outputs.size());
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      const Edge& root = roots_.emplace_back(outputs[index].defined() ? edge_of(outputs[index]) : Edge());
-      MODELRUN_CHECK(root, "element {} of tensors does not require grad and does not have a grad_fn", index);
-      collect(root.node.get());
-    }
-    std::ranges::sort(nodes_, {}, &Node::age);
-    mark_needed(targets);
-    const NoGradGuard no_grad;
-    for (size_t index = 0; index < outputs.size(); ++index) {
-      deliver(roots_[index], seed_for(outputs[index], index < options.seeds.size() ? options.seeds[index] : Tensor()));
-    }
-    for (auto node = nodes_.rbegin(); node != nodes_.rend(); ++node) {
-      step(**node, options.retain_graph || options.create_graph);
-      auto* leaf = dynamic_cast<Leaf*>(*node);
-      if (leaf != nullptr && targets == nullptr && options.create_graph) leaf->expect_second_derivative();
-      check_interrupt();
-    }
+  DeferredPass(std::vector<Edge> roots, std::vector<Edge> targets, const std::vector<Tensor>& seeds,
+               std::vector<Edge> seed_edges)
+      : roots_(std::move(roots)),
+        targets_(std::move(targets)),
+        seeds_(Value(seeds), true),
+        seed_edges_(std::move(seed_edges)) {}
+
+  bool expand() override {
+    const std::scoped_lock lock(mutex_);
+    if (!inputs.empty()) return true;
+    const SavedValue saved = seeds_.with_edges(seed_edges_);
+    std::vector<Tensor> seeds;
+    for (const Value& seed : saved.get().items()) seeds.push_back(seed.to_tensor());
+    for (const Tensor& gradient : BackwardPass(roots_, targets_).run(seeds, BackwardPass::Mode::Recording))
+      inputs.push_back(gradient.defined() ? edge_of(gradient) : Edge());
+    return true;
   }
 
-  /// Undefined if nothing reached the target.
-  Tensor gradient_at(const Edge& target) const {
-    const auto found = states_.find(target.node.get());
-    return found == states_.end() || found->second.gradients.empty() ? Tensor()
-                                                                     : found->second.gradients[target.output];
+  std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& /*wanted*/) override {
+    return gradients;
   }
+
+  std::string name() const override { return "a gradient"; }
 
  private:
-  struct State {
-    std::vector<Tensor> gradients;
-    bool is_target = false;
-    /// Whether a gradient that passes the node can reach a target.
-    bool must_run = false;
-  };
-
-  static Tensor seed_for(const Tensor& output, const Tensor& given) {
-    if (!given.defined()) {
-      MODELRUN_CHECK(output.numel() == 1, "grad can be implicitly created only for scalar outputs");
-      return ones(output.sizes(), output.dtype(), output.device());
-    }
-    MODELRUN_CHECK(given.sizes() == output.sizes(),
-                   "Mismatch in shape: the seed gradient has a shape of {} and the output has a shape of {}",
-                   given.sizes(), output.sizes());
-    return given.detach().to(output.dtype()).to(output.device());
-  }
-
-  void collect(Node* root) {
-    for (std::vector<Node*> pending{root}; !pending.empty();) {
-      Node* node = pending.back();
-      pending.pop_back();
-      if (!states_.try_emplace(node).second) continue;
-      nodes_.push_back(node);
-      for (const Edge& input : node->inputs) {
-        if (input) pending.push_back(input.node.get());
-      }
-    }
-  }
-
-  bool is_wanted(const Edge& edge) const {
-    return edge && (states_.at(edge.node.get()).is_target || states_.at(edge.node.get()).must_run);
-  }
-
-  void mark_needed(const std::vector<Edge>* targets) {
-    for (const Edge& target : targets != nullptr ? *targets : std::vector<Edge>())
-      states_[target.node.get()].is_target = true;
-    for (Node* node : nodes_) {
-      states_[node].must_run = targets == nullptr || node->is_second_derivative ||
-                               std::ranges::any_of(node->inputs, [&](const Edge& input) { return is_wanted(input); });
-    }
-  }
-
-  void deliver(const Edge& edge, const Tensor& gradient) {
-    std::vector<Tensor>& gradients = states_[edge.node.get()].gradients;
-    gradients.resize(edge.node->outputs.size());
-    gradients[edge.output] = gradients[edge.output].defined() ? gradients[edge.output] + gradient : gradient;
-  }
-
-  void step(Node& node, bool retains_graph) {
-    State& state = states_[&node];
-    if (!state.must_run || state.gradients.empty()) return;
-    std::vector<bool> wanted;
-    wanted.reserve(node.inputs.size());
-    for (const Edge& input : node.inputs) wanted.push_back(is_wanted(input));
-    std::vector<Tensor> passed_on;
-    try {
-      passed_on = node.apply(state.is_target ? state.gradients : std::move(state.gradients), wanted);
-    } catch (const Error& error) {
-      fail("{}\n  in the backward of {}", error.what(), node.name());
-    }
-    if (!retains_graph) node.release_saved();
-    for (size_t index = 0; index < node.inputs.size(); ++index) {
-      const Edge& input = node.inputs[index];
-      if (wanted[index] && passed_on[index].defined())
-        deliver(input, fit(passed_on[index], input.node->outputs[input.output], node));
-    }
-  }
-
+  std::mutex mutex_;
   std::vector<Edge> roots_;
-  /// Oldest first, which puts every node after all that it leads to.
-  std::vector<Node*> nodes_;
-  std::unordered_map<const Node*, State> states_;
+  std::vector<Edge> targets_;
+  SavedValue seeds_;
+  std::vector<Edge> seed_edges_;
 };
+
+Tensor seed_for(const Tensor& output, const Tensor& given) {
+  if (!given.defined()) {
+    MODELRUN_CHECK(output.numel() == 1, "grad can be implicitly created only for scalar outputs");
+    MODELRUN_CHECK(!is_complex(output.dtype()), "grad can be implicitly created only for real scalar outputs");
+    return ones(output.sizes(), output.dtype(), output.device());
+  }
+  MODELRUN_CHECK(given.sizes() == output.sizes(),
+                 "Mismatch in shape: the seed gradient has a shape of {} and the output has a shape of {}",
+                 given.sizes(), output.sizes());
+  return given.to(output.dtype()).to(output.device());
+}
+
+struct Gradients {
+  std::vector<Edge> targets;
+  std::vector<Tensor> values;
+};
+
+Gradients differentiate(const std::vector<Tensor>& outputs, std::optional<std::vector<Edge>> targets,
+                        const GradOptions& options) {
+  MODELRUN_CHECK(options.seeds.size() <= outputs.size(), "there are {} seed gradients for {} output(s)",
+                 options.seeds.size(), outputs.size());
+  const GradModeGuard grad_mode(options.create_graph);
+  std::vector<Edge> roots;
+  std::vector<Edge> seed_edges;
+  std::vector<Tensor> seeds;
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    roots.push_back(outputs[index].defined() ? edge_of(outputs[index]) : Edge());
+    MODELRUN_CHECK(roots.back(), "element {} of tensors does not require grad and does not have a grad_fn", index);
+    const Tensor seed = seed_for(outputs[index], index < options.seeds.size() ? options.seeds[index] : Tensor());
+    seed_edges.push_back(edge_of(seed));
+    seeds.push_back(seed.detach());
+  }
+  using Mode = BackwardPass::Mode;
+  BackwardPass pass(roots, std::move(targets));
+  Gradients gradients{pass.targets(), pass.run(seeds, options.create_graph   ? Mode::Pinning
+                                                      : options.retain_graph ? Mode::Retaining
+                                                                             : Mode::Freeing)};
+  if (!options.create_graph) return gradients;
+  const Ref<Node> node = make_ref<DeferredPass>(std::move(roots), gradients.targets, seeds, std::move(seed_edges));
+  for (size_t index = 0; index < gradients.values.size(); ++index) {
+    node->outputs.push_back(gradients.targets[index].node->outputs[gradients.targets[index].output]);
+    Tensor& value = gradients.values[index];
+    // A copy, since the caller may write it, and it may be the seed or another of the gradients.
+    if (value.defined()) value = with_edge(value.clone(), {node, index});
+  }
+  return gradients;
+}
 
 }  // namespace
 }  // namespace autograd
@@ -149,22 +107,21 @@ std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<T
                    "cannot differentiate with respect to an expanded tensor that has views of its own");
     targets.push_back(autograd::edge_of(input));
   }
-  const autograd::BackwardPass pass(outputs, options, &targets);
-  std::vector<Tensor> gradients;
-  for (const autograd::Edge& target : targets) {
-    Tensor gradient = pass.gradient_at(target);
-    MODELRUN_CHECK(
-        gradient.defined() || options.allow_unused,
-        "One of the differentiated Tensors appears to not have been used in the graph. Set allow_unused=True if "
-        "this is the desired behavior");
-    if (gradient.defined() && options.create_graph) gradient = autograd::refusing_second_derivative(gradient);
-    gradients.push_back(std::move(gradient));
-  }
+  std::vector<Tensor> gradients = autograd::differentiate(outputs, std::move(targets), options).values;
+  MODELRUN_CHECK(options.allow_unused || std::ranges::all_of(gradients, &Tensor::defined),
+                 "One of the differentiated Tensors appears to not have been used in the graph. Set allow_unused=True "
+                 "if this is the desired behavior");
   return gradients;
 }
 
 void backward(const std::vector<Tensor>& outputs, const GradOptions& options) {
-  const autograd::BackwardPass pass(outputs, options, nullptr);
+  const autograd::Gradients gradients = autograd::differentiate(outputs, std::nullopt, options);
+  const NoGradGuard no_grad;
+  for (size_t index = 0; index < gradients.values.size(); ++index) {
+    auto& leaf = static_cast<autograd::Leaf&>(*gradients.targets[index].node);
+    const Tensor& value = gradients.values[index];
+    if (value.defined()) options.create_graph ? leaf.add_recorded(value) : void(leaf.apply({value}, {}));
+  }
 }
 
 }  // namespace modelrun

@@ -1,6 +1,7 @@
 #include "core/autograd/formulas.h"
 
 #include <map>
+#include <unordered_map>
 
 #include "core/base/check.h"
 
@@ -9,36 +10,13 @@ namespace {
 
 constinit const FormulaFamily* first_family = nullptr;
 
-/// Written only under the once-flag in find_rule().
+/// Written only while find_rule() makes its table.
 std::map<std::string, Rule>& rules() {
   static auto* const table = new std::map<std::string, Rule>;
   return *table;
 }
 
-void add_rule(std::initializer_list<std::string_view> names, const Rule& rule) {
-  for (const std::string_view name : names) {
-    const std::string qualified = fmt::format("{}{}", name.find("::") == std::string_view::npos ? "aten::" : "", name);
-    MODELRUN_CHECK(rules().emplace(qualified, rule).second, "{} has two gradients", qualified);
-  }
-}
-
-}  // namespace
-
-FormulaFamily::FormulaFamily(void (*function)()) noexcept
-    : define_formulas(function), next(std::exchange(first_family, this)) {}
-
-void define(std::initializer_list<std::string_view> names, const Formula& formula) {
-  add_rule(names, {.formula = formula});
-}
-
-void define(std::initializer_list<std::string_view> names, Rule::Kind kind) { add_rule(names, {.kind = kind}); }
-
-const Rule* find_rule(const Operator& op) {
-  static std::once_flag once;
-  std::call_once(once, [] {
-    for (const FormulaFamily* family = first_family; family != nullptr; family = family->next)
-      family->define_formulas();
-  });
+const Rule* rule_named_for(const Operator& op) {
   const Schema& schema = op.schema();
   const std::string functional = op.written_arguments() == 1 && schema.name.ends_with('_')
                                      ? schema.name.substr(0, schema.name.size() - 1)
@@ -48,6 +26,32 @@ const Rule* find_rule(const Operator& op) {
     if (const auto found = rules().find(key); found != rules().end()) return &found->second;
   }
   return nullptr;
+}
+
+}  // namespace
+
+FormulaFamily::FormulaFamily(void (*function)()) noexcept
+    : define_formulas(function), next(std::exchange(first_family, this)) {}
+
+void define(Names names, const Rule& rule) {
+  for (const std::string_view name : names) {
+    const std::string qualified = fmt::format("{}{}", name.find("::") == std::string_view::npos ? "aten::" : "", name);
+    MODELRUN_CHECK(rules().emplace(qualified, rule).second, "{} has two gradients", qualified);
+  }
+}
+
+const Rule* find_rule(const Operator& op) {
+  static const auto* const by_operator = [] {
+    for (const FormulaFamily* family = first_family; family != nullptr; family = family->next)
+      family->define_formulas();
+    auto* table = new std::unordered_map<const Operator*, const Rule*>;
+    for (const Operator* each : all_operators()) {
+      if (const Rule* rule = each->is_built_in() ? rule_named_for(*each) : nullptr) table->emplace(each, rule);
+    }
+    return table;
+  }();
+  const auto found = by_operator->find(&op);
+  return found == by_operator->end() ? nullptr : found->second;
 }
 
 }  // namespace modelrun::autograd

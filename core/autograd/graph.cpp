@@ -1,5 +1,9 @@
 #include "core/autograd/graph.h"
 
+#include <modelrun/tensor_math.h>
+
+#include "core/autograd/placement.h"
+#include "core/autograd/record.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/dispatch.h"
@@ -11,11 +15,13 @@ constinit std::atomic<uint64_t> nodes_made{0};
 
 }  // namespace
 
-Node::Node() : age(nodes_made.fetch_add(1, std::memory_order_relaxed)) {}
+Node::Node() : age(nodes_made.fetch_add(1, std::memory_order_relaxed)), location(SourceScope::current()) {}
 
 std::vector<Tensor> Leaf::apply(std::vector<Tensor> gradients, const std::vector<bool>& /*wanted*/) {
   const std::scoped_lock lock(mutex_);
-  if (total_.defined()) {
+  if (total_.defined() && history_of(total_) != nullptr) {
+    total_ = total_ + gradients[0];
+  } else if (total_.defined()) {
     invoke<"aten::add_.Tensor">(total_, gradients[0]);
   } else {
     // A copy, since the gradient may be the caller's seed, another leaf's, or an expanded view.
@@ -26,17 +32,23 @@ std::vector<Tensor> Leaf::apply(std::vector<Tensor> gradients, const std::vector
 
 Tensor Leaf::total() {
   const std::scoped_lock lock(mutex_);
-  return expects_second_derivative_ && total_.defined() ? refusing_second_derivative(total_) : total_;
+  return total_;
 }
 
-void Leaf::expect_second_derivative() {
+void Leaf::add_recorded(const Tensor& gradient) {
   const std::scoped_lock lock(mutex_);
-  expects_second_derivative_ = true;
+  const GradModeGuard recording(true);
+  total_ = total_.defined() ? total_ + gradient : gradient.clone();
+}
+
+void Leaf::forget_history() {
+  const std::scoped_lock lock(mutex_);
+  if (total_.defined() && history_of(total_) != nullptr) total_ = total_.detach();
 }
 
 void Leaf::zero() {
+  forget_history();
   const std::scoped_lock lock(mutex_);
-  expects_second_derivative_ = false;
   if (total_.defined()) total_.fill_(0);
 }
 
@@ -50,6 +62,7 @@ History::History() {
 }
 
 History::~History() {
+  if (auto* leaf = owns_leaf ? dynamic_cast<Leaf*>(edge.node.get()) : nullptr) leaf->forget_history();
   --live_count;
   --special_tensor_count;
 }
@@ -59,13 +72,19 @@ History& ensure_history(const Tensor& tensor) {
   return *history_of(tensor);
 }
 
-Tensor refusing_second_derivative(const Tensor& gradient) {
-  Tensor result = gradient.detach();
-  const Ref<Node> node = make_ref<Refusal>("second derivatives are not supported");
-  node->is_second_derivative = true;
-  node->outputs.emplace_back(result);
-  ensure_history(result).edge = {node};
+Tensor with_edge(const Tensor& tensor, const Edge& edge) {
+  if (!edge) return tensor.detach();
+  // Views of it are told apart by where their elements lie, so each element needs a place of its own.
+  Tensor result = may_overlap(tensor) ? tensor.detach().clone() : tensor.detach();
+  ensure_history(result).edge = edge;
   return result;
+}
+
+Tensor refusing_gradient(const Tensor& tensor, std::vector<Edge> sources, std::string reason) {
+  const Ref<Node> node = make_ref<Refusal>(std::move(reason));
+  node->inputs = std::move(sources);
+  node->outputs.emplace_back(tensor);
+  return with_edge(tensor, {node});
 }
 
 Leaf* leaf_of(const Tensor& tensor) {

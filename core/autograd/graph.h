@@ -1,6 +1,7 @@
 #pragma once
 
-#include <modelrun/tensor.h>
+#include <modelrun/ir.h>
+#include <modelrun/operator.h>
 
 #include <mutex>
 
@@ -19,32 +20,44 @@ struct Edge {
 
 /// The gradient of a node's output must look like this.
 struct OutputForm {
-  explicit OutputForm(const Tensor& tensor) : sizes(tensor.sizes()), dtype(tensor.dtype()), device(tensor.device()) {}
+  explicit OutputForm(const Tensor& tensor)
+      : sizes(tensor.sizes()), strides(tensor.strides()), dtype(tensor.dtype()), device(tensor.device()) {}
 
   Shape sizes;
+  /// A gradient may have any. In this order, it passes back through views without a copy.
+  Shape strides;
   DType dtype;
   Device device;
 };
 
-/// One recorded step. Its edges lead only to older nodes, and it holds no tensor that has a history, so there are
-/// no cycles. Different threads may go back through different graphs, which may share their leaves.
+/// One recorded step. Its edges lead only to what it was computed from, and it holds no tensor that has a history, so
+/// there are no cycles. Different threads may go back through different graphs, which may share their leaves.
 class Node : public RefCounted {
  public:
   Node();
 
   /// From the gradients of the outputs, of which at least one is defined, to one for each of `inputs`. Those that
-  /// are not `wanted` may be undefined. A gradient may still be broadcast, and of another float dtype.
+  /// are not `wanted` may be undefined. A gradient may still be broadcast, and of another float dtype. The grad mode is
+  /// on if the step is to be differentiated in its turn.
   virtual std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& wanted) = 0;
+  /// For a node with one input and one output: apply(), added to `total` in place. False if it did nothing.
+  virtual bool add_into(const Tensor& /*total*/, const Tensor& /*gradient*/) { return false; }
+  /// Fills `inputs`, for a node that puts that off until a gradient comes its way. Returns whether it is such a node.
+  virtual bool expand() { return false; }
   /// Frees the tensors that apply() needs.
   virtual void release_saved() {}
   /// For messages.
   virtual std::string name() const = 0;
+  /// What an observer of the call is told has run. Null for a node that does no work to speak of.
+  virtual const Operator* observed_as() const { return nullptr; }
 
   const uint64_t age;
+  /// The line of the model that was running. Null outside one.
+  const std::shared_ptr<const ir::Location> location;
   std::vector<Edge> inputs;
   std::vector<OutputForm> outputs;
-  /// Such a node stands for a graph that was not built, and so may lead anywhere.
-  bool is_second_derivative = false;
+  /// Set once a second derivative may need what the node saved.
+  std::atomic<bool> keeps_saved{false};
 };
 
 /// Where the gradients of a tensor that the user marked with requires_grad end up.
@@ -56,13 +69,14 @@ class Leaf final : public Node {
   std::string name() const override { return "a leaf"; }
   Tensor total();
   void zero();
-  /// Makes total() refuse to be differentiated, rather than pass for a constant, until zero().
-  void expect_second_derivative();
+  /// Adds to total(), which then can be differentiated through `gradient`'s history.
+  void add_recorded(const Tensor& gradient);
+  /// That history leads back to this node, so the tensor that owns the leaf must end it.
+  void forget_history();
 
  private:
   std::mutex mutex_;
   Tensor total_;
-  bool expects_second_derivative_ = false;
 };
 
 /// A step that cannot be gone back through. It is an error only if a gradient has to pass it.
@@ -91,14 +105,20 @@ struct History final : RefCounted {
   uint64_t writes = 0;
   /// Whether some view of this one sends its gradient straight to the base.
   bool is_bypassed = false;
+  /// Whether this is the tensor that the user marked, and not a stand-in for it in a backward pass.
+  bool owns_leaf = false;
 };
+
+inline bool is_differentiable(DType dtype) { return is_floating(dtype) || is_complex(dtype); }
 
 /// Null if the tensor has none.
 inline History* history_of(const Tensor& tensor) { return static_cast<History*>(tensor.state().autograd.get()); }
 /// Gives the tensor an empty history if it has none.
 History& ensure_history(const Tensor& tensor);
-/// A gradient under create_graph: it requires a gradient, as in PyTorch, but asking for that one is an error.
-Tensor refusing_second_derivative(const Tensor& gradient);
+/// A new handle to the elements of `tensor`, whose gradient goes to `edge`.
+Tensor with_edge(const Tensor& tensor, const Edge& edge);
+/// A new handle to the elements of `tensor`, through which a gradient on its way to `sources` is an error.
+Tensor refusing_gradient(const Tensor& tensor, std::vector<Edge> sources, std::string reason);
 /// Null unless the tensor is a leaf that requires a gradient.
 Leaf* leaf_of(const Tensor& tensor);
 

@@ -15,10 +15,12 @@ const Tensor& Tensor::set_requires_grad(bool wanted) const {
     state_->autograd = {};
     return *this;
   }
-  MODELRUN_CHECK(is_floating(dtype()), "only Tensors of floating point dtype can require gradients, not {}", dtype());
+  MODELRUN_CHECK(autograd::is_differentiable(dtype()),
+                 "only Tensors of floating point and complex dtype can require gradients, not {}", dtype());
   // A leaf is its own base, even when it was made as a view.
   Ref<autograd::History> history = make_ref<autograd::History>();
   history->edge = {make_ref<autograd::Leaf>(*this)};
+  history->owns_leaf = true;
   state_->autograd = std::move(history);
   return *this;
 }

@@ -2,6 +2,7 @@
 
 #include <modelrun/tensor_math.h>
 
+#include "core/autograd/placement.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/layout.h"
@@ -9,68 +10,71 @@
 namespace modelrun::autograd {
 namespace {
 
-/// Where a tensor's elements lie, counted from the first element of the tensor that it views.
-struct Placement {
-  Placement(const Tensor& tensor, const Tensor& origin)
-      : sizes(tensor.sizes()),
-        strides(tensor.strides()),
-        offset(tensor.numel() == 0 ? 0 : tensor.storage_offset() - origin.storage_offset()) {}
+/// A view of complex numbers as pairs of reals, or the other way round, is followed in the reals.
+Tensor in_reals(const Tensor& tensor) { return is_complex(tensor.dtype()) ? op<"aten::view_as_real">(tensor) : tensor; }
 
-  Tensor in(const Tensor& memory) const { return memory.as_strided(sizes, strides, offset); }
-
-  /// False only if no two elements can lie in one place.
-  bool may_overlap() const {
-    std::vector<std::pair<int64_t, int64_t>> dims;
-    for (size_t dim = 0; dim < sizes.size(); ++dim) {
-      if (sizes[dim] == 0) return false;
-      if (sizes[dim] > 1) dims.emplace_back(strides[dim], sizes[dim]);
-    }
-    std::ranges::sort(dims);
-    int64_t extent = 1;
-    for (const auto& [stride, size] : dims) {
-      if (stride < extent) return true;
-      extent += stride * (size - 1);
-    }
-    return false;
+/// A view of all its parent's elements, where they are.
+class AliasNode final : public Node {
+ public:
+  std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& /*wanted*/) override {
+    return gradients;
   }
-
-  Tensor zeroed_memory(const Tensor& like) const {
-    return zeros({storage_extent(sizes, strides)}, like.dtype(), like.device());
-  }
-
-  Shape sizes;
-  Shape strides;
-  int64_t offset;
+  std::string name() const override { return "a view"; }
 };
-
-bool may_overlap(const Tensor& tensor) { return Placement(tensor, tensor).may_overlap(); }
 
 class ViewNode final : public Node {
  public:
-  ViewNode(const Tensor& view, const Tensor& parent) : view_(view, parent), parent_(parent, parent) {}
+  ViewNode(const Tensor& view, const Tensor& parent)
+      : changes_dtype_(view.dtype() != parent.dtype()),
+        is_parent_complex_(is_complex(parent.dtype())),
+        view_(view, parent, changes_dtype_),
+        parent_(parent, parent, changes_dtype_) {}
 
   std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& /*wanted*/) override {
-    Tensor gradient = gradients[0];
-    // An expanded dimension is summed. Any other overlap, as of unfold(), is added up element by element.
-    Placement view = view_;
-    for (size_t dim = 0; dim < view.sizes.size(); ++dim) {
-      if (view.strides[dim] != 0 || view.sizes[dim] < 2) continue;
-      gradient = op<"aten::sum.dim_IntList">(gradient, Shape{static_cast<int64_t>(dim)}, true);
-      view.sizes[dim] = 1;
-    }
-    const Tensor memory = parent_.zeroed_memory(gradient);
-    if (view.may_overlap()) {
-      const Tensor places = view.in(arange(memory.numel(), DType::Int64, memory.device()));
-      invoke<"aten::index_add_">(memory, 0, places.reshape({-1}), gradient.reshape({-1}));
-    } else {
-      view.in(memory).copy_(gradient);
-    }
-    return {parent_.in(memory)};
+    if (!changes_dtype_) return {pass_back(std::move(gradients[0]))};
+    const Tensor reals = pass_back(in_reals(gradients[0]));
+    return {is_parent_complex_ ? op<"aten::view_as_complex">(reals.clone().contiguous()) : reals};
+  }
+
+  bool add_into(const Tensor& total, const Tensor& gradient) override {
+    if (changes_dtype_ || view_.may_overlap()) return false;
+    const std::optional<Tensor> part = view_.part_of(total, parent_);
+    if (part) invoke<"aten::add_.Tensor">(*part, gradient);
+    return part.has_value();
   }
 
   std::string name() const override { return "a view"; }
+  const Operator* observed_as() const override { return &get_operator("aten::as_strided"); }
 
  private:
+  Tensor pass_back(Tensor gradient) const {
+    // An expanded dimension is summed. Any other overlap, as of unfold(), is added up element by element.
+    Placement view = view_;
+    Shape expanded;
+    for (size_t dim = 0; dim < view.sizes.size(); ++dim) {
+      if (view.strides[dim] != 0 || view.sizes[dim] < 2) continue;
+      expanded.push_back(static_cast<int64_t>(dim));
+      view.sizes[dim] = 1;
+    }
+    if (!expanded.empty()) gradient = op<"aten::sum.dim_IntList">(gradient, expanded, true);
+    if (std::optional<Tensor> whole = view.as_whole(gradient, parent_)) return std::move(*whole);
+
+    const Tensor total = parent_.dense_like(gradient).fill_(0);
+    if (gradient.numel() == 0) return total;
+    if (const std::optional<Tensor> part = view.may_overlap() ? std::nullopt : view.part_of(total, parent_)) {
+      part->copy_(gradient);
+      return total;
+    }
+    const Tensor memory = parent_.zeroed_memory(gradient);
+    MODELRUN_CHECK(view.offset >= 0 && view.offset + storage_extent(view.sizes, view.strides) <= memory.numel(),
+                   "cannot differentiate a view that reaches outside the tensor that it was made from");
+    const Tensor places = view.in(arange(memory.numel(), DType::Int64, memory.device()));
+    invoke<"aten::index_add_">(memory, 0, places.reshape({-1}), gradient.reshape({-1}));
+    return parent_.in(memory);
+  }
+
+  bool changes_dtype_;
+  bool is_parent_complex_;
   Placement view_;
   Placement parent_;
 };
@@ -78,19 +82,30 @@ class ViewNode final : public Node {
 /// A base after a write to a view of it. Its inputs are the base before the write, and what was written.
 class PartialWriteNode final : public Node {
  public:
-  PartialWriteNode(const Tensor& view, const Tensor& base) : view_(view, base), base_(base, base) {}
+  PartialWriteNode(const Tensor& view, const Tensor& base)
+      : changes_dtype_(view.dtype() != base.dtype()),
+        view_(view, base, changes_dtype_),
+        base_(base, base, changes_dtype_) {}
 
-  std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& /*wanted*/) override {
-    const Tensor memory = base_.zeroed_memory(gradients[0]);
-    base_.in(memory).copy_(gradients[0]);
-    const Tensor written = view_.in(memory).clone();
+  std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& wanted) override {
+    const bool is_base_complex = is_complex(gradients[0].dtype());
+    const Tensor gradient = changes_dtype_ ? in_reals(gradients[0]) : gradients[0];
+    const std::optional<Tensor> part = changes_dtype_ ? std::nullopt : view_.part_of(gradient, base_);
+    if (part && !wanted[0]) return {Tensor(), *part};
+    const Tensor memory = base_.zeroed_memory(gradient);
+    base_.in(memory).copy_(gradient);
+    std::vector<Tensor> passed_on{base_.in(memory), part ? *part : view_.in(memory).clone().contiguous()};
     view_.in(memory).fill_(0);
-    return {base_.in(memory), written};
+    Tensor& pairs = passed_on[is_base_complex ? 0 : 1];
+    if (changes_dtype_) pairs = op<"aten::view_as_complex">(pairs);
+    return passed_on;
   }
 
   std::string name() const override { return "a write through a view"; }
+  const Operator* observed_as() const override { return &get_operator("aten::as_strided_scatter"); }
 
  private:
+  bool changes_dtype_;
   Placement view_;
   Placement base_;
 };
@@ -99,7 +114,10 @@ Edge view_edge(const Tensor& view, const Tensor& parent) {
   Edge source = edge_of(parent);
   if (!source) return {};
   Ref<Node> node;
-  if (may_overlap(parent)) {
+  if (view.sizes() == parent.sizes() && view.strides() == parent.strides() &&
+      view.storage_offset() == parent.storage_offset() && view.dtype() == parent.dtype()) {
+    node = make_ref<AliasNode>();
+  } else if (may_overlap(parent)) {
     node = make_ref<Refusal>("cannot differentiate a view of a tensor whose elements share memory: clone() it first");
   } else {
     node = make_ref<ViewNode>(view, parent);
@@ -138,6 +156,12 @@ void attach_view(const Tensor& view, const Tensor& parent) {
   history.edge = std::move(edge);
   history.base = base;
   history.writes = writes_to(base);
+}
+
+void attach_rebinding(const Tensor& target, const Tensor& before) {
+  MODELRUN_CHECK(target.storage() == before.storage(),
+                 "cannot differentiate a view of a tensor whose elements share memory: clone() it first");
+  history_of(target)->edge = view_edge(target, before);
 }
 
 void check_recordable_write(const Tensor& target) {

@@ -11,6 +11,9 @@ Edge edge_of(const Tensor& tensor);
 /// Makes `view`, a new tensor in the storage of `parent`, part of its history.
 void attach_view(const Tensor& view, const Tensor& parent);
 
+/// Says that `target` has become a view of what it was, `before`, as by squeeze_().
+void attach_rebinding(const Tensor& target, const Tensor& before);
+
 /// Throws if a recorded write to `target` would give wrong gradients.
 void check_recordable_write(const Tensor& target);
 

@@ -8,7 +8,7 @@ namespace modelrun {
 
 Tensor Tensor::as_strided(Shape sizes, Shape strides, std::optional<int64_t> offset) const {
   Tensor view(storage(), dtype(), std::move(sizes), std::move(strides), offset.value_or(storage_offset()));
-  if (state_->autograd) autograd::record_view(view, *this);
+  if (state_->autograd || autograd::CompositeScope::is_open()) autograd::record_view(view, *this);
   return view;
 }
 

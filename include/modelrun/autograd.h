@@ -30,7 +30,7 @@ struct GradOptions {
   /// One for each output. Missing or undefined ones are 1, for outputs of one element.
   std::vector<Tensor> seeds = {};
   bool retain_graph = false;
-  /// Accepted, and implies `retain_graph`. Differentiating the gradients again is refused.
+  /// Whether the gradients can be differentiated in their turn. Implies `retain_graph`.
   bool create_graph = false;
   /// Whether an input that the outputs do not depend on gets an undefined gradient, rather than an error.
   bool allow_unused = false;

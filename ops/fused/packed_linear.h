@@ -12,6 +12,8 @@ struct LinearLayer final : FusedLayer {
   Tensor scales;
   /// Whether the input must be a matrix, as for addmm.
   bool needs_matrix = false;
+  /// The layer that takes the gradient back. Only in code that is differentiated.
+  Ref<LinearLayer> transposed;
 
   /// What the layer computes in.
   DType dtype() const { return format.is_quantized() ? scales.dtype() : weight.dtype(); }

@@ -19,6 +19,7 @@ class PointwiseChain final : public RefCounted {
   explicit PointwiseChain(Fallback links);
 
   void run(Call call) const;
+  std::span<const Fallback::Step> links() const { return links_.steps; }
 
  private:
   bool run_fused(Call call) const;

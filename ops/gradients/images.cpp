@@ -1,5 +1,7 @@
 // Gradients of convolution, pooling and resizing.
 
+#include <modelrun/grad_mode.h>
+
 #include <cmath>
 
 #include "core/base/check.h"
@@ -49,6 +51,34 @@ void convolution(Backward& b) {
   for (const size_t index : {1, 2}) b.give(index, [&] { return gradients.items()[index].to_tensor(); });
 }
 
+/// Each of the three results is linear in two of the three tensors, and so is another convolution in each.
+void convolution_of_gradients(Backward& b) {
+  const auto convolve = [&](const Tensor& input, const Tensor& weight) {
+    return aten("convolution", {input, weight, Value(), b[4], b[5], b[6], b[7], b[8], b[9]});
+  };
+  const auto go_back = [&](const Tensor& input, const Tensor& weight, size_t which) {
+    const Value mask = Value::list({which == 0, which == 1, false});
+    return b.op()(ValueList{b[0], input, weight, b[3], b[4], b[5], b[6], b[7], b[8], b[9], mask})
+        .items()[which]
+        .to_tensor();
+  };
+  // A result that was not asked for has no place among the gradients.
+  std::array<Tensor, 3> incoming;
+  for (size_t result = 0, n = 0; result < incoming.size(); n += b.saved_result(result++).forms().size()) {
+    if (b.saved_result(result).is_tensor() && b.has_grad(n)) incoming[result] = b.grad(n);
+  }
+  b.give(0, [&] {
+    Tensor total = zeros_like(b.tensor(0).detach());
+    if (incoming[0].defined()) total = total + convolve(incoming[0], b.tensor(2));
+    if (incoming[1].defined()) total = total + convolve(b.tensor(1), incoming[1]);
+    Shape channels = Shape::filled(total.dim() - 1, 1);
+    channels[0] = total.size(1);
+    return incoming[2].defined() ? total + incoming[2].reshape(channels) : total;
+  });
+  b.give(1, [&] { return incoming[1].defined() ? go_back(b.tensor(1), incoming[1], 0) : Tensor(); });
+  b.give(2, [&] { return incoming[0].defined() ? go_back(incoming[0], b.tensor(2), 1) : Tensor(); });
+}
+
 /// The digit in "max_pool2d".
 size_t spatial_rank(const Backward& b) {
   const std::string& name = b.op().schema().name;
@@ -58,6 +88,7 @@ size_t spatial_rank(const Backward& b) {
 Value run_again(Backward& b, const Operator& op, const Tensor& input) {
   ValueList arguments{input};
   for (size_t index = 1; index < b.argument_count(); ++index) arguments.push_back(b[index]);
+  const NoGradGuard no_grad;
   return op(arguments);
 }
 
@@ -75,6 +106,15 @@ void max_pool(Backward& b) {
   b.set(0, aten("scatter_add", {empty_planes, 1, indices.reshape(pooled), b.grad().reshape(pooled)}).reshape(sizes));
 }
 
+void max_unpool(Backward& b) {
+  const Shape& sizes = b.sizes(0);
+  const size_t first = sizes.size() - spatial_rank(b);
+  const auto planes = [&](const Tensor& x) {
+    return x.reshape({sizes.slice(0, first).product(), x.sizes().slice(first, sizes.size()).product()});
+  };
+  b.set(0, aten("gather", {planes(b.grad()), 1, planes(b.tensor(1))}).reshape(sizes));
+}
+
 /// For a linear operator that treats each spatial axis on its own. An axis's matrix is read off the response to
 /// images that are 1 in one slice across it. That response also sums the other axes' matrices, so the product of
 /// all the axes is too large by the response to an image of ones, once for each axis but one.
@@ -82,6 +122,7 @@ void separable(Backward& b, size_t spatial) {
   const Shape& sizes = b.sizes(0);
   const size_t first = sizes.size() - spatial;
   const Device device = b.grad().device();
+  if (b.grad().numel() == 0) return b.set(0, zeros_for(b, 0));
   Tensor gradient = b.grad().to(DType::Float64);
   double response_to_ones = 1;
   for (size_t axis = 0; axis < spatial; ++axis) {
@@ -106,18 +147,26 @@ void separable(Backward& b, size_t spatial) {
 MODELRUN_GRADIENTS() {
   define({"convolution", "_convolution", "_convolution_mode", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
           "conv_transpose2d", "conv_transpose3d"},
-         convolution);
+         saves_always<bit(0) | bit(1)>, convolution);
+  define({"convolution_backward"}, kSavesArguments, convolution_of_gradients);
   define({"max_pool1d", "max_pool2d", "max_pool3d", "max_pool1d_with_indices", "max_pool2d_with_indices",
           "max_pool3d_with_indices", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"},
-         max_pool);
+         kSavesArguments, max_pool);
+  define({"fractional_max_pool2d", "fractional_max_pool3d"}, kSavesNothing, [](Backward& b) {
+    max_pool(b);
+    b.set(3, {});
+  });
+  define({"max_unpool2d", "max_unpool3d"}, kSavesNothing, max_unpool);
+  define({"col2im"}, kSavesNothing,
+         [](Backward& b) { b.set(0, aten("im2col", {b.grad(), b[2], b[3], b[4], b[5]}).reshape(b.sizes(0))); });
   define({"avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d",
           "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"},
-         [](Backward& b) { separable(b, spatial_rank(b)); });
+         kSavesNothing, [](Backward& b) { separable(b, spatial_rank(b)); });
   define({"upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "_upsample_nearest_exact1d",
           "_upsample_nearest_exact2d", "_upsample_nearest_exact3d", "upsample_linear1d", "upsample_bilinear2d",
           "upsample_trilinear3d", "upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa",
-          "__interpolate"},
-         [](Backward& b) { separable(b, b.sizes(0).size() - 2); });
+          "_upsample_lanczos2d_aa", "__interpolate", "__upsample", "__upsample_nearest", "__upsample_bilinear"},
+         kSavesNothing, [](Backward& b) { separable(b, b.sizes(0).size() - 2); });
 }
 
 }  // namespace modelrun::autograd

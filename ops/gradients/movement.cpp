@@ -1,13 +1,10 @@
-// Gradients of operators that copy, convert, index or join. A result that is a view needs none: see autograd/views.h.
+// Gradients of operators that copy, convert or join. A result that is a view needs none: see autograd/views.h.
 
-#include "core/base/check.h"
 #include "core/tensor/layout.h"
 #include "ops/gradients/support.h"
 
 namespace modelrun::autograd {
 namespace {
-
-Tensor zeros_for(Backward& b, size_t index) { return zeros(b.sizes(index), b.grad().dtype(), b.grad().device()); }
 
 /// The other tensor arguments give only a dtype or a shape.
 void ignore_others(Backward& b) {
@@ -25,131 +22,119 @@ void concatenate(Backward& b) {
   }
 }
 
-void embedding(Backward& b) {
-  MODELRUN_CHECK(!b[3].to_bool(), "scale_grad_by_freq is not supported");
-  const Tensor indices = b.tensor(1).reshape({-1});
-  const Tensor gradient =
-      aten("index_add", {zeros_for(b, 0), 0, indices, b.grad().reshape({indices.numel(), b.sizes(0)[1]})});
-  if (const int64_t padding = b[2].to_int(); padding >= 0) gradient.select(0, padding).fill_(0);
-  b.set(0, gradient);
+/// The pieces of unsafe_split() and its like. Their dimension is the last argument.
+void join_pieces(Backward& b) {
+  TensorList pieces;
+  for (size_t n = 0; n < b.grad_count(); ++n) pieces.push_back(b.grad(n));
+  b.set(0, aten("cat", {pieces, b[2]}));
 }
 
-void index_put(Backward& b) {
-  b.give(0, [&] { return b[3].to_bool() ? b.grad() : aten("index_put", {b.grad(), b[1], zeros_for(b, 2)}); });
-  b.give(2, [&] {
-    const Tensor taken = aten("index.Tensor", {b.grad(), b[1]});
-    // The values may have leading dimensions of 1 that the indexed part lacks.
-    return taken.dim() < static_cast<int64_t>(b.sizes(2).size())
-               ? taken.expand(broadcast_sizes(taken.sizes(), b.sizes(2)))
-               : taken;
-  });
+void stack(Backward& b) {
+  for (size_t n = 0; n < b.saved_argument(0).forms().size(); ++n)
+    b.set(0, b.grad().select(b[1].to_int(), static_cast<int64_t>(n)), n);
 }
 
-/// The gradient of `src` in scatter_add(), which reads only as much of it as `index` covers.
-Tensor gathered_source(Backward& b) {
-  const Tensor taken = aten("gather", {b.grad(), b[1], b[2]});
-  const Tensor gradient = zeros_for(b, 3);
-  gradient.as_strided(taken.sizes(), gradient.strides()).copy_(taken);
-  return gradient;
+/// Cuts off what was added, and puts zeros back for what was cut off.
+void constant_pad(Backward& b) {
+  Shape amounts = b[1].to_shape();
+  for (int64_t& amount : amounts) amount = -amount;
+  b.set(0, aten("constant_pad_nd", {b.grad(), amounts}));
 }
 
-void scatter_add(Backward& b) {
-  b.set(0, b.grad());
-  b.give(3, [&] { return gathered_source(b); });
-}
-
-void scatter_reduce(Backward& b) {
-  const std::string& reduce = b[4].to_string();
-  MODELRUN_CHECK(reduce == "sum" || reduce == "mean", "reduce='{}' has no gradient", reduce);
-  const Tensor ones = ones_like(b.tensor(3)).to(b.grad().dtype());
-  const Tensor arrivals = aten("scatter_add", {zeros_for(b, 0), b[1], b[2], ones});
-  const Tensor keeps_self =
-      b[5].to_bool() ? ones_like(arrivals) : aten("eq.Scalar", {arrivals, 0}).to(arrivals.dtype());
-  const Tensor each = reduce == "sum" ? b.grad() : b.grad() / (arrivals + keeps_self);
-  b.set(0, each * keeps_self);
-  b.give(3, [&] { return aten("gather", {each, b[1], b[2]}); });
-}
-
-/// In evaluation, dropout returns its argument, and so needs no formula. In training, the mask is not kept.
-void dropout(Backward& b) {
-  MODELRUN_CHECK(!b[2].is_none() && (!b[2].to_bool() || b[1].to_double() == 0),
-                 "dropout in training mode has no gradient");
-  b.set(0, b.grad());
+void repeat(Backward& b) {
+  const Shape repeats = b[1].to_shape();
+  Shape own = Shape::filled(repeats.size() - b.sizes(0).size(), 1);
+  own.append(b.sizes(0));
+  Tensor gradient = b.grad();
+  for (int64_t dim = 0; dim < std::ssize(repeats); ++dim) {
+    if (repeats[dim] == 1) continue;
+    gradient =
+        aten("sum.dim_IntList", {aten("unflatten.int", {gradient, dim, Shape{repeats[dim], own[dim]}}), Shape{dim}});
+  }
+  b.set(0, gradient.reshape(b.sizes(0)));
 }
 
 }  // namespace
 
 MODELRUN_GRADIENTS() {
-  define({"detach",         "detach_copy",       "prim::data",
-          "empty_like",     "zeros_like",        "ones_like",
-          "full_like",      "rand_like",         "randn_like",
-          "randint_like",   "new_empty",         "new_empty_strided",
-          "new_zeros",      "new_ones",          "new_full",
-          "tensor",         "_no_grad_uniform_", "_no_grad_normal_",
-          "_no_grad_fill_", "_no_grad_zero_",    "_no_grad_embedding_renorm_"},
+  define({"detach",
+          "detach_copy",
+          "prim::data",
+          "data",
+          "view.dtype",
+          "view_copy.dtype",
+          "linspace",
+          "logspace",
+          "empty_like",
+          "zeros_like",
+          "ones_like",
+          "full_like",
+          "rand_like",
+          "randn_like",
+          "randint_like",
+          "new_empty",
+          "new_empty_strided",
+          "new_zeros",
+          "new_ones",
+          "new_full",
+          "tensor",
+          "_no_grad_uniform_",
+          "_no_grad_normal_",
+          "_no_grad_fill_",
+          "_no_grad_zero_",
+          "_no_grad_embedding_renorm_"},
          Rule::Kind::Constant);
+  define({"detach_"}, Rule::Kind::Detaching);
+  define({"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_"},
+         Rule::Kind::Rebinding);
   define({"requires_grad_", "grad", "backward", "prim::grad", "prim::map", "prim::reduce"}, Rule::Kind::Transparent);
+  define({"unsafe_chunk", "unsafe_split", "unsafe_split_with_sizes"},
+         {.kind = Rule::Kind::UnsafeViews, .saves = kSavesNothing, .formula = join_pieces});
 
   define(
       {"clone", "contiguous", "to", "_to_copy", "type_as", "cpu", "cuda", "as_tensor", "lift_fresh_copy", "alias_copy",
        "reshape", "reshape_as", "view.", "view_as", "_unsafe_view", "view_copy.", "flatten", "unflatten", "ravel"},
-      [](Backward& b) {
-        b.set(0, b.grad().reshape(b.sizes(0)));
+      kSavesNothing, [](Backward& b) {
+        b.set(0, b.grad().sizes() == b.sizes(0) ? b.grad() : b.grad().reshape(b.sizes(0)));
         ignore_others(b);
       });
-  define({"copy", "fill"}, [](Backward& b) {
-    b.set(0, zeros_like(b.grad()));
-    b.set(1, b.grad());
+  define({"copy", "fill"}, kSavesNothing, [](Backward& b) {
+    b.give(0, [&] { return zeros_for(b, 0); });
+    // The source may have leading dimensions of 1 that the target lacks.
+    b.give(1, [&] { return b.grad().expand(broadcast_sizes(b.grad().sizes(), b.sizes(1))); });
   });
-  define({"zero"}, [](Backward& b) { b.set(0, zeros_like(b.grad())); });
-  define({"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "native_dropout"}, dropout);
-  define({"cat", "concat", "concatenate"}, concatenate);
-  define({"embedding"}, embedding);
-  define({"index_put", "_index_put_impl_", "_unsafe_index_put"}, index_put);
-  define({"scatter_add"}, scatter_add);
-  define({"scatter_reduce"}, scatter_reduce);
-  define({"index.Tensor", "index.Tensor_hacked_twin", "_unsafe_index"},
-         [](Backward& b) { b.set(0, aten("index_put", {zeros_for(b, 0), b[1], b.grad(), true})); });
-  define({"index_select"}, [](Backward& b) { b.set(0, aten("index_add", {zeros_for(b, 0), b[1], b[2], b.grad()})); });
-  define({"gather"}, [](Backward& b) { b.set(0, aten("scatter_add", {zeros_for(b, 0), b[1], b[2], b.grad()})); });
-  define({"index_add"}, [](Backward& b) {
-    b.set(0, b.grad());
-    b.give(3, [&] { return (aten("index_select", {b.grad(), b[1], b[2]}) * b[4].to_scalar()).reshape(b.sizes(3)); });
-  });
+  define({"zero", "bernoulli", "cauchy", "exponential", "geometric", "log_normal", "normal", "normal_functional",
+          "random", "uniform"},
+         kSavesNothing, [](Backward& b) {
+           for (size_t index = 0; index < b.argument_count(); ++index)
+             b.give(index, [&] { return zeros_for(b, index); });
+         });
+  define({"cat", "concat", "concatenate"}, kSavesNothing, concatenate);
+  define({"stack"}, kSavesNothing, stack);
+  define({"constant_pad_nd"}, kSavesNothing, constant_pad);
+  define({"repeat"}, kSavesNothing, repeat);
+  define({"flip"}, kSavesNothing, [](Backward& b) { b.set(0, aten("flip", {b.grad(), b[1]})); });
+  define({"tril"}, kSavesNothing, [](Backward& b) { b.set(0, aten("tril", {b.grad(), b[1]})); });
+  define({"triu"}, kSavesNothing, [](Backward& b) { b.set(0, aten("triu", {b.grad(), b[1]})); });
+  define_nonholomorphic({"view_as_real_copy"}, kSavesNothing,
+                        [](Backward& b) { b.set(0, aten("view_as_complex", {b.grad().contiguous().clone()})); });
+  define_nonholomorphic({"view_as_complex_copy"}, kSavesNothing,
+                        [](Backward& b) { b.set(0, aten("view_as_real", {b.grad()})); });
 
-  define({"stack",
-          "hstack",
-          "vstack",
-          "dstack",
-          "column_stack",
-          "block_diag",
-          "repeat",
-          "tile",
-          "repeat_interleave",
-          "roll",
-          "flip",
-          "fliplr",
-          "flipud",
-          "rot90",
-          "tril",
-          "triu",
-          "diag",
-          "diag_embed",
-          "diagflat",
-          "take",
-          "take_along_dim",
-          "masked_select",
-          "pixel_shuffle",
-          "pixel_unshuffle",
-          "channel_shuffle",
-          "im2col",
-          "reflection_pad1d",
-          "reflection_pad2d",
-          "reflection_pad3d",
-          "replication_pad1d",
-          "replication_pad2d",
-          "replication_pad3d",
-          "_pad_circular",
+  define({"dropout",
+          "feature_dropout",
+          "alpha_dropout",
+          "feature_alpha_dropout",
+          "native_dropout",
+          "adjoint",
+          "mH",
+          "matrix_H",
+          "as_strided_copy",
+          "as_strided_scatter",
+          "_reshape_alias_copy",
+          "select_scatter",
+          "slice_scatter",
+          "diagonal_scatter",
           "expand_copy",
           "permute_copy",
           "transpose_copy",
@@ -163,14 +148,51 @@ MODELRUN_GRADIENTS() {
           "unfold_copy",
           "split_copy",
           "split_with_sizes_copy",
-          "unbind_copy"},
-         moves_elements({0}));
-  define({"select_scatter", "slice_scatter", "diagonal_scatter"}, moves_elements({0, 1}));
-  define({"masked_scatter"}, moves_elements({0, 2}));
-  define({"index_copy", "scatter.src"}, moves_elements({0, 3}));
-  define({"fill_diagonal_"}, moves_elements({0}, 1));
-  define({"constant_pad_nd"}, moves_elements({0}, 2));
-  define({"pad", "scatter.value", "index_fill.int_Scalar"}, moves_elements({0}, 3));
+          "unbind_copy",
+          "_set_item.row",
+          "_pack_sequence"},
+         Rule::Kind::Composite);
+
+  define_by_tracing({"hstack",
+                     "vstack",
+                     "row_stack",
+                     "dstack",
+                     "column_stack",
+                     "block_diag",
+                     "tile",
+                     "repeat_interleave",
+                     "roll",
+                     "fliplr",
+                     "flipud",
+                     "rot90",
+                     "diag",
+                     "diag_embed",
+                     "diagflat",
+                     "take",
+                     "take_along_dim",
+                     "masked_select",
+                     "pixel_shuffle",
+                     "pixel_unshuffle",
+                     "channel_shuffle",
+                     "native_channel_shuffle",
+                     "im2col",
+                     "reflection_pad1d",
+                     "reflection_pad2d",
+                     "reflection_pad3d",
+                     "replication_pad1d",
+                     "replication_pad2d",
+                     "replication_pad3d",
+                     "_pad_circular",
+                     "cartesian_prod",
+                     "combinations",
+                     "fft_fftshift",
+                     "fft_ifftshift",
+                     "_pack_padded_sequence"},
+                    {0});
+  define_by_tracing({"masked_scatter"}, {0, 2});
+  define_by_tracing({"fill_diagonal_"}, {0}, 1);
+  define_by_tracing({"pad_sequence"}, {0}, 2);
+  define_by_tracing({"pad", "_pad_enum", "_pad_packed_sequence"}, {0}, 3);
 }
 
 }  // namespace modelrun::autograd

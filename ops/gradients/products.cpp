@@ -4,12 +4,11 @@
 #include <limits>
 
 #include "core/base/check.h"
+#include "core/tensor/layout.h"
 #include "ops/gradients/support.h"
 
 namespace modelrun::autograd {
 namespace {
-
-Tensor transposed(const Tensor& x) { return x.transpose(-1, -2); }
 
 /// For a product of the arguments at `left` and `left + 1`, with matmul's rules, whose gradient is `gradient`.
 void product(Backward& b, size_t left, Tensor gradient) {
@@ -19,13 +18,22 @@ void product(Backward& b, size_t left, Tensor gradient) {
   const bool is_column = b.sizes(right).size() == 1;
   if (is_column) gradient = gradient.unsqueeze(-1);
   if (is_row) gradient = gradient.unsqueeze(-2);
-  b.give(left,
-         [&] { return matmul(gradient, transposed(is_column ? operand(b, right).unsqueeze(-1) : operand(b, right))); });
+  b.give(left, [&] {
+    const Tensor other = transposed(is_column ? operand(b, right).unsqueeze(-1) : operand(b, right));
+    if (b.sizes(left).size() != 2 || gradient.dim() == 2 || other.dim() == 2) return matmul(gradient, other);
+    return aten("einsum", {"...ij,...jk->ik", TensorList{gradient, other}});
+  });
   b.give(right, [&] {
-    const Tensor whole = matmul(transposed(is_row ? operand(b, left).unsqueeze(0) : operand(b, left)), gradient);
+    const Tensor other = transposed(is_row ? operand(b, left).unsqueeze(0) : operand(b, left));
+    // A matrix that a whole batch shares gets one product, and not one for each item and then a sum.
+    const bool is_shared = b.sizes(right).size() <= 2 && gradient.dim() > 2;
+    const Tensor whole =
+        is_shared ? aten("einsum", {"...ij,...jk->ik", TensorList{other, gradient}}) : matmul(other, gradient);
     return is_column ? whole.squeeze(-1) : whole;
   });
 }
+
+Tensor scaled(const Tensor& x, const Value& factor) { return factor.to_complex() == 1.0 ? x : x * factor.to_scalar(); }
 
 void linear(Backward& b) {
   const Shape& weight = b.sizes(1);
@@ -59,43 +67,22 @@ Value attention(Arguments a) {
   return matmul(aten("_safe_softmax", {scores, -1}), for_each_head(a[2].to_tensor()));
 }
 
-/// An operand's gradient is the contraction of the result's with the other operands.
-void einsum(Backward& b) {
-  std::string equation = b[0].to_string();
-  std::erase(equation, ' ');
-  const size_t arrow = equation.find("->");
-  std::vector<std::string> terms{""};
-  for (const char letter : equation.substr(0, arrow))
-    letter == ',' ? void(terms.emplace_back()) : terms.back().push_back(letter);
-  std::string output = arrow != std::string::npos                ? equation.substr(arrow + 2)
-                       : equation.find('.') != std::string::npos ? "..."
-                                                                 : "";
-  for (char letter = 'A'; arrow == std::string::npos && letter <= 'z'; ++letter) {
-    if (std::ranges::count(equation, letter) == 1) output += letter;
-  }
-  for (size_t n = 0; n < terms.size(); ++n) {
-    // Ones in the operand's own place bring the indices that nothing else has.
-    ValueList operands(b[1].items().begin(), b[1].items().end());
-    operands[n] = ones_like(operands[n].to_tensor());
-    operands.emplace_back(b.grad());
-    for (const char letter : terms[n]) {
-      MODELRUN_CHECK(letter == '.' || std::ranges::count(terms[n], letter) == 1,
-                     "einsum over a diagonal has no gradient");
-    }
-    b.set(1,
-          aten("einsum", {fmt::format("{},{}->{}", equation.substr(0, arrow), output, terms[n]),
-                          Value::list(std::move(operands))}),
-          n);
+void contract(Backward& b) {
+  for (const size_t index : {0, 1}) {
+    b.give(index, [&] {
+      // A dimension that only this operand has was summed, so its gradient is the same all along it.
+      const Tensor other = operand(b, 1 - index);
+      const Shape spanned = broadcast_sizes(b.grad().sizes(), other.sizes());
+      OutputForm form = b.form(index);
+      for (size_t back = 1; back <= form.sizes.size(); ++back) {
+        if (back > spanned.size() || spanned[spanned.size() - back] == 1) form.sizes[form.sizes.size() - back] = 1;
+      }
+      return summed_product(b.grad(), other, form).expand(b.sizes(index));
+    });
   }
 }
 
-Formula cross(std::string_view name) {
-  return [name](Backward& b) {
-    const Shape& sizes = b.grad().sizes();
-    b.give(0, [&] { return aten(name, {operand(b, 1).expand(sizes), b.grad(), b[2]}); });
-    b.give(1, [&] { return aten(name, {b.grad(), operand(b, 0).expand(sizes), b[2]}); });
-  };
-}
+Value cpu_flash_attention(Arguments a) { return attention(ValueList{a[0], a[1], a[2], a[5], a[3], a[4], a[6], true}); }
 
 Tensor vector_norm(const Tensor& x, const Value& order, const Value& dim, const Value& keepdim) {
   return aten("linalg_vector_norm", {x, order, dim.to_shape(), keepdim});
@@ -104,39 +91,55 @@ Tensor vector_norm(const Tensor& x, const Value& order, const Value& dim, const 
 }  // namespace
 
 MODELRUN_GRADIENTS() {
-  define({"matmul", "linalg_matmul", "mm", "bmm", "mv", "dot", "vdot"}, [](Backward& b) { product(b, 0, b.grad()); });
-  define({"addmm", "addmv", "baddbmm", "addbmm"}, [](Backward& b) {
-    b.give(0, [&] { return b.grad() * b[3].to_scalar(); });
-    product(b, 1, b.grad() * b[4].to_scalar());
+  define({"matmul", "linalg_matmul", "mm", "bmm", "mv", "dot"}, kSavesOtherFactors,
+         [](Backward& b) { product(b, 0, b.grad()); });
+  define(
+      {"addmm", "addmv", "baddbmm", "addbmm"},
+      [](Call call, uint64_t wanted) { return kSavesOtherFactors(call, wanted & ~bit(0)) & ~bit(0); },
+      [](Backward& b) {
+        b.give(0, [&] { return scaled(b.grad(), b[3]); });
+        product(b, 1, scaled(b.grad(), b[4]));
+      });
+  define(
+      {"linear"}, [](Call call, uint64_t wanted) { return kSavesOtherFactors(call, wanted & ~bit(2)) & ~bit(2); },
+      linear);
+  define({"modelrun::contract"}, kSavesOtherFactors, contract);
+  define({"einsum", "tensordot", "kron", "cross", "linalg_cross", "outer", "ger", "addr", "linalg_vecdot",
+          "linalg_multi_dot", "chain_matmul", "pairwise_distance"},
+         Rule::Kind::Composite);
+  define_by_parts({"dist"}, [](Arguments a) -> Value {
+    return aten("linalg_vector_norm", {a[0].to_tensor() - a[1].to_tensor(), a[2]});
   });
-  define({"linear"}, linear);
-  define({"einsum"}, einsum);
-  define({"cross"}, cross("cross"));
-  define({"linalg_cross"}, cross("linalg_cross"));
-  define({"scaled_dot_product_attention"}, by_parts(attention));
-  define({"outer", "ger"},
-         by_parts([](Arguments a) -> Value { return a[0].to_tensor().unsqueeze(1) * a[1].to_tensor(); }));
-  define({"trace"}, by_parts([](Arguments a) -> Value { return sum(aten("diagonal", {a[0]})); }));
-  define({"cdist", "_cdist_forward"}, by_parts([](Arguments a) -> Value {
-           return vector_norm(a[0].to_tensor().unsqueeze(-2) - a[1].to_tensor().unsqueeze(-3), a[2], -1, false);
-         }));
-  define({"pdist", "_pdist_forward"}, by_parts([](Arguments a) -> Value {
-           const Tensor& points = a[0].to_tensor();
-           const Tensor pairs = aten("triu_indices", {points.size(0), points.size(0), 1}).to(points.device());
-           const auto end = [&](int64_t which) { return aten("index_select", {points, 0, pairs.select(0, which)}); };
-           return vector_norm(end(0) - end(1), a[1], -1, false);
-         }));
-  define({"pairwise_distance"}, by_parts([](Arguments a) -> Value {
-           return vector_norm(a[0].to_tensor() - a[1].to_tensor() + a[3].to_scalar(), a[2], -1, a[4]);
-         }));
-  define({"cosine_similarity"}, by_parts([](Arguments a) -> Value {
-           const Value both = call_op("aten::broadcast_tensors", {Value::list({a[0], a[1]})});
-           const auto unit = [&](size_t which) {
-             const Tensor& x = both.items()[which].to_tensor();
-             return x / aten("clamp_min", {vector_norm(x, 2, a[2], true), a[3]});
-           };
-           return aten("sum.dim_IntList", {unit(0) * unit(1), a[2].to_shape()});
-         }));
+  define_by_parts({"vdot"}, [](Arguments a) -> Value { return aten("dot", {conjugate(a[0].to_tensor()), a[1]}); });
+  define_by_parts({"inner"}, [](Arguments a) -> Value {
+    const bool has_number = a[0].to_tensor().dim() == 0 || a[1].to_tensor().dim() == 0;
+    return has_number ? a[0].to_tensor() * a[1].to_tensor() : aten("tensordot", {a[0], a[1], Shape{-1}, Shape{-1}});
+  });
+  define_by_parts({"bilinear"}, [](Arguments a) -> Value {
+    const Tensor terms = aten("einsum", {"...i,oij,...j->...o", Value::list({a[0], a[2], a[1]})});
+    return a[3].is_none() ? terms : terms + a[3].to_tensor();
+  });
+  define_by_parts({"_scaled_dot_product_flash_attention_for_cpu"}, cpu_flash_attention);
+  define_by_parts({"_euclidean_dist"}, [](Arguments a) -> Value { return aten("cdist", {a[0], a[1]}); });
+  define_by_parts({"scaled_dot_product_attention"}, attention);
+  define_by_parts({"trace"}, [](Arguments a) -> Value { return sum(aten("diagonal", {a[0]})); });
+  define_by_parts({"cdist", "_cdist_forward"}, [](Arguments a) -> Value {
+    return vector_norm(a[0].to_tensor().unsqueeze(-2) - a[1].to_tensor().unsqueeze(-3), a[2], -1, false);
+  });
+  define_by_parts({"pdist", "_pdist_forward"}, [](Arguments a) -> Value {
+    const Tensor& points = a[0].to_tensor();
+    const Tensor pairs = aten("triu_indices", {points.size(0), points.size(0), 1}).to(points.device());
+    const auto end = [&](int64_t which) { return aten("index_select", {points, 0, pairs.select(0, which)}); };
+    return vector_norm(end(0) - end(1), a[1], -1, false);
+  });
+  define_by_parts({"cosine_similarity"}, [](Arguments a) -> Value {
+    const Value both = call_op("aten::broadcast_tensors", {Value::list({a[0], a[1]})});
+    const auto unit = [&](size_t which) {
+      const Tensor& x = both.items()[which].to_tensor();
+      return x / aten("clamp_min", {vector_norm(x, 2, a[2], true), a[3]});
+    };
+    return aten("sum.dim_IntList", {unit(0) * unit(1), a[2].to_shape()});
+  });
 }
 
 }  // namespace modelrun::autograd

@@ -3,6 +3,7 @@
 #include <modelrun/autograd.h>
 
 #include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "core/dispatch/dispatch.h"
 
 namespace modelrun::autograd {
@@ -14,38 +15,6 @@ std::vector<Tensor> result_tensors(const Value& returned) {
     for_each_tensor(result, [&](const Tensor& tensor) { tensors.push_back(tensor); });
   }
   return tensors;
-}
-
-void differentiate_parts(Backward& backward, Value (*forward)(Arguments)) {
-  const GradModeGuard recording(true);
-  ValueList arguments;
-  std::vector<Tensor> leaves;
-  std::vector<std::pair<size_t, size_t>> places;
-  for (size_t index = 0; index < backward.argument_count(); ++index) {
-    std::vector<Tensor> tensors;
-    for_each_tensor(backward[index], [&](const Tensor& tensor) {
-      tensors.push_back(tensor.detach());
-      if (!backward.wants(index) || !is_floating(tensor.dtype())) return;
-      // A copy, if elements share memory, so that each gets its own gradient.
-      tensors.back() = tensors.back().contiguous().set_requires_grad();
-      leaves.push_back(tensors.back());
-      places.emplace_back(index, tensors.size() - 1);
-    });
-    arguments.push_back(backward.saved_argument(index).with_tensors(tensors));
-  }
-  const std::vector<Tensor> results = result_tensors(forward(arguments));
-  std::vector<Tensor> outputs;
-  GradOptions options{.allow_unused = true};
-  for (size_t n = 0; n < backward.grad_count(); ++n) {
-    if (!backward.has_grad(n)) continue;
-    MODELRUN_CHECK(n < results.size(), "result {} of this operator has no gradient", n);
-    if (!results[n].requires_grad()) continue;
-    outputs.push_back(results[n]);
-    options.seeds.push_back(backward.grad(n));
-  }
-  const std::vector<Tensor> gradients = grad(outputs, leaves, options);
-  for (size_t index = 0; index < places.size(); ++index)
-    backward.set(places[index].first, gradients[index], places[index].second);
 }
 
 void trace_elements(Backward& backward, const std::vector<size_t>& moved, std::optional<size_t> fill) {
@@ -67,13 +36,16 @@ void trace_elements(Backward& backward, const std::vector<size_t>& moved, std::o
     registers.push_back(backward.saved_argument(index).with_tensors(numbers));
   }
   registers.resize(backward.argument_count() + backward.result_count());
-  call_on(registers, backward.argument_count(), [&](Call call) { backward.op().run_kernel(call); });
+  call_on(registers, backward.argument_count(), [&](Call call) {
+    const NoGradGuard no_grad;
+    backward.op().run_kernel(call);
+  });
 
   const Tensor totals = zeros({count}, backward.grad().dtype(), device);
   const std::vector<Tensor> sources =
       result_tensors(Value::tuple(ValueList(registers.begin() + backward.argument_count(), registers.end())));
   for (size_t n = 0; n < sources.size(); ++n) {
-    if (!backward.has_grad(n)) continue;
+    if (!backward.has_grad(n) || sources[n].numel() == 0) continue;
     aten("index_add_",
          {totals, 0, sources[n].to(DType::Int64).reshape({-1}), backward.grad(n).to(totals.dtype()).reshape({-1})});
   }
@@ -103,12 +75,59 @@ Tensor masked(const Tensor& gradient, const Tensor& condition) {
   return aten("where.ScalarOther", {condition, gradient, 0});
 }
 
-Formula by_parts(Value (*forward)(Arguments)) {
-  return [forward](Backward& backward) { differentiate_parts(backward, forward); };
+Tensor zeros_for(Backward& backward, size_t index) {
+  return zeros(backward.sizes(index), backward.grad().dtype(), backward.grad().device());
 }
 
-Formula moves_elements(std::initializer_list<size_t> moved, std::optional<size_t> fill) {
-  return [moved = std::vector(moved), fill](Backward& backward) { trace_elements(backward, moved, fill); };
+Tensor summed_product(const Tensor& a, const Tensor& b, const OutputForm& form) {
+  return op<"modelrun::contract">(a, b, form.sizes, form.strides);
+}
+
+Tensor conjugate(const Tensor& x) { return is_complex(x.dtype()) ? op<"aten::conj_physical">(x) : x; }
+
+Tensor is_zero(const Tensor& x) { return op<"aten::eq.Scalar">(x, 0); }
+
+bool any(const Tensor& mask) { return op<"aten::any">(mask).item<bool>(); }
+
+void differentiate_parts(Backward& backward, Value (*forward)(Arguments)) {
+  const bool is_recorded = is_grad_enabled();
+  const GradModeGuard recording(true);
+  ValueList arguments;
+  std::vector<Tensor> leaves;
+  std::vector<std::pair<size_t, size_t>> places;
+  for (size_t index = 0; index < backward.argument_count(); ++index) {
+    std::vector<Tensor> tensors;
+    for_each_tensor(backward[index], [&](const Tensor& tensor) {
+      tensors.push_back(tensor);
+      if (!backward.wants(index) || !is_differentiable(tensor.dtype())) return;
+      // A copy, so that each element, and each use of one tensor as two arguments, gets its own gradient.
+      tensors.back() = tensor.requires_grad() ? tensor.clone() : tensor.detach().contiguous().set_requires_grad();
+      leaves.push_back(tensors.back());
+      places.emplace_back(index, tensors.size() - 1);
+    });
+    arguments.push_back(backward.saved_argument(index).with_tensors(tensors));
+  }
+  const std::vector<Tensor> results = result_tensors(forward(arguments));
+  std::vector<Tensor> outputs;
+  GradOptions options{.create_graph = is_recorded, .allow_unused = true};
+  for (size_t n = 0; n < backward.grad_count(); ++n) {
+    if (!backward.has_grad(n)) continue;
+    MODELRUN_CHECK(n < results.size(), "result {} of this operator has no gradient", n);
+    if (!results[n].requires_grad()) continue;
+    outputs.push_back(results[n]);
+    options.seeds.push_back(backward.grad(n).reshape(results[n].sizes()));
+  }
+  const std::vector<Tensor> gradients = grad(outputs, leaves, options);
+  for (size_t index = 0; index < places.size(); ++index)
+    backward.set(places[index].first, gradients[index], places[index].second);
+}
+
+void define_by_parts(Names names, Value (*forward)(Arguments)) {
+  define_nonholomorphic(names, kSavesArguments, [forward](Backward& b) { differentiate_parts(b, forward); });
+}
+
+void define_by_tracing(Names names, std::initializer_list<size_t> moved, std::optional<size_t> fill) {
+  define(names, kSavesNothing, [moved = std::vector(moved), fill](Backward& b) { trace_elements(b, moved, fill); });
 }
 
 }  // namespace modelrun::autograd

@@ -2,139 +2,200 @@
 
 #include <numbers>
 
+#include "ops/gradients/pointwise.h"
 #include "ops/gradients/support.h"
 
 namespace modelrun::autograd {
 namespace {
 
-/// A function whose derivative `slope` gives from its argument. Its other parameters are in `b`.
-void from_input(std::initializer_list<std::string_view> names, Tensor (*slope)(const Tensor& x, Backward& b)) {
-  define(names, [slope](Backward& b) { b.set(0, b.grad() * slope(b.tensor(0), b)); });
+using P = const Point&;
+using std::numbers::pi;
+
+constexpr double kErfScale = 2 * std::numbers::inv_sqrtpi;
+constexpr double kNormalScale = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+
+void from_input(Names names, Slope slope) { define_pointwise(names, kSavesArguments, slope); }
+
+/// As in PyTorch, the argument of such a function may be overwritten.
+void from_result(Names names, Slope slope) { define_pointwise(names, kSavesResults, slope); }
+
+Lazy exp(const Lazy& x) { return lazy<"aten::exp">(x); }
+Lazy rsqrt(const Lazy& x) { return lazy<"aten::rsqrt">(x); }
+Lazy sigmoid(const Lazy& x) { return lazy<"aten::sigmoid">(x); }
+Lazy squared(const Lazy& x) { return x * x; }
+
+Lazy only_between(const Lazy& low, const Lazy& x, const Lazy& high, const Lazy& gradient) {
+  return except_where(is_at_least(low, x), except_where(is_at_least(x, high), gradient));
 }
 
-/// The same from its result, so that the argument may have been overwritten, as in PyTorch.
-void from_result(std::initializer_list<std::string_view> names, Tensor (*slope)(const Tensor& y)) {
-  define(names, [slope](Backward& b) { b.set(0, b.grad() * slope(b.result())); });
+Lazy elu(P p, const Lazy& alpha, const Lazy& scale, const Lazy& input_scale) {
+  // The exponent is capped so that the branch not taken has a finite derivative.
+  const Lazy below = exp(lazy<"aten::clamp_max">(p[0], 0.0) * input_scale) * (alpha * input_scale);
+  return p.g * choose(is_above(p[0], 0.0), 1.0, below) * scale;
 }
 
-Tensor above(const Tensor& x, const Value& bound) { return aten("gt.Scalar", {x, bound}); }
-
-Tensor between(const Tensor& x, const Value& low, const Value& high) {
-  return aten("logical_and", {above(x, low), aten("lt.Scalar", {x, high})});
-}
-
-Tensor choose(const Tensor& condition, const Tensor& chosen, const Tensor& otherwise) {
-  return aten("where.self", {condition, chosen, otherwise});
-}
-
-Tensor sigmoid(const Tensor& x) { return aten("sigmoid", {x}); }
-
-Tensor erf_slope(const Tensor& x) { return aten("exp", {-x * x}) * (2 * std::numbers::inv_sqrtpi); }
-
-Tensor elu_slope(const Tensor& x, double alpha, double scale, double input_scale) {
-  return choose(above(x, 0), ones_like(x), aten("exp", {x * input_scale}) * (alpha * input_scale)) * scale;
-}
-
-Tensor gelu_slope(const Tensor& x, Backward& b) {
-  if (b[1].to_string() != "tanh") {
-    const Tensor scaled = x / std::numbers::sqrt2;
-    return (1 + aten("erf", {scaled}) + scaled * erf_slope(scaled)) / 2;
+Lazy gelu(P p) {
+  const Lazy x = p[0];
+  if (p[1].value().to_string() != "tanh") {
+    const Lazy area = lazy<"aten::erf">(x * (1 / std::numbers::sqrt2)) * 0.5 + 0.5;
+    return p.g * (area + x * exp(x * x * -0.5) * kNormalScale);
   }
   constexpr double kCubic = 0.044715;
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Tensor t = aten("tanh", {(x + x * x * x * kCubic) * kScale});
-  return (1 + t + x * (1 - t * t) * (1 + x * x * (3 * kCubic)) * kScale) / 2;
+  constexpr double kScale = 2 * kNormalScale;
+  const Lazy square = x * x;
+  const Lazy t = lazy<"aten::tanh">(x * (square * (kCubic * kScale) + kScale));
+  return p.g * ((t + 1.0 + x * (1.0 - t * t) * (square * (3 * kCubic * kScale) + kScale)) * 0.5);
 }
 
-void define_functions() {
-  using T = const Tensor&;
-  define({"neg", "negative"}, [](Backward& b) { b.set(0, -b.grad()); });
-  define({"frac"}, [](Backward& b) { b.set(0, b.grad()); });
-  define({"deg2rad"}, [](Backward& b) { b.set(0, b.grad() * (std::numbers::pi / 180)); });
-  define({"rad2deg"}, [](Backward& b) { b.set(0, b.grad() * (180 / std::numbers::pi)); });
-  define({"floor", "ceil", "round", "trunc", "fix", "sign", "sgn"},
-         [](Backward& b) { b.set(0, zeros_like(b.grad())); });
-  define({"nan_to_num"}, [](Backward& b) { b.set(0, masked(b.grad(), aten("isfinite", {b[0]}))); });
-  from_result({"exp"}, [](T y) { return y; });
-  from_result({"exp2"}, [](T y) { return y * std::numbers::ln2; });
-  from_result({"expm1", "special_expm1"}, [](T y) { return y + 1; });
-  from_result({"sqrt"}, [](T y) { return 0.5 / y; });
-  from_result({"rsqrt"}, [](T y) { return y * y * y * -0.5; });
-  from_result({"reciprocal"}, [](T y) { return -y * y; });
-  from_result({"tan"}, [](T y) { return 1 + y * y; });
-  from_result({"tanh"}, [](T y) { return 1 - y * y; });
-  from_result({"sigmoid", "special_expit"}, [](T y) { return y * (1 - y); });
-  from_input({"abs", "absolute"}, [](T x, Backward&) { return aten("sign", {x}); });
-  from_input({"square"}, [](T x, Backward&) { return x * 2; });
-  from_input({"log"}, [](T x, Backward&) { return 1 / x; });
-  from_input({"log2"}, [](T x, Backward&) { return std::numbers::log2e / x; });
-  from_input({"log10"}, [](T x, Backward&) { return std::numbers::log10e / x; });
-  from_input({"log1p", "special_log1p"}, [](T x, Backward&) { return 1 / (x + 1); });
-  from_input({"sin"}, [](T x, Backward&) { return aten("cos", {x}); });
-  from_input({"cos"}, [](T x, Backward&) { return -aten("sin", {x}); });
-  from_input({"sinh"}, [](T x, Backward&) { return aten("cosh", {x}); });
-  from_input({"cosh"}, [](T x, Backward&) { return aten("sinh", {x}); });
-  from_input({"asin", "arcsin"}, [](T x, Backward&) { return aten("rsqrt", {1 - x * x}); });
-  from_input({"acos", "arccos"}, [](T x, Backward&) { return -aten("rsqrt", {1 - x * x}); });
-  from_input({"atan", "arctan"}, [](T x, Backward&) { return 1 / (1 + x * x); });
-  from_input({"asinh", "arcsinh"}, [](T x, Backward&) { return aten("rsqrt", {x * x + 1}); });
-  from_input({"acosh", "arccosh"}, [](T x, Backward&) { return aten("rsqrt", {x * x - 1}); });
-  from_input({"atanh", "arctanh"}, [](T x, Backward&) { return 1 / (1 - x * x); });
-  from_input({"erf", "special_erf"}, [](T x, Backward&) { return erf_slope(x); });
-  from_input({"erfc", "special_erfc"}, [](T x, Backward&) { return -erf_slope(x); });
-  from_input({"lgamma"}, [](T x, Backward&) { return aten("digamma", {x}); });
-  from_input({"sinc", "special_sinc"}, [](T x, Backward&) {
-    return masked((aten("cos", {x * std::numbers::pi}) - aten("sinc", {x})) / x, aten("ne.Scalar", {x, 0}));
+Lazy logit(P p) {
+  const Lazy gradient = p.g / (p[0] * (1.0 - p[0]));
+  const bool clamps = !p[1].is_none() && p[1].value().to_double() >= 0;
+  const Lazy low = clamps ? p[1] : Lazy(0.0);
+  const Lazy otherwise = clamps ? 0.0 : std::numeric_limits<double>::quiet_NaN();
+  return choose(is_at_least(p[0], low), choose(is_at_least(1.0 - low, p[0]), gradient, otherwise), otherwise);
+}
+
+/// The mean of cosh(x cos t) over a quarter turn. On this many midpoints it is exact until it overflows.
+Value bessel_i0(Arguments a) {
+  constexpr int64_t kPoints = 64;
+  const Tensor x = a[0].to_tensor().to(DType::Float64);
+  const Tensor angles = (arange(kPoints, x.dtype(), x.device()) + 0.5) * (pi / 2 / kPoints);
+  return aten("mean.dim", {aten("cosh", {x.unsqueeze(-1) * aten("cos", {angles})}), Shape{-1}});
+}
+
+void define_elementary() {
+  define_pointwise({"neg", "negative"}, kSavesNothing, [](P p) { return -p.g; });
+  define_pointwise({"frac"}, kSavesNothing, [](P p) { return p.g; });
+  define_pointwise({"deg2rad"}, kSavesNothing, [](P p) { return p.g * (pi / 180); });
+  define_pointwise({"rad2deg"}, kSavesNothing, [](P p) { return p.g * (180 / pi); });
+  define_pointwise({"floor", "ceil", "round", "special_round", "trunc", "fix", "sign"}, kSavesNothing, zero_slope);
+  from_input({"nan_to_num"}, [](P p) { return only_where(lazy<"aten::isfinite">(p[0]), p.g); });
+  from_result({"exp"}, [](P p) { return p.g * p.result(); });
+  from_result({"exp2", "special_exp2"}, [](P p) { return p.g * p.result() * std::numbers::ln2; });
+  from_result({"expm1", "special_expm1"}, [](P p) { return p.g * (p.result() + 1.0); });
+  from_result({"sqrt"}, [](P p) { return p.g / (p.result() * 2.0); });
+  from_result({"rsqrt"}, [](P p) { return p.g * (squared(p.result()) * p.result() * -0.5); });
+  from_result({"reciprocal"}, [](P p) { return -p.g * squared(p.result()); });
+  from_result({"tan"}, [](P p) { return p.g * (squared(p.result()) + 1.0); });
+  from_result({"tanh"}, [](P p) { return p.g * (1.0 - squared(p.result())); });
+  from_result({"sigmoid", "special_expit"}, [](P p) { return p.g * (1.0 - p.result()) * p.result(); });
+  from_input({"square"}, [](P p) { return p.g * (p[0] * 2.0); });
+  from_input({"log"}, [](P p) { return p.g / p[0]; });
+  from_input({"log2"}, [](P p) { return p.g / (p[0] * std::numbers::ln2); });
+  from_input({"log10"}, [](P p) { return p.g / (p[0] * std::numbers::ln10); });
+  from_input({"log1p", "special_log1p"}, [](P p) { return p.g / (p[0] + 1.0); });
+  from_input({"sin"}, [](P p) { return p.g * lazy<"aten::cos">(p[0]); });
+  from_input({"cos"}, [](P p) { return p.g * -lazy<"aten::sin">(p[0]); });
+  from_input({"sinh"}, [](P p) { return p.g * lazy<"aten::cosh">(p[0]); });
+  from_input({"cosh"}, [](P p) { return p.g * lazy<"aten::sinh">(p[0]); });
+  from_input({"asin", "arcsin"}, [](P p) { return p.g * rsqrt(1.0 - squared(p[0])); });
+  from_input({"acos", "arccos"}, [](P p) { return p.g * -rsqrt(1.0 - squared(p[0])); });
+  from_input({"atan", "arctan"}, [](P p) { return p.g / (squared(p[0]) + 1.0); });
+  from_input({"asinh", "arcsinh"}, [](P p) { return p.g * rsqrt(squared(p[0]) + 1.0); });
+  from_input({"acosh", "arccosh"}, [](P p) {
+    return p.g * (is_complex(p.g.dtype()) ? rsqrt(p[0] + 1.0) * rsqrt(p[0] - 1.0) : rsqrt(squared(p[0]) - 1.0));
+  });
+  from_input({"atanh", "arctanh"}, [](P p) { return p.g / (1.0 - squared(p[0])); });
+  from_input({"logit", "special_logit"}, logit);
+  from_input({"sinc", "special_sinc"}, [](P p) {
+    const Lazy is_zero = is_equal(p[0], 0.0);
+    const Lazy x = choose(is_zero, 1.0, p[0]);
+    // At 0 the slope is 0, and is written so that its own slope is right.
+    return p.g * choose(is_zero, p[0] * (-pi * pi / 3), (lazy<"aten::cos">(x * pi) - lazy<"aten::sinc">(x)) / x);
+  });
+  define({"frexp"}, kSavesResults,
+         [](Backward& b) { b.set(0, b.grad() / aten("exp2", {b.result(1).to(b.grad().dtype())})); });
+}
+
+void define_special() {
+  from_input({"erf", "special_erf"}, [](P p) { return p.g * (exp(-squared(p[0])) * kErfScale); });
+  from_input({"erfc", "special_erfc"}, [](P p) { return p.g * (exp(-squared(p[0])) * -kErfScale); });
+  from_result({"erfinv", "special_erfinv"}, [](P p) { return p.g * (exp(squared(p.result())) / kErfScale); });
+  define_pointwise({"special_erfcx"}, kSavesEverything,
+                   [](P p) { return p.g * (p[0] * p.result() * 2.0 - kErfScale); });
+  from_input({"special_ndtr"}, [](P p) { return p.g * (exp(squared(p[0]) * -0.5) * kNormalScale); });
+  from_result({"special_ndtri"}, [](P p) { return p.g * (exp(squared(p.result()) * 0.5) / kNormalScale); });
+  define_pointwise({"special_log_ndtr"}, kSavesEverything,
+                   [](P p) { return p.g * (exp(squared(p[0]) * -0.5 - p.result()) * kNormalScale); });
+  from_input({"special_entr"}, [](P p) { return p.g * (-1.0 - lazy<"aten::log">(p[0])); });
+  from_input({"lgamma", "special_gammaln"}, [](P p) { return p.g * lazy<"aten::digamma">(p[0]); });
+  from_input({"digamma", "special_digamma", "special_psi"},
+             [](P p) { return p.g * lazy<"aten::polygamma">(Value(1), p[0]); });
+  from_input({"polygamma", "special_polygamma"},
+             [](P p) { return p.g * lazy<"aten::polygamma">(Value(p[0].value().to_int() + 1), p[1]); });
+  define({"mvlgamma", "special_multigammaln"}, Rule::Kind::Composite);
+  define_by_parts({"i0", "special_i0"}, bessel_i0);
+}
+
+void define_complex() {
+  const auto conjugating = [](Names names, Saves saves, Slope slope) { define_pointwise(names, saves, slope, false); };
+  conjugating({"conj", "_conj", "conj_physical", "_conj_physical"}, kSavesNothing,
+              [](P p) { return lazy<"aten::conj_physical">(p.g); });
+  conjugating({"abs", "absolute", "prim::abs"}, kSavesArguments, [](P p) { return p.g * lazy<"aten::sgn">(p[0]); });
+  conjugating({"sgn"}, kSavesEverything, [](P p) {
+    if (!is_complex(p.g.dtype())) return zero_slope(p);
+    const Lazy across = p.g - lazy<"aten::conj_physical">(p.g) * squared(p.result());
+    return except_where(is_equal(p[0], 0.0), across / (lazy<"aten::abs">(p[0]) * 2.0));
+  });
+  conjugating({"angle"}, kSavesArguments, [](P p) {
+    if (!is_complex(p[0].dtype())) return zero_slope(p);
+    const Lazy turned = p[0] * Value(std::complex(0.0, 1.0));
+    return except_where(is_equal(p[0], 0.0), p.g * turned / squared(lazy<"aten::abs">(p[0])));
+  });
+  conjugating({"complex"}, kSavesNothing,
+              [](P p) { return p.index == 0 ? lazy<"aten::real">(p.g) : lazy<"aten::imag">(p.g); });
+  conjugating({"polar"}, kSavesResults, [](P p) {
+    const Lazy direction = p.index == 0 ? lazy<"aten::sgn">(p.result()) : p.result() * Value(std::complex(0.0, 1.0));
+    return lazy<"aten::real">(lazy<"aten::conj_physical">(p.g) * direction);
   });
 }
 
 void define_activations() {
-  using T = const Tensor&;
-  const auto passes_above = [](Backward& b, const Tensor& x, const Value& bound) {
-    b.set(0, aten("masked_fill.Scalar", {b.grad(), aten("le.Scalar", {x, bound}), 0}));
-  };
-  define({"relu"}, [=](Backward& b) { passes_above(b, b.result(), 0); });
-  define({"threshold"}, [=](Backward& b) { passes_above(b, b.tensor(0), b[1]); });
-  define({"relu6"}, [](Backward& b) { b.set(0, masked(b.grad(), between(b.tensor(0), 0, 6))); });
-  define({"hardtanh"}, [](Backward& b) { b.set(0, masked(b.grad(), between(b.tensor(0), b[1], b[2]))); });
-  define({"hardsigmoid"}, [](Backward& b) { b.set(0, masked(b.grad() / 6, between(b.tensor(0), -3, 3))); });
-  define({"hardshrink", "softshrink"},
-         [](Backward& b) { b.set(0, masked(b.grad(), above(aten("abs", {b[0]}), b[1]))); });
-  define({"prelu"}, by_parts([](Arguments a) -> Value {
-           const Tensor& x = a[0].to_tensor();
-           Shape per_channel = Shape::filled(x.dim(), 1);
-           if (x.dim() > 1) per_channel[1] = -1;
-           return choose(above(x, 0), x, x * a[1].to_tensor().reshape(per_channel));
-         }));
-  define({"glu"}, by_parts([](Arguments a) -> Value {
-           const Value halves = call_op("aten::chunk", {a[0], 2, a[1]});
-           return halves.items()[0].to_tensor() * sigmoid(halves.items()[1].to_tensor());
-         }));
-  from_input({"leaky_relu"},
-             [](T x, Backward& b) { return choose(above(x, 0), ones_like(x), ones_like(x) * b[1].to_scalar()); });
-  from_input({"hardswish"},
-             [](T x, Backward&) { return choose(between(x, -3, 3), x / 3 + 0.5, above(x, 0).to(x.dtype())); });
-  from_input({"elu"},
-             [](T x, Backward& b) { return elu_slope(x, b[1].to_double(), b[2].to_double(), b[3].to_double()); });
-  from_input({"celu"}, [](T x, Backward& b) { return elu_slope(x, b[1].to_double(), 1, 1 / b[1].to_double()); });
-  from_input({"selu"}, [](T x, Backward&) { return elu_slope(x, 1.6732632423543772, 1.0507009873554805, 1); });
-  from_input({"gelu"}, gelu_slope);
-  from_input({"log_sigmoid"}, [](T x, Backward&) { return sigmoid(-x); });
-  from_input({"silu"}, [](T x, Backward&) { return sigmoid(x) * (1 + x * sigmoid(-x)); });
-  from_input({"softplus"}, [](T x, Backward& b) {
-    const Tensor scaled = x * b[1].to_scalar();
-    return choose(above(scaled, b[2]), ones_like(x), sigmoid(scaled));
+  from_result({"relu"}, [](P p) { return except_where(is_at_least(0.0, p.result()), p.g); });
+  from_input({"threshold"}, [](P p) { return except_where(is_at_least(p[1], p[0]), p.g); });
+  from_input({"relu6"}, [](P p) { return only_between(0.0, p[0], 6.0, p.g); });
+  from_input({"hardtanh"}, [](P p) { return only_between(p[1], p[0], p[2], p.g); });
+  from_input({"hardsigmoid"}, [](P p) { return only_between(-3.0, p[0], 3.0, p.g / 6.0); });
+  from_input({"hardshrink", "softshrink"},
+             [](P p) { return except_where(is_at_least(p[1], lazy<"aten::abs">(p[0])), p.g); });
+  from_input({"leaky_relu", "_prelu_kernel"}, [](P p) {
+    const Lazy is_positive = is_above(p[0], 0.0);
+    return p.index == 0 ? choose(is_positive, p.g, p.g * p[1]) : except_where(is_positive, p.g * p[0]);
   });
-  from_input({"mish"}, [](T x, Backward&) {
-    const Tensor t = aten("tanh", {aten("softplus", {x})});
-    return t + x * sigmoid(x) * (1 - t * t);
+  from_input({"hardswish"}, [](P p) {
+    return except_where(is_at_least(-3.0, p[0]), choose(is_at_least(p[0], 3.0), p.g, p.g * (p[0] / 3.0 + 0.5)));
+  });
+  from_input({"elu"}, [](P p) { return elu(p, p[1], p[2], p[3]); });
+  from_input({"celu"}, [](P p) { return elu(p, p[1], 1.0, 1.0 / p[1]); });
+  from_input({"selu"}, [](P p) { return elu(p, 1.6732632423543772, 1.0507009873554805, 1.0); });
+  from_input({"gelu"}, gelu);
+  from_input({"log_sigmoid"}, [](P p) { return p.g * sigmoid(-p[0]); });
+  from_input({"silu"}, [](P p) {
+    const Lazy s = sigmoid(p[0]);
+    return p.g * s * (p[0] * (1.0 - s) + 1.0);
+  });
+  from_input({"softplus"}, [](P p) {
+    const Lazy scaled = p[0] * p[1];
+    return p.g * choose(is_above(scaled, p[2]), 1.0, sigmoid(scaled));
+  });
+  from_input({"mish"}, [](P p) {
+    const Lazy t = lazy<"aten::tanh">(lazy<"aten::softplus">(p[0]));
+    return p.g * (t + p[0] * sigmoid(p[0]) * (1.0 - t * t));
+  });
+  from_input({"rrelu"}, [](P p) { return choose(is_above(p[0], 0.0), p.g, p.g * ((p[1] + p[2]) / 2.0)); });
+  define({"prelu"}, Rule::Kind::Composite);
+  define_by_parts({"glu"}, [](Arguments a) -> Value {
+    const Value halves = call_op("aten::chunk", {a[0], 2, a[1]});
+    return halves.items()[0].to_tensor() * aten("sigmoid", {halves.items()[1]});
   });
 }
 
 }  // namespace
 
 MODELRUN_GRADIENTS() {
-  define_functions();
+  define_elementary();
+  define_special();
+  define_complex();
   define_activations();
 }
 

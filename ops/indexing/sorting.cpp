@@ -192,7 +192,7 @@ ValuesAndIndices mode(const Tensor& self, int64_t dim, bool keepdim) {
 
 /// The values at fractional `ranks` of each sorted line.
 Tensor interpolate_ranks(const Tensor& sorted, const Tensor& ranks, std::string_view method) {
-  const auto at = [&](const Tensor& whole) { return values_at(sorted, sorted.dim() - 1, whole.to(DType::Int64)); };
+  const auto at = [&](const Tensor& whole) { return op<"aten::gather">(sorted, -1, whole.to(DType::Int64)); };
   if (method == "nearest") return at(op<"aten::round">(ranks));
   const Tensor below = op<"aten::floor">(ranks);
   const Tensor above = op<"aten::ceil">(ranks);
@@ -218,7 +218,8 @@ Tensor quantile(const Tensor& self, const Value& fractions, std::optional<int64_
                  "quantile() q values must be in the range [0, 1]");
   const int64_t dim = wrap_dim(along.value_or(0), self.dim());
   const Tensor lines = along ? move_dim(at_least(self, 1), dim, -1) : self.reshape({self.numel()});
-  const Tensor sorted = std::get<0>(sort(lines, true, -1, false));
+  // Through the operator, so that it is recorded.
+  const Tensor sorted = invoke<"aten::sort.stable">(lines, true, -1, false).items()[0].to_tensor();
   const int64_t last = sorted.size(-1) - 1;
   const Tensor last_number = op<"aten::sub.Scalar">(count_numbers(sorted, -1), 1);
   Tensor ranks = op<"aten::mul.Tensor">(at_least(q, 1), op<"aten::clamp_min">(last_number, 0));

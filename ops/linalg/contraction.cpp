@@ -12,6 +12,8 @@ namespace {
 
 /// Each dimension of an einsum has a label: a letter's code, or -1, -2 and so on from the right of an ellipsis.
 constexpr int64_t kEllipsis = '.';
+/// What a product has summed stays as a dimension of size 1.
+constexpr int64_t kSummed = INT64_MIN;
 
 bool contains(const Shape& values, int64_t value) { return std::ranges::find(values, value) != values.end(); }
 int64_t position_of(const Shape& values, int64_t value) { return std::ranges::find(values, value) - values.begin(); }
@@ -56,18 +58,17 @@ struct Operand {
   }
   /// A view with the wanted dimensions, which must include all of its own that are not of size 1.
   Tensor arranged(const Shape& wanted) const {
-    Shape order;
+    Shape strides;
     for (const int64_t label : wanted)
-      if (contains(labels, label)) order.push_back(position_of(labels, label));
-    for (int64_t dim = 0; dim < tensor.dim(); ++dim)
-      if (!contains(order, dim)) order.push_back(dim);
-    return tensor.permute(order).reshape(sizes_of(wanted));
+      strides.push_back(size_of(label) != 1 ? tensor.stride(position_of(labels, label)) : 1);
+    const Shape sizes = sizes_of(wanted);
+    return sizes == tensor.sizes() && wanted == labels ? tensor : tensor.as_strided(sizes, strides);
   }
   /// Sums over the dimensions whose labels are not to be kept.
   void sum_unless(FunctionRef<bool(int64_t)> is_kept) {
     Shape dims;
     for (int64_t dim = 0; dim < tensor.dim(); ++dim)
-      if (!is_kept(labels[dim])) dims.push_back(dim);
+      if (labels[dim] != kSummed && !is_kept(labels[dim])) dims.push_back(dim);
     if (!dims.empty()) tensor = op<"aten::sum.dim_IntList">(tensor, dims, true);
   }
 };
@@ -93,29 +94,66 @@ Shape concatenated(Shape first, const Shape& second, const Shape& third) {
   return first;
 }
 
-/// Multiplies two operands, and sums over the labels that nothing else needs.
-Operand contract(Operand left, Operand right, FunctionRef<bool(int64_t)> is_needed) {
+/// Multiplies two operands, and sums over the labels that nothing else needs. The rest come in the order of `ranking`.
+Operand contract(Operand left, Operand right, const Shape& ranking, FunctionRef<bool(int64_t)> is_needed) {
   const auto is_kept = [&](int64_t label, const Operand& own, const Operand& other) {
     return is_needed(label) || own.size_of(label) == 1 || other.size_of(label) != 1;
   };
   left.sum_unless([&](int64_t label) { return is_kept(label, left, right); });
   right.sum_unless([&](int64_t label) { return is_kept(label, right, left); });
-  Shape batch, rows, depth, columns;
-  for (const int64_t label : left.labels) {
-    if (left.size_of(label) == 1) continue;
-    (right.size_of(label) == 1 ? rows : (is_needed(label) ? batch : depth)).push_back(label);
+  Shape labels, kept, sizes, batch, rows, columns;
+  bool sums = false;
+  for (const int64_t label : ranking) {
+    const bool in_left = left.size_of(label) != 1, in_right = right.size_of(label) != 1;
+    if (!in_left && !in_right) continue;
+    const bool is_summed = in_left && in_right && !is_needed(label);
+    sums = sums || is_summed;
+    if (!is_summed) (in_left && in_right ? batch : in_left ? rows : columns).push_back(std::ssize(labels));
+    labels.push_back(label);
+    kept.push_back(is_summed ? kSummed : label);
+    sizes.push_back(is_summed ? 1 : (in_left ? left : right).size_of(label));
   }
-  for (const int64_t label : right.labels)
-    if (right.size_of(label) != 1 && left.size_of(label) == 1) columns.push_back(label);
-  const Shape labels = concatenated(batch, rows, columns);
-  if (depth.empty()) return {left.arranged(labels) * right.arranged(labels), labels};
-  const auto as_matrices = [&](const Operand& operand, const Shape& down, const Shape& across) {
-    return operand.arranged(concatenated(batch, down, across))
-        .reshape(
-            {operand.sizes_of(batch).product(), operand.sizes_of(down).product(), operand.sizes_of(across).product()});
-  };
-  const Tensor product = op<"aten::bmm">(as_matrices(left, rows, depth), as_matrices(right, depth, columns));
-  return {product.reshape(concatenated(left.sizes_of(batch), left.sizes_of(rows), right.sizes_of(columns))), labels};
+  if (!sums) return {left.arranged(labels) * right.arranged(labels), labels};
+  // The result is laid out as PyTorch's is: as a batch of matrices, with the factors exchanged if that saves permuting.
+  if (!rows.empty() && !columns.empty() && columns.back() < rows.front()) std::swap(rows, columns);
+  Shape strides = Shape::filled(labels.size(), 1);
+  const Shape order = concatenated(batch, rows, columns);
+  for (size_t place = 0; place < order.size(); ++place) strides[order[place]] = std::ssize(order) - place;
+  return {op<"modelrun::contract">(left.arranged(labels), right.arranged(labels), sizes, strides), kept};
+}
+
+/// The output's labels, and then the others.
+Shape rank_labels(Shape output, std::span<const Operand> operands) {
+  for (const Operand& operand : operands) {
+    for (const int64_t label : operand.labels) {
+      if (!contains(output, label)) output.push_back(label);
+    }
+  }
+  return output;
+}
+
+/// The two operands whose product saves the most memory, and of those the cheapest to multiply.
+std::pair<int64_t, int64_t> best_pair(std::span<const Operand> operands, const Shape& ranking, const Shape& output) {
+  std::pair<int64_t, int64_t> best{0, 1};
+  std::pair<double, double> lowest{INFINITY, INFINITY};
+  for (int64_t second = 1; second < std::ssize(operands); ++second) {
+    for (int64_t first = 0; first < second; ++first) {
+      double kept = 1, products = 1;
+      for (const int64_t label : ranking) {
+        const int64_t in_first = operands[first].size_of(label), in_second = operands[second].size_of(label);
+        const auto holders =
+            std::ranges::count_if(operands, [&](const Operand& each) { return each.size_of(label) != 1; });
+        const auto size = static_cast<double>(std::max(in_first, in_second));
+        products *= size;
+        if (contains(output, label) || holders > (in_first != 1 ? 1 : 0) + (in_second != 1 ? 1 : 0)) kept *= size;
+      }
+      const std::pair cost{kept - static_cast<double>(operands[first].tensor.numel() + operands[second].tensor.numel()),
+                           products};
+      if (cost < lowest) best = {first, second};
+      lowest = std::min(lowest, cost);
+    }
+  }
+  return best;
 }
 
 struct Equation {
@@ -180,7 +218,8 @@ Equation parse_equation(std::string_view text, const TensorList& tensors) {
   return equation;
 }
 
-/// `path` lists pairs of positions, as opt_einsum does: each pair is removed, and its product goes to the end.
+/// Without a `path`, a greedy search finds one. It lists pairs of positions, as opt_einsum does: each pair is removed,
+/// and its product goes to the end.
 Tensor einsum(std::string_view text, const TensorList& tensors, const std::optional<Shape>& path) {
   Equation equation = parse_equation(text, tensors);
   CachedVector<Operand>& operands = equation.operands;
@@ -190,19 +229,29 @@ Tensor einsum(std::string_view text, const TensorList& tensors, const std::optio
     return contains(equation.output, label) ||
            std::ranges::any_of(operands, [&](const Operand& other) { return other.size_of(label) != 1; });
   };
+  const Shape ranking = rank_labels(equation.output, operands);
+  // With mixed dtypes the order decides what is promoted, and what is refused. The search is cubic.
+  constexpr size_t kMaxOperandsSearched = 32;
+  const bool is_free =
+      tensors.size() <= kMaxOperandsSearched && std::ranges::all_of(tensors, [&](const Tensor& each) {
+        return each.dtype() == tensors[0].dtype() && (is_floating(each.dtype()) || is_complex(each.dtype()));
+      });
   for (size_t step = 0; operands.size() > 1; step += 2) {
-    const int64_t first = path ? std::min((*path)[step], (*path)[step + 1]) : 0;
-    const int64_t second = path ? std::max((*path)[step], (*path)[step + 1]) : 1;
+    int64_t first = path ? std::min((*path)[step], (*path)[step + 1]) : 0;
+    int64_t second = path ? std::max((*path)[step], (*path)[step + 1]) : 1;
+    if (!path && is_free && operands.size() > 2)
+      std::tie(first, second) = best_pair(operands, ranking, equation.output);
     MODELRUN_CHECK(first >= 0 && first < second && second < std::ssize(operands),
                    "einsum(): invalid contraction ({}, {})", first, second);
     Operand left = std::move(operands[first]), right = std::move(operands[second]);
     operands.erase(operands.begin() + second);
     operands.erase(operands.begin() + first);
-    Operand product = contract(std::move(left), std::move(right), is_needed);
+    Operand product = contract(std::move(left), std::move(right), ranking, is_needed);
     operands.insert(path ? operands.end() : operands.begin(), std::move(product));
   }
   operands[0].sum_unless([&](int64_t label) { return contains(equation.output, label); });
-  return operands[0].arranged(equation.output);
+  const Tensor result = operands[0].arranged(equation.output);
+  return result.is_same(tensors[0]) ? result.as_strided(result.sizes(), result.strides()) : result;
 }
 
 Tensor tensordot(const Tensor& first, const Tensor& second, const Shape& first_dims, const Shape& second_dims) {
@@ -231,7 +280,10 @@ Tensor tensordot(const Tensor& first, const Tensor& second, const Shape& first_d
       output.erase_at(position_of(output, summed));
     }
   }
-  return contract(left, right, [&](int64_t label) { return contains(output, label); }).arranged(output);
+  const Shape ranking = rank_labels(output, std::array{left, right});
+  return contract(left, right, ranking, [&](int64_t label) { return contains(output, label); })
+      .arranged(output)
+      .contiguous();
 }
 
 Tensor kron(const Tensor& left, const Tensor& right) {

@@ -82,7 +82,7 @@ std::tuple<Tensor, Tensor, Tensor> convolution_backward(const Tensor& gradient, 
   const Shape sizes = convolution_output_sizes(input.sizes(), weight.sizes(), geometry);
   MODELRUN_CHECK(gradient.sizes() == sizes, "Expected grad_output of size {}, but got {}", sizes, gradient.sizes());
   const DType dtype = common_dtype(common_dtype(input.dtype(), weight, "weight"), gradient, "grad_output");
-  MODELRUN_CHECK(is_floating(dtype), "convolution_backward is not implemented for {}", dtype);
+  MODELRUN_CHECK(is_floating(dtype) || is_complex(dtype), "convolution_backward is not implemented for {}", dtype);
 
   const bool channels_last = convolves_to_channels_last(input, weight);
   const auto laid_out = [&](const Tensor& result) {

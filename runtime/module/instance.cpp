@@ -360,13 +360,13 @@ bool Instance::reaches_gradient(const ValueList& arguments) {
 Instance::Plan Instance::plan_call(Object& self, const Routine& method, const ValueList& arguments) {
   Specializations::Method* entry = find_method(self, method);
   const MethodEffects effects = entry != nullptr ? entry->effects : MethodEffects();
-  // Fused operators and frozen weights have no gradients, so a call that wants any runs the program as it was saved.
   const bool differentiates = (program_->differentiates() && effects.differentiates) ||
                               (autograd::is_in_use() && is_grad_enabled() && reaches_gradient(arguments));
-  if (entry == nullptr || !options_.optimize || differentiates)
-    return {method.code(), effects, nullptr, differentiates};
-  const Specialization& optimized = specializations_->optimized(*entry, method, self, *constants_);
-  return {*optimized.code, effects, &optimized, false};
+  // Frozen weights have no gradients, so a call that may want those runs the program as it was saved.
+  const bool wants_weights = differentiates && autograd::is_in_use() && reaches_gradient({arguments[0]});
+  if (entry == nullptr || !options_.optimize || wants_weights) return {method.code(), effects, nullptr, differentiates};
+  const Specialization& optimized = specializations_->optimized(*entry, method, self, *constants_, differentiates);
+  return {*optimized.code, effects, &optimized, differentiates};
 }
 
 Value Instance::execute(const Plan& plan, const ValueList& arguments) {
@@ -375,7 +375,7 @@ Value Instance::execute(const Plan& plan, const ValueList& arguments) {
   const GradModeGuard grad_mode(is_grad_enabled());
   if (device_.is_cpu()) return interpret(plan.code, arguments);
   const auto slots = [&] { return state_slots(*program_, *root_, *constants_, specializations_->state()); };
-  return gpu_calls_.run({plan.code, arguments, plan.effects, plan.optimized != nullptr, slots});
+  return gpu_calls_.run({plan.code, arguments, plan.effects, plan.optimized != nullptr && !plan.differentiates, slots});
 }
 
 Value Instance::execute_with_state(const Plan& plan, const ValueList& arguments) {
@@ -444,7 +444,8 @@ ir::Graph Instance::optimized_graph(Object& self, const Routine& method) {
   const ContextScope scope(make_context(options, {}));
   Specializations::Method* entry = find_method(self, method);
   if (entry == nullptr || !options_.optimize) return method.graph().clone();
-  return specializations_->optimized(*entry, method, self, *constants_).graph.clone();
+  const bool differentiates = program_->differentiates() && entry->effects.differentiates;
+  return specializations_->optimized(*entry, method, self, *constants_, differentiates).graph.clone();
 }
 
 void Instance::convert(DType dtype) {

@@ -67,10 +67,12 @@ Specializations::Method& Specializations::method(size_t module_index, const Rout
 }
 
 const Specialization& Specializations::optimized(Method& method, const Routine& routine, Object& self,
-                                                 const List& constants) {
-  if (const Specialization* ready = method.optimized.load(std::memory_order_acquire)) return *ready;
+                                                 const List& constants, bool is_differentiated) {
+  std::atomic<const Specialization*>& published = method.optimized[is_differentiated ? 1 : 0];
+  std::unique_ptr<Specialization>& owner = method.owners[is_differentiated ? 1 : 0];
+  if (const Specialization* ready = published.load(std::memory_order_acquire)) return *ready;
   const std::scoped_lock lock(building_);
-  if (method.owner) return *method.owner;
+  if (owner) return *owner;
   const NoGradGuard no_grad;
   const MemoryLimitScope limit(preparation_limit(state_.weight_bytes()));
   int64_t budget = kNodeBudget;
@@ -78,15 +80,18 @@ const Specialization& Specializations::optimized(Method& method, const Routine& 
   freeze_weights(flat.graph.body(), flat, state_);
   auto built = std::make_unique<Specialization>();
   built->graph = std::move(flat.graph);
-  PassContext context{.graph = built->graph, .file = program_.file(), .shared = &shared_by_passes_};
+  PassContext context{.graph = built->graph,
+                      .file = program_.file(),
+                      .shared = &shared_by_passes_,
+                      .is_differentiated = is_differentiated};
   optimize(context);
   built->code = lower(built->graph);
   built->frozen.emplace(watch_constants(*built->code));
   trim_memory_cache();
   count_event(&Counters::methods_specialized);
-  method.owner = std::move(built);
-  method.optimized.store(method.owner.get(), std::memory_order_release);
-  return *method.owner;
+  owner = std::move(built);
+  published.store(owner.get(), std::memory_order_release);
+  return *owner;
 }
 
 }  // namespace modelrun

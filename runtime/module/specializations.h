@@ -19,9 +19,9 @@ class Specializations {
  public:
   struct Method {
     MethodEffects effects;
-    /// Null until the first optimised call.
-    std::atomic<const Specialization*> optimized{nullptr};
-    std::unique_ptr<Specialization> owner;
+    /// For plain calls, and for those that are differentiated. Each is null until the first such call.
+    std::array<std::atomic<const Specialization*>, 2> optimized{};
+    std::array<std::unique_ptr<Specialization>, 2> owners;
   };
 
   /// `modules` is named_modules() of the top module, and other arguments index it.
@@ -31,7 +31,8 @@ class Specializations {
   const StateAnalysis& state() const { return state_; }
   Method& method(size_t module_index, const Routine& routine);
   /// Builds it on first use, from `self`, which may belong to any of the clones, and under the current Context.
-  const Specialization& optimized(Method& method, const Routine& routine, Object& self, const List& constants);
+  const Specialization& optimized(Method& method, const Routine& routine, Object& self, const List& constants,
+                                  bool is_differentiated);
 
  private:
   const Program& program_;

@@ -1,25 +1,28 @@
 #include <algorithm>
 
 #include "ops/fused/pointwise_chain.h"
+#include "ops/gradients/pointwise.h"
 #include "runtime/passes/fusion.h"
 #include "runtime/vm/linker.h"
 
 namespace modelrun {
 namespace {
 
-bool is_link(const ir::Node* node) {
-  const Operator* op = node != nullptr ? operator_of(*node) : nullptr;
-  return op != nullptr && PointwiseChain::accepts(*op);
+bool may_switch_grad_mode(const ir::Node* node) {
+  return is_op(node, "aten::set_grad_enabled") || node->kind == ir::kinds::kCallMethod ||
+         node->kind == ir::kinds::kCallFunction;
 }
 
 class ChainFuser {
  public:
-  explicit ChainFuser(ir::Graph& graph) : graph_(graph), uses_(graph), aliases_(graph), rewriter_(graph) {}
+  ChainFuser(ir::Graph& graph, bool is_differentiated)
+      : graph_(graph), is_differentiated_(is_differentiated), uses_(graph), aliases_(graph), rewriter_(graph) {}
 
   void run() {
     std::vector<const ir::Node*> links;
     for_each_node(graph_.body(), [&](const ir::Node* node) {
       if (is_link(node)) links.push_back(node);
+      if (is_differentiated_ && may_switch_grad_mode(node)) switches_.push_back(uses_.position(node));
     });
     for (auto last = links.rbegin(); last != links.rend(); ++last) {
       if (taken_.contains(*last)) continue;
@@ -30,6 +33,20 @@ class ChainFuser {
   }
 
  private:
+  bool is_link(const ir::Node* node) const {
+    const Operator* op = node != nullptr ? operator_of(*node) : nullptr;
+    if (op == nullptr || !PointwiseChain::accepts(*op)) return false;
+    // A chain's gradient reads its inputs, which the links' own gradients may not have needed.
+    const auto is_lost = [&](const ir::Variable* input) { return aliases_.is_written_after(input, node); };
+    return !is_differentiated_ ||
+           (autograd::has_pointwise_gradient(*op) && std::ranges::none_of(node->inputs, is_lost));
+  }
+
+  bool share_grad_mode(const ir::Node* a, const ir::Node* b) const {
+    return std::ranges::lower_bound(switches_, uses_.position(a)) ==
+           std::ranges::lower_bound(switches_, uses_.position(b));
+  }
+
   /// Whether `node` can be put off until the chain's last link, with nobody outside missing its result.
   bool can_join(const ir::Node* node, const std::vector<const ir::Node*>& chain) const {
     const ir::Node* last = chain.front();
@@ -38,7 +55,7 @@ class ChainFuser {
       return aliases_.is_written_between(input, node, last);
     };
     return is_link(node) && !is_member(node) && uses_.block_of(node) == uses_.block_of(last) &&
-           std::ranges::all_of(uses_.users(node->outputs[0]), is_member) &&
+           share_grad_mode(node, last) && std::ranges::all_of(uses_.users(node->outputs[0]), is_member) &&
            std::ranges::none_of(node->inputs, is_overwritten);
   }
 
@@ -71,15 +88,18 @@ class ChainFuser {
   }
 
   ir::Graph& graph_;
+  bool is_differentiated_;
   Uses uses_;
   Aliases aliases_;
   Rewriter rewriter_;
   std::unordered_set<const ir::Node*> taken_;
+  /// The positions at which the grad mode may change, if that matters.
+  std::vector<size_t> switches_;
 };
 
 }  // namespace
 
-void fuse_pointwise_chains(PassContext& context) { ChainFuser(context.graph).run(); }
+void fuse_pointwise_chains(PassContext& context) { ChainFuser(context.graph, context.is_differentiated).run(); }
 
 void fuse_residual_norms(PassContext& context) {
   const Uses uses(context.graph);

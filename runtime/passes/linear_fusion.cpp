@@ -55,6 +55,14 @@ ir::Variable* extend(ChainMatcher& chain, LinearLayer& layer) {
   return view->inputs[1];
 }
 
+Ref<LinearLayer> transposed_layer(PassContext& context, const LinearLayer& layer) {
+  auto transposed = make_ref<LinearLayer>();
+  transposed->weight = layer.weight.transpose(0, 1);
+  transposed->format = layer.format;
+  transposed->cache = cached_weight(context, "linear", {transposed->weight, Value()});
+  return transposed;
+}
+
 bool is_plain_layer(const ir::Node* node) {
   return is_op(node, "modelrun::packed_linear") && is_constant(node->inputs[2], Value()) &&
          is_constant(node->inputs[3], Value());
@@ -71,9 +79,10 @@ void fuse_linear_layers(PassContext& context) {
   };
   for_each_node(context.graph.body(), [&](const ir::Node* node) {
     const Ref<LinearLayer> layer = match_product(*node);
-    if (!layer) return;
+    if (!layer || (context.is_differentiated && layer->format.is_quantized())) return;
     ChainMatcher chain(uses, aliases, rewriter, *node, node->inputs[is_op(node, "aten::addmm") ? 1 : 0]);
-    ir::Variable* sizes = extend(chain, *layer);
+    ir::Variable* sizes = context.is_differentiated ? nullptr : extend(chain, *layer);
+    if (context.is_differentiated) layer->transposed = transposed_layer(context, *layer);
     layer->cache = cached_weight(context, "linear",
                                  {layer->weight, layer->format.is_quantized() ? Value(layer->scales) : Value()});
     if (!layer->cache->is_deferred()) layer->packed();

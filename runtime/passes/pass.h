@@ -16,6 +16,9 @@ struct PassContext {
   /// What passes derived from weights, shared by all methods of the module and its clones, under keys that the
   /// passes choose. Methods are specialised one at a time. Null when a graph stands alone.
   std::map<std::string, Value>* shared = nullptr;
+  /// Whether the code will be differentiated, with respect to anything but the weights. Then every operator that a pass
+  /// emits needs a gradient, and each tensor keeps its identity and the grad mode that it was made in.
+  bool is_differentiated = false;
 };
 
 /// Runs the fixed list of passes in pipeline.cpp.

@@ -29,7 +29,9 @@ void optimize(PassContext& context) {
       fuse_residual_norms,
       fuse_pointwise_chains,
   };
-  for (const auto pass : kPasses) {
+  constexpr void (*kDifferentiablePasses[])(PassContext&) = {fold_constants, fuse_linear_layers, fuse_pointwise_chains};
+  using Passes = std::span<void (*const)(PassContext&)>;
+  for (const auto pass : context.is_differentiated ? Passes(kDifferentiablePasses) : Passes(kPasses)) {
     pass(context);
     remove_dead_code(context);
     check_interrupt();

@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "core/autograd/record.h"
 #include "core/base/check.h"
 #include "core/base/machine.h"
 #include "core/dispatch/context.h"
@@ -70,6 +71,11 @@ class Frame {
   std::unique_ptr<Value[]> registers_;
 };
 
+void run_dispatched(const Instruction& instruction, Call call) {
+  const autograd::SourceScope source(instruction.node->location);
+  instruction.op->run(call);
+}
+
 void run_observed(const Instruction& instruction, Value* registers, Context& context) {
   // The observer is promised the arguments as they were, so no result may take an argument's place.
   Operands operands = instruction.operands;
@@ -78,12 +84,15 @@ void run_observed(const Instruction& instruction, Value* registers, Context& con
   context.kernel = {};
   context.flops = 0;
   const auto start = std::chrono::steady_clock::now();
-  instruction.op->run(call);
+  const std::chrono::nanoseconds reported = autograd::observed_backward_time();
+  run_dispatched(instruction, call);
+  // The steps of a backward pass have been reported one by one.
+  const std::chrono::nanoseconds nested = autograd::observed_backward_time() - reported;
   context.options->observer({.op = *instruction.op,
                              .call = call,
                              .location = instruction.node->location.get(),
                              .start = start,
-                             .duration = std::chrono::steady_clock::now() - start,
+                             .duration = std::chrono::steady_clock::now() - start - nested,
                              .kernel = context.kernel,
                              .flops = context.flops});
 }
@@ -92,7 +101,7 @@ void run_writing(const Instruction& instruction, Value* registers, Context& cont
   const Call call(registers, instruction.operands);
   WriteLog* log = WriteLog::current();
   if (log != nullptr) log->start_operator(*instruction.op, call);
-  if (!is_observed) instruction.op->run(call);
+  if (!is_observed) run_dispatched(instruction, call);
   // An observer may throw once the operator is done.
   if (log != nullptr) log->finish_operator();
   if (is_observed) run_observed(instruction, registers, context);
@@ -118,7 +127,7 @@ Value execute(const Code& code, Value* registers, Context& context, const Instru
         } else if (is_observed) {
           run_observed(instruction, registers, context);
         } else if (needs_dispatch() || !is_on_cpu) {
-          instruction.op->run(call);
+          run_dispatched(instruction, call);
         } else {
           instruction.entry(instruction.closure, call);
         }

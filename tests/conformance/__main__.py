@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from . import by_operator, report, through_export
+from . import by_operator, gradients, report, through_export
 from .entries import ENTRIES
 from .isolation import judge_each
 from .verdicts import Verdict
@@ -58,7 +58,7 @@ def main():
                 print(f"{verdict.name} {name}: {' '.join(reason.split())}", flush=True)
     print(report.summary(tallies))
     if method is through_export and len(names) == len(ENTRIES):
-        PAGE.write_text(report.page(tallies, arguments.samples))
+        PAGE.write_text(report.page(tallies, arguments.samples, gradients.section_of(PAGE.read_text())))
     return int(any(tally.verdict is Verdict.WRONG for tally in tallies.values()))
 
 

@@ -101,7 +101,7 @@ def _emptied(sample):
     return sample.mapped(lambda tensor: tensor[:0] if tensor.shape[:1] == batch else tensor)
 
 
-def samples_of(entry, dtype, limit):
+def samples_of(entry, dtype, limit, requires_grad=False):
     """A seeded choice of at most `limit` of OpInfo's samples, and up to two of them again with an empty batch."""
     if dtype not in entry.supported_dtypes("cpu"):
         return []
@@ -109,7 +109,7 @@ def samples_of(entry, dtype, limit):
     seed_pytorch(0)
     random.seed(0)
     numpy.random.seed(0)
-    samples = list(entry.sample_inputs_func(entry, "cpu", dtype, False))
+    samples = list(entry.sample_inputs_func(entry, "cpu", dtype, requires_grad))
     if len(samples) > limit:
         samples = random.Random(f"{entry.full_name} {dtype}").sample(samples, limit)
     samples = [Sample.of(entry, given) for given in samples]

@@ -56,7 +56,7 @@ and run, and compared with eager PyTorch.
 
 {unexportable}
 
-## Built-in operators
+{gradients}## Built-in operators
 
 There are {overload_count} overloads of these names. The converter expresses an exported operator that is not here in
 terms of those that are, through PyTorch's decompositions.
@@ -94,7 +94,7 @@ def _fault_row(name, tally):
     return f"| `{name}` | {_LABELS[tally.verdict]} | {tally.counts[Verdict.RIGHT]} of {judged} | {'; '.join(causes)} |"
 
 
-def page(tallies, limit):
+def page(tallies, limit, gradients):
     by_namespace = collections.defaultdict(set)
     for full_name in modelrun.operators():
         namespace, _, name = full_name.partition("::")
@@ -102,6 +102,7 @@ def page(tallies, limit):
     return _PAGE.format(
         version=torch.__version__,
         limit=limit,
+        gradients=gradients,
         summary=summary(tallies),
         faults="\n".join(
             _fault_row(name, tally) for name, tally in sorted(tallies.items()) if tally.verdict > Verdict.RIGHT

@@ -6,9 +6,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/contraction/contraction.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/elementwise/block_walk.h"
 #include "backends/cpu/elementwise/tile.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::cpu {
 namespace {
@@ -198,12 +200,27 @@ bool needs_no_buffer(const BlockWalk& walk, DType compute, std::span<const Opera
   return true;
 }
 
+/// Runs a lone product whose broadcast leaves rows shorter than a vector across a longer dimension, if it can.
+bool multiply_short_rows(std::span<const Step> steps, std::span<const Operand> inputs, const BlockWalk& walk,
+                         const Tensor& out) {
+  constexpr int64_t kShortRow = 16;
+  if (steps.size() != 1 || steps[0].function != Math::Multiply || walk.row_length() >= kShortRow ||
+      out.numel() < kUnbufferedElements || !is_dense(out)) {
+    return false;
+  }
+  const Tensor* a = inputs[steps[0].operands[0]].tensor;
+  const Tensor* b = inputs[steps[0].operands[1]].tensor;
+  return a != nullptr && b != nullptr && a->dtype() == out.dtype() && b->dtype() == out.dtype() &&
+         sum_products(*a, *b, out);
+}
+
 class CpuElementwise final : public ElementwiseKernels {
  public:
   void evaluate(std::span<const Step> steps, DType compute, std::span<const Operand> inputs,
                 const Tensor& out) const override {
     if (out.numel() == 0 || evaluate_directly(steps, compute, inputs, out)) return;
     BlockWalk walk(inputs, out);
+    if (multiply_short_rows(steps, inputs, walk, out)) return;
     const bool unbuffered = steps.size() == 1 && needs_no_buffer(walk, compute, inputs, out);
     const int64_t capacity =
         unbuffered ? std::min(walk.row_length(), kUnbufferedElements) : kTileBytes / element_size(compute);

@@ -10,11 +10,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backends/cpu/simd/transpose-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 /// Below this many columns, a call or a partial vector for each row costs more than it saves.
 constexpr int64_t kShortRow = 8;
@@ -36,24 +36,13 @@ void move_each(const T* source, BlockStrides from, T* target, BlockStrides to, i
   }
 }
 
-/// Interleaving the first half of the vectors with the second, log2(N) times over, transposes N of them.
 template <class Tag, class T>
 HWY_INLINE void transpose_square(Tag tag, const T* source, int64_t source_stride, T* target, int64_t target_stride) {
   constexpr int64_t kSide = hn::MaxLanes(Tag());
   hn::Vec<Tag> lines[kSide];
 #pragma GCC unroll 16
   for (int64_t i = 0; i < kSide; ++i) lines[i] = hn::LoadU(tag, source + i * source_stride);
-#pragma GCC unroll 4
-  for (int64_t done = 1; done < kSide; done *= 2) {
-    hn::Vec<Tag> mixed[kSide];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kSide / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveWholeLower(tag, lines[i], lines[i + kSide / 2]);
-      mixed[2 * i + 1] = hn::InterleaveWholeUpper(tag, lines[i], lines[i + kSide / 2]);
-    }
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kSide; ++i) lines[i] = mixed[i];
-  }
+  transpose_vectors(tag, lines);
 #pragma GCC unroll 16
   for (int64_t i = 0; i < kSide; ++i) hn::StoreU(lines[i], tag, target + i * target_stride);
 }

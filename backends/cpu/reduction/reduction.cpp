@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/contraction/contraction.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/elementwise/staged_output.h"
 #include "backends/cpu/elementwise/tile.h"
@@ -301,6 +302,10 @@ class CpuReduction final : public ReductionKernels {
       });
     });
     staged.commit();
+  }
+
+  bool sum_products(const Tensor& a, const Tensor& b, const Tensor& out) const override {
+    return cpu::sum_products(a, b, out);
   }
 };
 

@@ -125,7 +125,7 @@ TEST(Gradients, AreRefusedRatherThanWrong) {
 
   const Tensor first = grad({sum(x * x)}, {x}, {.create_graph = true})[0];
   EXPECT_TRUE(allclose(first, 2 * x));
-  EXPECT_ERROR(grad({sum(first * x)}, {x}), "second derivatives");
+  EXPECT_TRUE(allclose(grad({sum(first * x)}, {x})[0], 4 * x));
   EXPECT_ERROR(x.fill_(0), "leaf");
 }
 

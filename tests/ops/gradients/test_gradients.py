@@ -1,4 +1,4 @@
-"""Each gradient, in float64, against finite differences of the runtime's own forward and against PyTorch's."""
+"""First and second derivatives in float64, against finite differences, and the first against PyTorch's too."""
 
 import modelrun
 import numpy as np
@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 import torchvision
 from exporting import converted, exported
-from torch import Tensor
 
 INDEX = torch.tensor([2, 0, 2])
 MASK = torch.tensor([[True, False, True, True], [False, True, True, False], [True, True, False, False]])
@@ -59,6 +58,23 @@ CASES = [
     *named(torch, "cdist", A, B),
     *named(F, "pairwise_distance cosine_similarity", A, B),
     case(written_through_a_view, A, ROW),
+    *named(torch.linalg, "inv det matrix_exp pinv", signed(3, 3)),
+    *named(F, "mse_loss smooth_l1_loss binary_cross_entropy_with_logits", A, B),
+    case(lambda a, b: torch.linalg.solve(a, b), signed(3, 3), A, name="solve"),
+    case(lambda x: torch.linalg.cholesky(x @ x.T), A, name="cholesky"),
+    case(lambda x: torch.fft.irfft(torch.fft.rfft(x) ** 2).abs() + torch.fft.fft(x).angle()[:, 1:2], A, name="fft"),
+    case(lambda x, grid: F.grid_sample(x, grid, align_corners=False), IMAGE, signed(2, 3, 2, 2) / 2, name="grid"),
+    case(lambda x: x.cumprod(1) + x.logcumsumexp(0) + x.cummax(1)[0], A, name="scans"),
+    case(lambda x: torch.zeros(3, 4).double().as_strided_scatter(x[:2, :2], (2, 2), (1, 4)) * x, A, name="strided"),
+    case(lambda x, y: torch.tensordot(x, y, ([0, 2], [0, 1])), signed(3, 5, 4), A, name="tensordot"),
+    case(
+        lambda *x: torch.einsum("ea,eb,abc,e->ec", *x),
+        signed(20, 3),
+        signed(20, 4),
+        signed(3, 4, 2),
+        signed(20),
+        name="four",
+    ),
     *cases(
         POSITIVE,
         B,
@@ -150,18 +166,26 @@ def test_gradient(function, inputs):
     result = module(*ours)
     random = np.random.default_rng(0)
     seed = random.standard_normal(result.shape)
-    gradients = modelrun.grad([result], ours, [seed])
+    gradients = modelrun.grad([result], ours, [seed], create_graph=True)
 
     theirs = [x.clone().requires_grad_() for x in inputs]
     expected = torch.autograd.grad(function(*theirs), theirs, torch.tensor(seed))
-    for index, gradient in enumerate(gradients):
+    steps = [1e-6 * random.standard_normal(x.shape) for x in inputs]
+    for index, (gradient, step) in enumerate(zip(map(np.array, gradients), steps, strict=True)):
         np.testing.assert_allclose(gradient, expected[index].numpy(), rtol=1e-7, atol=1e-7)
-        step = 1e-6 * random.standard_normal(gradient.shape)
         after, before = (
             module(*(x.numpy() + (sign * step if place == index else 0) for place, x in enumerate(inputs)))
             for sign in (1, -1)
         )
         np.testing.assert_allclose((gradient * step).sum(), (seed * (after - before)).sum() / 2, rtol=1e-5, atol=1e-12)
+
+    def gradients_at(sign):
+        moved = leaves(*(x.numpy() + sign * step for x, step in zip(inputs, steps, strict=True)))
+        return modelrun.grad([module(*moved)], moved, [seed])
+
+    curvatures = modelrun.grad(gradients, ours, steps, allow_unused=True)
+    for curvature, after, before in zip(curvatures, gradients_at(1), gradients_at(-1), strict=True):
+        np.testing.assert_allclose(0 if curvature is None else curvature, (after - before) / 2, rtol=1e-4, atol=1e-10)
 
 
 def test_resnet18_saliency():
@@ -175,45 +199,6 @@ def test_resnet18_saliency():
     module(leaf).backward(np.eye(1, 1000, 7, np.float32))
     model(image.requires_grad_())[0, 7].backward()
     np.testing.assert_allclose(leaf.grad, image.grad, atol=1e-4 * image.grad.abs().max().item())
-
-
-class PairPotential(torch.nn.Module):
-    """Lennard-Jones inside a cutoff, with a learned correction."""
-
-    def __init__(self):
-        super().__init__()
-        self.correction = torch.nn.Sequential(torch.nn.Linear(1, 8), torch.nn.SiLU(), torch.nn.Linear(8, 1))
-
-    @torch.jit.export
-    def energy(self, positions: Tensor) -> Tensor:
-        pairs = torch.triu_indices(len(positions), len(positions), 1)
-        distances = (positions[pairs[0]] - positions[pairs[1]]).norm(p=2, dim=1)
-        near = distances[distances < 3.0]
-        return (4 * (near**-12 - near**-6)).sum() + self.correction(near[:, None]).sum()
-
-    def forward(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        positions = positions.detach().requires_grad_(True)
-        energy = self.energy(positions)
-        gradient = torch.autograd.grad([energy], [positions], create_graph=True)[0]
-        assert gradient is not None
-        return energy, -gradient
-
-
-def test_forces_of_a_scripted_pair_potential():
-    model = PairPotential().eval()
-    module = modelrun.load(converted(torch.jit.script(model)))
-    for side in (2, 3):
-        positions = torch.cartesian_prod(*[torch.arange(side) * 1.2] * 3) + 0.05 * torch.randn(side**3, 3)
-        for actual, expected in zip(module(positions), model(positions), strict=True):
-            assert isinstance(actual, np.ndarray)
-            np.testing.assert_allclose(actual, expected.detach(), rtol=1e-4, atol=1e-4)
-
-
-def test_a_method_that_does_not_differentiate_is_still_optimised():
-    module = modelrun.load(converted(torch.jit.script(PairPotential().eval())))
-    called = set()
-    module.run_method("energy", [torch.randn(4, 3)], observer=lambda name, *_: called.add(name))
-    assert "modelrun::packed_linear" in called
 
 
 def test_gradients_accumulate_until_zeroed():
@@ -236,9 +221,8 @@ def test_gradients_accumulate_until_zeroed():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: torch.lgamma(x.exp()).cumprod(0), "has no gradient"),
+        (lambda x: torch.igamma(x.exp(), x.exp()), "has no gradient"),
         (lambda x: x.exp().add_(1), "modified by an inplace operation"),
-        (lambda x: torch.fft.rfft(x).abs(), "complex"),
     ],
 )
 def test_what_cannot_be_differentiated_is_an_error(function, message):

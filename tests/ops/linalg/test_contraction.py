@@ -1,3 +1,7 @@
+import math
+import random
+
+import modelrun
 import pytest
 import torch
 from hypothesis import given, settings
@@ -37,6 +41,39 @@ def test_random_equations(inputs, data):
     sizes = {letter: data.draw(st.integers(1, 3)) for letter in letters}
     operands = [noise(*(sizes[letter] for letter in each), seed=i).double() for i, each in enumerate(inputs)]
     check("aten::einsum", f"{','.join(inputs)}->{output}", operands, strides=False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_thin_and_thick_products_in_any_layout(seed):
+    """The sizes lie around those of a vector and of a tile, so that every way of laying out the lanes is taken."""
+    choices = random.Random(seed)
+    for _ in range(60):
+        letters = "abcde"[: choices.randint(2, 5)]
+        lengths = choices.sample([1, 2, 3, 3, 5, 7, 16, 19, choices.choice([33, 300, 2100])], len(letters))
+        sizes = dict(zip(letters, lengths, strict=True))
+        inputs = ["".join(choices.sample(letters, choices.randint(1, len(letters)))) for _ in range(2)]
+        used = sorted(set("".join(inputs)))
+        output = "".join(choices.sample(used, choices.randint(0, len(used))))
+        if math.prod(sizes.values()) > 500_000:
+            continue
+        dtype = choices.choice([torch.float32, torch.float64])
+        # Small whole numbers, whose sums are exact in any order.
+        operands = [(noise(*map(sizes.get, each), seed=i) * 2).round().to(dtype) for i, each in enumerate(inputs)]
+        check("aten::einsum", f"{','.join(inputs)}->{output}", operands, strides=False)
+
+
+@pytest.mark.parametrize("equation", ["ij,jk->ki", "bij,bjk->bik", "bij,bjk->kbi", "eab,eac->ecb", "ea,eb->eba"])
+def test_a_product_is_laid_out_as_in_pytorch(equation):
+    sizes = dict(zip("abceijk", (3, 4, 5, 20, 6, 7, 9), strict=True))
+    operands = [noise(*map(sizes.get, each)) for each in equation.partition("->")[0].split(",")]
+    result = modelrun.call_op("aten::einsum", equation, operands)
+    assert result.strides == torch.einsum(equation, operands).numpy().strides
+
+
+def test_an_order_is_chosen():
+    # From left to right, the first product would have 10^12 elements.
+    vector = torch.ones(1_000_000)
+    assert modelrun.call_op("aten::einsum", "i,j,i,j->", [vector] * 4) == pytest.approx(1e12)
 
 
 def test_other_products():

@@ -111,6 +111,7 @@ def grad(
     grad_outputs: Sequence[Any] = (),
     *,
     retain_graph: bool = False,
+    create_graph: bool = False,
     allow_unused: bool = False,
 ) -> list[_Array | None]: ...
 def file_fingerprint(module: Module, /) -> int | None: ...

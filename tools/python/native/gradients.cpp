@@ -24,11 +24,11 @@ void run_backward(const TensorHandle& self, nb::handle gradient, bool retain_gra
 }
 
 nb::object gradients(const std::vector<TensorHandle>& outputs, const std::vector<TensorHandle>& inputs,
-                     const nb::sequence& seeds, bool retain_graph, bool allow_unused) {
-  GradOptions options{.retain_graph = retain_graph, .allow_unused = allow_unused};
+                     const nb::sequence& seeds, bool retain_graph, bool create_graph, bool allow_unused) {
+  GradOptions options{.retain_graph = retain_graph, .create_graph = create_graph, .allow_unused = allow_unused};
   for (const nb::handle seed : seeds) options.seeds.push_back(read_seed(seed));
   const Value results = without_gil([&] { return Value(grad(tensors_of(outputs), tensors_of(inputs), options)); });
-  return to_python(results, Shared::Copied);
+  return to_python(results, Shared::Copied, create_graph);
 }
 
 }  // namespace
@@ -48,7 +48,8 @@ void bind_gradients(nb::module_& module) {
       .def("zero_grad", [](const TensorHandle& self) { self.tensor.zero_grad(); });
 
   module.def("grad", &gradients, "outputs"_a, "inputs"_a, "grad_outputs"_a = nb::tuple(), nb::kw_only(),
-             "retain_graph"_a = false, "allow_unused"_a = false, "As torch.autograd.grad, for lists of tensors.");
+             "retain_graph"_a = false, "create_graph"_a = false, "allow_unused"_a = false,
+             "As torch.autograd.grad, for lists of tensors.");
   module.def("exchange_grad_mode", [](bool enabled) {
     const bool previous = is_grad_enabled();
     set_grad_enabled(enabled);
