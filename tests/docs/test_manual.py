@@ -70,6 +70,18 @@ def test_the_cpp_page(folder):
     assert "is missing value for argument 'input'" in printed
 
 
+def test_the_gradients_page(tmp_path):
+    check = """
+positions = torch.tensor([[0.0, 0, 0], [1, 0, 0], [0, 2, 0]])
+forces = model(positions, torch.tensor([[0, 0, 1], [1, 2, 2]]))[1].flatten()
+print(*forces.tolist(), *torch.autograd.grad(-forces[0], positions)[0].flatten().tolist())
+"""
+    (source,) = blocks("docs/gradients.md", "python")
+    expected = run(sys.executable, "-c", source + check, cwd=tmp_path, env=None).split()
+    printed = run_cpp(blocks("docs/gradients.md", "cpp")[0], tmp_path).split()
+    np.testing.assert_allclose(np.array(printed, float), np.array(expected, float), atol=1e-5)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_and_make_targets_exist(page):
     text = page.read_text()

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from modelrun.converter import nesting
 from modelrun.converter.check import attributes
+from modelrun.converter.export.differentiation import differentiates
 from modelrun.converter.export.module_tree import stored_tensors
 from modelrun.converter.export.source import Source
 from modelrun.converter.export.walker import is_rebinding
@@ -78,7 +79,8 @@ class ProgramRunner(torch.fx.Interpreter):
             spec.arg.name: next(remaining) if spec.kind == InputKind.USER_INPUT else stored[spec.arg.name]
             for spec in signature.input_specs
         }
-        outputs = list(zip(signature.output_specs, self.run(*inputs.values()), strict=True))
+        with torch.set_grad_enabled(differentiates(self._program)):
+            outputs = list(zip(signature.output_specs, self.run(*inputs.values()), strict=True))
         results = copy_tensors([value for spec, value in outputs if spec.kind == OutputKind.USER_OUTPUT])
         for spec, value in outputs:
             if spec.kind == OutputKind.USER_INPUT_MUTATION:
@@ -90,7 +92,7 @@ def run_module(source: Source, leaves: Sequence[Any]) -> Any:
     args, kwargs = source.program.call_spec.in_spec.unflatten(leaves)
     function = source.module if source.method == "forward" else getattr(source.module, source.method)
     assert function is not None
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), torch.set_grad_enabled(differentiates(source.program)):
         warnings.filterwarnings("ignore", "The PyTorch API of nested tensors")
         return copy_tensors(nesting.simplify_result(function(*args, **kwargs)))
 

@@ -7,7 +7,7 @@ import torch
 from torch.fx import GraphModule, Node
 from torch.utils._pytree import tree_leaves
 
-from modelrun.converter.export import scalars
+from modelrun.converter.export import differentiation, scalars
 from modelrun.converter.export.arguments import type_of_example
 from modelrun.converter.export.operators import OperatorEmitter, is_differentiable
 from modelrun.converter.graph_text import GraphText, Variable, type_of
@@ -102,7 +102,8 @@ def _with_gradient_mode(walker: Walker, _: Any, enabled: bool, body: GraphModule
         operators.records_gradients = outer
 
     def leaving(result: Any, node: Any) -> Any:
-        return operators.detach(result) if is_differentiable(result) and not _is_operand(node) else result
+        is_kept = not is_differentiable(result) or _is_operand(node) or node.target is differentiation.MARK
+        return result if is_kept else operators.detach(result)
 
     return results if enabled else list(map(leaving, results, body.graph.output_node().args[0]))
 

@@ -13,6 +13,7 @@ from modelrun._native import Error
 from modelrun.converter import nesting
 from modelrun.converter.builder import PackageBuilder
 from modelrun.converter.check.reference import example_leaves
+from modelrun.converter.export.differentiation import differentiates
 from modelrun.converter.export.inputs import Inputs
 from modelrun.converter.export.module_tree import ModuleTree, stored_tensors
 from modelrun.converter.export.operators import memory_of
@@ -76,6 +77,10 @@ def _add_method(
     in_eval_mode = {path for path, submodule in source.submodules().items() if not submodule.training}
     walker = GraphWalker(graph, package, in_eval_mode, locate, Precision(program))
     walker.symbol_names = inputs.symbol_names
+    walker.differentiates = differentiates(program)
+    if walker.differentiates:
+        # Export, which runs with gradients on, leaves no trace of the model's own enable_grad().
+        graph.node("aten::set_grad_enabled", [True], [])
     walker.operators.outside_tensors = set(operands.values())
     walker.operators.unusual_layouts = {
         leaf.value.name

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from modelrun.converter.check import attributes
-from modelrun.converter.export import encoders
+from modelrun.converter.export import differentiation, encoders
 
 aten = torch.ops.aten
 
@@ -59,6 +59,7 @@ class Recorder(TorchFunctionMode):
         self.read_layout = False
         self._module = module
         self._stored: set[int] = set()
+        self._tape = differentiation.Tape()
 
     def watching(self, name: str) -> Callable[..., Any]:
         """What to trace in place of the module's method `name`."""
@@ -77,6 +78,10 @@ class Recorder(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_dynamo_compiling():
             return function(*args, **kwargs)
+        if function in self._tape.replacements:
+            return self._tape.replacements[function](*args, **kwargs)
+        if kwargs.get("requires_grad") is True:
+            return self._tape.mark(function(*args, **{**kwargs, "requires_grad": False}))
         if function in _READS_LAYOUT:
             self.read_layout = True
         elif function == torch.Tensor.data.__get__:

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from modelrun._native import Error
 from modelrun.converter.builder import PackageBuilder, source_path
-from modelrun.converter.export import arguments, scalars
+from modelrun.converter.export import arguments, differentiation, scalars
 from modelrun.converter.export.control_flow import HIGHER_ORDER_OPERATORS
 from modelrun.converter.export.decompositions import NoDecomposition
 from modelrun.converter.export.operators import OperatorEmitter, is_differentiable, memory_of
@@ -76,6 +76,8 @@ class GraphWalker:
         self.assignments: list[tuple[Variable, Variable]] = []
         # How to say, in a message, where each of export's symbols comes from.
         self.symbol_names: dict[str, str] = {}
+        # Otherwise requires_grad_() is left out, since it would only slow the method down.
+        self.differentiates = False
         self._package = package
         self._in_eval_mode = in_eval_mode
         self._locate = locate
@@ -149,6 +151,13 @@ class GraphWalker:
         target, example = node.target, node.meta.get("val")
         if target is operator.getitem:
             return args[0][args[1]]
+        if target is differentiation.GRAD:
+            return differentiation.emit_gradients(self.graph, *args)
+        if target is differentiation.MARK and self.differentiates:
+            self.graph.call(
+                "aten::requires_grad_", list(arguments.bind(target._schema, args, kwargs).values()), "Tensor"
+            )
+            return args[0]
         if is_rebinding(node):
             self.assignments.append((args[0], args[1]))
             return args[0]
