@@ -29,5 +29,9 @@ if(MODELRUN_PROVISION)
 endif()
 
 # pip writes a wheel's own.
-configure_file(modelrun-convert.in modelrun-convert @ONLY)
-install(PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/modelrun-convert DESTINATION bin COMPONENT python_script)
+function(install_command name module)
+  configure_file(command.in ${name} @ONLY)
+  install(PROGRAMS ${CMAKE_CURRENT_BINARY_DIR}/${name} DESTINATION bin COMPONENT python_script)
+endfunction()
+install_command(modelrun-convert modelrun.converter)
+install_command(modelrun-generate modelrun.pipelines)

@@ -1,7 +1,7 @@
 """Runs PyTorch modules from .pkg files. Loading needs NumPy alone; making a package needs torch."""
 
 from modelrun import _openmp, _own_names  # noqa: F401
-from modelrun._conversion import Divergence, compare, convert, export
+from modelrun._conversion import Divergence, compare, convert, convert_pretrained, export
 from modelrun._gradients import no_grad
 from modelrun._native import (
     Error,
@@ -21,6 +21,7 @@ from modelrun._native import (
     operators,
     release_gpu_cache,
 )
+from modelrun.pipelines.tasks import pipeline
 
 __all__ = [
     "Divergence",
@@ -33,6 +34,7 @@ __all__ = [
     "call_op",
     "compare",
     "convert",
+    "convert_pretrained",
     "counters",
     "device_count",
     "export",
@@ -43,5 +45,6 @@ __all__ = [
     "manual_seed",
     "no_grad",
     "operators",
+    "pipeline",
     "release_gpu_cache",
 ]

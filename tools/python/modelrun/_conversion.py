@@ -109,6 +109,30 @@ def convert(
     conversion.convert(source, Path(path), conversion.Options(check, metadata, quantize))
 
 
+def convert_pretrained(
+    id_or_folder: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    quantize: str | None = None,
+    context: int | None = None,
+    *,
+    check: bool = True,
+    metadata: Mapping[str, str | bytes] | None = None,
+    trust_remote_code: bool = False,
+) -> None:
+    """Writes a package for pipeline(), from a model's name on the Hugging Face hub or a folder laid out like one.
+
+    `context` is the most tokens that a text may have, and is otherwise the model's own limit.
+    """
+    if absent := [name for name in ("torch", "transformers") if importlib.util.find_spec(name) is None]:
+        message = f"Converting a pretrained model needs {' and '.join(absent)}: pip install 'modelrun[pretrained]'"
+        raise ModuleNotFoundError(message, name=absent[0])
+    from modelrun.converter import conversion
+    from modelrun.converter.pretrained import repository, tasks
+
+    source = repository.Repository(os.fspath(id_or_folder), trust_remote_code)
+    tasks.convert(source, Path(path), context, None, conversion.Options(check, metadata, quantize))
+
+
 def compare(
     module: Any, args: Any, kwargs: Mapping[str, Any] | None = None, *, tolerance: float = 1e-4
 ) -> Divergence | None:

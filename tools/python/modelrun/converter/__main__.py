@@ -5,7 +5,6 @@ import contextlib
 import importlib
 import logging
 import os
-import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import modelrun
+from modelrun._terminal import printable
 from modelrun.converter import reporting
 
 _EXAMPLES = """examples:
   modelrun-convert model.pt2 -o model.pkg
   modelrun-convert scripted.pt -o model.pkg --metadata licence=MIT
+  modelrun-convert --pretrained HuggingFaceTB/SmolLM2-135M-Instruct -o chat.pkg
 
 A TorchScript file needs no PyTorch. PyTorch reads a .pt2, which can run code: convert only those that you trust."""
 
@@ -32,11 +33,13 @@ def _metadata_entry(text: str) -> tuple[str, str]:
 def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="modelrun-convert",
-        description="Converts a torch.export archive (.pt2) or a TorchScript file (.pt) to a package.",
+        description="Converts a torch.export archive (.pt2), a TorchScript file (.pt) or a pretrained model.",
         epilog=_EXAMPLES,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("source", type=Path, help="the file that torch.export.save() or torch.jit.save() wrote")
+    sources = parser.add_mutually_exclusive_group(required=True)
+    sources.add_argument("source", nargs="?", type=Path, help="what torch.export.save() or torch.jit.save() wrote")
+    sources.add_argument("--pretrained", metavar="ID_OR_FOLDER", help="a model on the Hugging Face hub, or a copy")
     parser.add_argument(
         "-o", "--output", type=Path, help="the package to write (default: the source's name, with .pkg)"
     )
@@ -54,7 +57,13 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
         "--metadata", metavar="KEY=VALUE", type=_metadata_entry, help="store a note in the package", **repeatable
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {modelrun.__version__}")
-    return parser.parse_args(argv)
+    pretrained = parser.add_argument_group("with --pretrained")
+    pretrained.add_argument("--context", type=int, metavar="N", help="the most tokens in a text (default: the model's)")
+    pretrained.add_argument("--trust-remote-code", action="store_true", help="run the repository's own Python")
+    options = parser.parse_args(argv)
+    if options.pretrained is None and (options.context is not None or options.trust_remote_code):
+        parser.error("--context and --trust-remote-code go with --pretrained")
+    return options
 
 
 class _ProgressBar(logging.Handler):
@@ -67,7 +76,7 @@ class _ProgressBar(logging.Handler):
 @contextlib.contextmanager
 def _progress_on_a_terminal() -> Iterator[None]:
     bar = _ProgressBar()
-    if sys.stderr.isatty():
+    if reporting.shows_progress():
         reporting.logger.setLevel(logging.INFO)
         reporting.logger.addHandler(bar)
         # Importing torch is much of the wait.
@@ -80,10 +89,20 @@ def _progress_on_a_terminal() -> Iterator[None]:
 
 
 def _log(level: str, message: object) -> None:
-    # Names in a message come from the source file, and must not steer the terminal.
-    text = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", str(message))
     reporting.erase_progress()
-    print(f"modelrun-convert: {level}: {text}", file=sys.stderr)
+    print(f"modelrun-convert: {level}: {printable(str(message))}", file=sys.stderr)
+
+
+def _convert(options: argparse.Namespace) -> None:
+    common = {"check": not options.no_check, "metadata": dict(options.metadata), "quantize": options.quantize}
+    if options.pretrained is None:
+        output = options.output or options.source.parent / f"{options.source.stem}.pkg"
+        modelrun.convert(options.source, output, eval=options.eval, **common)
+        return
+    output = options.output or f"{Path(options.pretrained).resolve().name}.pkg"
+    modelrun.convert_pretrained(
+        options.pretrained, output, context=options.context, trust_remote_code=options.trust_remote_code, **common
+    )
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -96,15 +115,7 @@ def main(argv: list[str] | None = None) -> int:
                 importlib.import_module(name)
             for library in options.load_ops:
                 modelrun.load_ops(library)
-            output = options.output or options.source.parent / f"{options.source.stem}.pkg"
-            modelrun.convert(
-                options.source,
-                output,
-                check=not options.no_check,
-                metadata=dict(options.metadata),
-                quantize=options.quantize,
-                eval=options.eval,
-            )
+            _convert(options)
     except (modelrun.Error, ImportError, OSError) as error:
         _log("error", error)
         return 1

@@ -39,6 +39,10 @@ def logs_hidden(level: int) -> Iterator[None]:
         logging.disable(before)
 
 
+def shows_progress() -> bool:
+    return sys.stderr.isatty()
+
+
 def erase_progress() -> None:
-    if logger.handlers and sys.stderr.isatty():
+    if logger.handlers and shows_progress():
         print(ERASE_LINE, end="", file=sys.stderr, flush=True)

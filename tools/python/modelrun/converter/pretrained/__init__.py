@@ -1,0 +1,1 @@
+"""Turns a Hugging Face repository into a package, by its task and never by its architecture."""
