@@ -1,9 +1,5 @@
 """Every recipe, by name."""
 
-from models import backbones, detection, generation, speech, text, vision
+from models import backbones, detection, speech, text, vision
 
-RECIPES = {
-    recipe.name: recipe
-    for family in (vision, backbones, detection, text, generation, speech)
-    for recipe in family.RECIPES
-}
+RECIPES = {recipe.name: recipe for family in (vision, backbones, detection, text, speech) for recipe in family.RECIPES}

@@ -28,8 +28,6 @@ class Recipe:
     small: Variant
     # For each argument, the dimensions that may vary. Those with one name are equal, and those with none are free.
     dynamic: Mapping[str, Mapping[int, str | None]] = dataclasses.field(default_factory=dict)
-    # Takes the place of modelrun.export() for a module with several methods.
-    convert: Callable[[Any, Inputs, Path], None] | None = None
 
     def prepare(self, small: bool = False) -> tuple[torch.nn.Module, Sequence[Inputs]]:
         variant = self.small if small else self.full
@@ -37,9 +35,6 @@ class Recipe:
         return variant.build().eval(), variant.calls()
 
     def export(self, module: torch.nn.Module, example: Inputs, path: Path) -> None:
-        if self.convert is not None:
-            self.convert(module, example, path)
-            return
         names = {name for dims in self.dynamic.values() for name in dims.values()}
         sizes = {
             name: torch.export.Dim(name, max=_LIMITS.get(name)) if name else torch.export.Dim.AUTO for name in names
@@ -73,12 +68,3 @@ def perturbed(module: torch.nn.Module) -> torch.nn.Module:
         if tensor.is_floating_point() and tensor.numel() > 0 and tensor.min() == tensor.max():
             tensor += 0.2 * torch.rand_like(tensor)
     return module
-
-
-def export_method(module: torch.nn.Module, name: str, args: tuple[Any, ...], dynamic_shapes: Any = None) -> Any:
-    """torch.export traces only `forward`, so another method stands in for it meanwhile."""
-    module.forward = getattr(module, name)
-    try:
-        return torch.export.export(module, args, dynamic_shapes=dynamic_shapes)
-    finally:
-        del module.forward

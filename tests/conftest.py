@@ -4,8 +4,16 @@ from pathlib import Path
 import modelrun
 import pytest
 import torch
+from modelrun._fields import Fields
+from torch.utils import _pytree
 
 pytest.register_assert_rewrite("exporting", "installs.checks", "ops.harness", "outside")
+# PyTorch takes any subclass of dict for a leaf.
+_pytree.register_pytree_node(
+    Fields,
+    lambda fields: (list(fields.values()), list(fields)),
+    lambda items, keys: Fields(zip(keys, items, strict=True)),
+)
 
 
 def pytest_addoption(parser):

@@ -1,5 +1,6 @@
 """Every recipe against eager PyTorch: small and seeded by default, and the real model under `-m pretrained`."""
 
+import copy
 import dataclasses
 import subprocess
 from pathlib import Path
@@ -8,25 +9,20 @@ import modelrun
 import numpy as np
 import pytest
 import torch
-import transformers
 from modelrun.converter.nesting import simplify_result
 from torch.utils._pytree import tree_leaves
 
-from models import generation, speech
 from models.catalog import RECIPES
-from models.recipe import Recipe
 
 TOLERANCE = 1e-4
 
 
 @dataclasses.dataclass
 class Converted:
-    recipe: Recipe
-    is_small: bool
     module: torch.nn.Module
     calls: list
     path: Path
-    # PyTorch's results for the calls, made in order.
+    # PyTorch's results for the calls.
     expected: list
 
 
@@ -47,7 +43,7 @@ def converted(request, tmp_path_factory):
     recipe.export(module, calls[0], path)
     with torch.no_grad():
         expected = [simplify_result(module(**call)) for call in calls]
-    yield Converted(recipe, small, module, calls, path, expected)
+    yield Converted(module, calls, path, expected)
     path.unlink()
 
 
@@ -77,18 +73,10 @@ def assert_about_as_close(actual, rival, expected):
         )
 
 
-def rebuilt_in(converted, dtype):
-    """Unlike to(), this keeps each buffer the tensor that a cache holds."""
-    module, _ = converted.recipe.prepare(converted.is_small)
-    for tensor in (*module.parameters(), *module.buffers()):
-        tensor.data = tensor.data.to(dtype) if tensor.is_floating_point() else tensor.data
-    return module
-
-
 @pytest.mark.parametrize("dtype", ["float64", "float16", "bfloat16"])
 def test_runs_in_other_dtypes(converted, dtype):
     loaded = modelrun.load(converted.path).to(dtype)
-    rival = None if dtype == "float64" else rebuilt_in(converted, getattr(torch, dtype))
+    rival = None if dtype == "float64" else copy.deepcopy(converted.module).to(getattr(torch, dtype))
     for call, expected in list(zip(converted.calls, converted.expected, strict=True))[:2]:
         inputs = {name: x.to(getattr(torch, dtype)) if x.is_floating_point() else x for name, x in call.items()}
         actual = loaded(**inputs)
@@ -101,14 +89,12 @@ def test_runs_in_other_dtypes(converted, dtype):
 
 
 def test_command_line_matches_eager(converted, tmp_path):
-    # A decoder's later calls depend on its earlier ones.
-    index = 0 if isinstance(converted.module, generation.CachedDecoder) else -1
-    np.savez(tmp_path / "in.npz", **converted.calls[index])
+    np.savez(tmp_path / "in.npz", **converted.calls[-1])
     subprocess.run(
         ["modelrun", converted.path, "--input", tmp_path / "in.npz", "--output", tmp_path / "out.npz"], check=True
     )
     with np.load(tmp_path / "out.npz") as outputs:
-        assert_close(list(outputs.values()), converted.expected[index], TOLERANCE)
+        assert_close(list(outputs.values()), converted.expected[-1], TOLERANCE)
 
 
 def test_keeps_the_parameters_names(converted):
@@ -116,47 +102,7 @@ def test_keeps_the_parameters_names(converted):
     assert names == [name for name, _ in converted.module.named_parameters()]
 
 
-def check_text_generation(converted, loaded):
-    prompt = converted.calls[0]["input_ids"]
-    model = converted.module.model
-    expected = model.generate(prompt, do_sample=False, max_new_tokens=64, eos_token_id=None, pad_token_id=-1)
-    for _ in range(2):
-        assert generation.generate(loaded, prompt[0].tolist(), 64) == expected[0, prompt.shape[1] :].tolist()
-        loaded.reset()
-
-
-def check_transcription(converted, loaded):
-    features, opening = converted.calls[0]["input_features"], converted.calls[0]["input_ids"][0].tolist()
-    model = converted.module.model
-    encoded = model.model.encoder(features)
-    written = []
-
-    def step_without_a_cache(tokens):
-        written.append(tokens)
-        return (
-            model(encoder_outputs=encoded, decoder_input_ids=torch.cat(written, 1), use_cache=False)
-            .logits[0, -1]
-            .numpy()
-        )
-
-    stop = None if converted.is_small else model.config.eos_token_id
-    loaded.encode(features)
-    tokens = generation.generate(loaded.decode, opening, 64, stop)
-    assert tokens == generation.generate(step_without_a_cache, opening, 64, stop)
-    if not converted.is_small:
-        assert "I didn't know you were there" in transformers.AutoTokenizer.from_pretrained(speech.WHISPER).decode(
-            tokens
-        )
-
-
-def test_does_its_job_over_many_calls(converted):
-    """Generation is held to PyTorch's tokens. Any other model must give one answer however calls are interleaved."""
+def test_gives_one_answer_however_calls_are_interleaved(converted):
     loaded = modelrun.load(converted.path)
-    with torch.no_grad():
-        if isinstance(converted.module, generation.CachedDecoder):
-            check_text_generation(converted, loaded)
-        elif isinstance(converted.module, speech.Transcriber):
-            check_transcription(converted, loaded)
-        else:
-            first, _, again = (tree_leaves(loaded(**converted.calls[index])) for index in (0, -1, 0))
-            assert all(map(np.array_equal, first, again))
+    first, _, again = (tree_leaves(loaded(**converted.calls[index])) for index in (0, -1, 0))
+    assert all(map(np.array_equal, first, again))

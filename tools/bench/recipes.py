@@ -12,7 +12,7 @@ from tools.bench.workload import Row, Workload
 
 
 class Positional(torch.nn.Module):
-    """Takes a recipe's arguments in order, and starts a decoder afresh on each call."""
+    """Takes a recipe's arguments in order."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
@@ -20,8 +20,6 @@ class Positional(torch.nn.Module):
         self.names = list(calls[0])
 
     def forward(self, *args: torch.Tensor) -> Any:
-        if hasattr(self.model, "reset"):
-            self.model.reset()
         return simplify_result(self.model(**dict(zip(self.names, args, strict=True))))
 
 

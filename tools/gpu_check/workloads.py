@@ -10,8 +10,8 @@ import torch
 import torchvision
 import transformers
 
-from models import generation, speech
 from models.recipe import perturbed
+from tools.gpu_check import fixed_caches
 
 
 @dataclasses.dataclass
@@ -37,9 +37,7 @@ class Decoder(Workload):
     """Each call continues one text. PyTorch's answer comes from the whole text, with no cache."""
 
     def export(self, path: Path) -> None:
-        generation.RECIPES[0].export(
-            generation.CachedDecoder(self.model).eval(), {"input_ids": self.make_input(6)}, path
-        )
+        fixed_caches.Decoder(self.model).eval().export(path, self.make_input(6))
 
     def calls(self) -> list[tuple[torch.Tensor, ...]]:
         return [(self.make_input(length),) for length in (20, 1, 1, 1)]
@@ -51,8 +49,7 @@ class Decoder(Workload):
 
 class Transcriber(Workload):
     def export(self, path: Path) -> None:
-        example = dict(zip(("input_features", "input_ids"), self.calls()[0], strict=True))
-        speech.RECIPES[-1].export(speech.Transcriber(self.model).eval(), example, path)
+        fixed_caches.Transcriber(self.model).eval().export(path, *self.calls()[0])
 
     def calls(self) -> list[tuple[torch.Tensor, ...]]:
         return [(self.make_input(1), torch.randint(1000, (1, length))) for length in (4, 1, 1, 1)]

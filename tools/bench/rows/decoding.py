@@ -1,5 +1,6 @@
 """A Llama of SmolLM2-135M's shape with seeded weights, one token at a time, beside llama.cpp if that is installed."""
 
+import tempfile
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,21 +11,36 @@ from tools.bench.workload import Row, Workload
 
 
 def decoder() -> Any:
-    from models.generation import CachedDecoder
+    import torch
+
+    class Conversation(torch.nn.Module):
+        """Eager's side: each call continues one text."""
+
+        def __init__(self, model: Any) -> None:
+            super().__init__()
+            self.model, self.cache = model, None
+
+        def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
+            output = self.model(input_ids, past_key_values=self.cache, use_cache=True, logits_to_keep=1)
+            self.cache = output.past_key_values
+            return output.logits[:, 0]
 
     sizes = {"vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30}
     heads = {"num_attention_heads": 9, "num_key_value_heads": 3}
-    return CachedDecoder(hugging_face("LlamaForCausalLM", tie_word_embeddings=True, **sizes, **heads))
+    return Conversation(hugging_face("LlamaForCausalLM", tie_word_embeddings=True, **sizes, **heads))
 
 
-def save_package(module: Any, args: tuple[Any, ...], path: Path, **options: Any) -> None:
+def save_package(module: Any, _args: tuple[Any, ...], path: Path, **options: Any) -> None:
+    """As a user would, from a folder. That must have a tokenizer, though the benchmark needs none."""
     import modelrun
+    import tokenizers
+    import transformers
 
-    from models.recipe import export_method
-
-    programs = {"forward": export_method(module, "forward", args), "reset": export_method(module, "reset", ())}
-    module.reset()  # Tracing at a fixed length really advances the cache.
-    modelrun.convert(programs, path, **options)
+    characters = tokenizers.Tokenizer(tokenizers.models.BPE({chr(code): code for code in range(128)}, []))
+    with tempfile.TemporaryDirectory() as folder:
+        module.model.save_pretrained(folder)
+        transformers.PreTrainedTokenizerFast(tokenizer_object=characters).save_pretrained(folder)
+        modelrun.convert_pretrained(folder, path, **options)
 
 
 workload = partial(Workload, build=decoder, inputs=partial(tokens, 1, [1] * 64), save_package=save_package)

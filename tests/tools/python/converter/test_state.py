@@ -10,8 +10,6 @@ import torch
 from exporting import assert_like_eager, both_ways, converted, exported, module_of
 from torch import nn
 
-from models.recipe import export_method
-
 
 def test_the_tree_is_eagers():
     model = nn.Sequential(
@@ -97,6 +95,11 @@ def test_tracing_does_not_advance_the_state():
     model.cache = types.SimpleNamespace(length=model.length)
     assert modelrun.load(exported(model, torch.tensor(0)))(np.array(0)) == 1
     assert model.length == 0
+
+
+def export_method(module, name, args):
+    module.forward = getattr(module, name)
+    return torch.export.export(module, args)
 
 
 class Register(nn.Module):

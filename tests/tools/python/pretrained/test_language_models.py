@@ -1,6 +1,7 @@
 """Causal language models: the package's methods, the pipeline and modelrun-generate, against transformers."""
 
 import concurrent.futures
+import copy
 import functools
 import io
 import subprocess
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from exporting import assert_same, both_ways, fresh_path
+from modelrun.converter.tensors import to_torch
 from modelrun.pipelines.__main__ import main
 from modelrun.pipelines.text import TextStream
 from outside import PREFIX, ROOT, build_with_cmake, run
@@ -115,7 +117,15 @@ def test_the_cache_follows_the_dtype(chat):
     loaded = modelrun.load(chat.path)
     loaded(tokens[:, :3])
     assert_same(loaded.to("float64")(tokens[:, 3:]), chat.model(tokens).logits[:, -1].double(), **CLOSE)
-    assert modelrun.pipeline(modelrun.load(chat.path).to("bfloat16"))("Hi", max_new_tokens=9, top_k=3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_about_as_close_as_pytorchs(chat, dtype):
+    tokens, loaded = torch.randint(VOCABULARY, (4, 12)), modelrun.load(chat.path).to(dtype)
+    exact, rival = chat.model(tokens).logits, copy.deepcopy(chat.model).to(dtype)(tokens).logits
+    actual = torch.cat([to_torch(loaded.score(part)) for part in tokens.split([9, 1, 2], 1)], 1)
+    assert actual.dtype == dtype and (actual - exact).abs().mean() <= 2 * (rival - exact).abs().mean()
+    assert modelrun.pipeline(loaded)("Hi", max_new_tokens=9, top_k=3)
 
 
 @pytest.mark.parametrize(
