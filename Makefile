@@ -16,7 +16,7 @@ $(RUN) cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)
 $(RUN) cmake --build --preset release --target install
 endef
 
-.PHONY: build demo dist test test-installs test-models conformance bench lint format clean build-tests
+.PHONY: build demo dist test test-installs test-models test-versions conformance bench lint format clean build-tests
 .PHONY: sanitize fuzz test-threads build-sanitizers gpu-bundle test-gpu
 .NOTPARALLEL:
 
@@ -60,6 +60,10 @@ gpu-bundle:
 # Downloads pretrained models and compares them with PyTorch, and runs the long checks of memory and size.
 test-models: build-tests
 	$(RUN) python -m pytest -q -m "pretrained or large" $(ARGS)
+
+# The converter's tests on the newest PyTorch and transformers, and on the oldest that it supports. Downloads gigabytes.
+test-versions: build-tests
+	$(RUN) scripts/test_torch_versions.sh $(ARGS)
 
 build-sanitizers:
 	$(PROVISION) build convert test clang
