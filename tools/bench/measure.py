@@ -46,11 +46,13 @@ class Result:
 class Worker:
     """A worker process. Between its turns it is suspended, so that its spinning threads take nothing from the next."""
 
-    def __init__(self, runtime: str, row: Row, folder: Path, threads: int) -> None:
+    def __init__(
+        self, runtime: str, program: str, arguments: list[object], variables: dict[str, str] | None = None
+    ) -> None:
         self.runtime = runtime
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "tools.bench.worker", runtime, folder, str(threads)],
-            env=os.environ | (AVX2_CAP if row.avx2 else {}),
+            [sys.executable, "-m", program, runtime, *map(str, arguments)],
+            env=os.environ | (variables or {}),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -75,6 +77,10 @@ class Worker:
         return json.loads(answer)
 
 
+def _model_worker(runtime: str, row: Row, folder: Path, threads: int) -> Worker:
+    return Worker(runtime, "tools.bench.worker", [folder, threads], AVX2_CAP if row.avx2 else None)
+
+
 def _against_rivals(row: Row, values: dict[str, float], unit: str, note: str = "") -> Result:
     rivals = [values[name] for name in row.rivals if name in values]
     ratio = min(rivals) / values["modelrun"] if rivals and "modelrun" in values else None
@@ -85,7 +91,7 @@ def _latency(
     row: Row, runtimes: list[str], folder: Path, settings: Settings, each_round: Callable[[], None] = lambda: None
 ) -> Result:
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(Worker(name, row, folder, settings.threads)) for name in runtimes}
+        workers = {name: stack.enter_context(_model_worker(name, row, folder, settings.threads)) for name in runtimes}
         for worker in workers.values():
             worker.ask("sample", settings.seconds)
         ours = workers.get("modelrun")
@@ -105,7 +111,7 @@ def _first_result(row: Row, runtimes: list[str], folder: Path, settings: Setting
     samples: dict[str, list[float]] = {name: [] for name in runtimes}
     for _ in range(min(settings.rounds, 5)):
         for name in runtimes:
-            with Worker(name, row, folder, settings.threads) as worker:
+            with _model_worker(name, row, folder, settings.threads) as worker:
                 samples[name].append(worker.ask("first_result"))
     return _against_rivals(row, {name: 1e3 * median(times) for name, times in samples.items()}, "ms")
 
@@ -114,7 +120,7 @@ def _peak_memory(row: Row, runtimes: list[str], folder: Path, settings: Settings
     """Of the whole process, mapped files included, through the load and into the steady state."""
     peaks = {}
     for name in runtimes:
-        with Worker(name, row, folder, settings.threads) as worker:
+        with _model_worker(name, row, folder, settings.threads) as worker:
             worker.ask("sample", settings.seconds)
             peaks[name] = worker.ask("memory", "VmHWM")
     return _against_rivals(row, peaks, "MB")
@@ -122,7 +128,7 @@ def _peak_memory(row: Row, runtimes: list[str], folder: Path, settings: Settings
 
 def _two_callers(row: Row, runtimes: list[str], folder: Path, settings: Settings) -> Result:
     """Two threads that call one module, against one. Each call uses one thread."""
-    with Worker("modelrun", row, folder, 1) as worker:
+    with _model_worker("modelrun", row, folder, 1) as worker:
         worker.ask("throughput", 1, settings.seconds)
         memory_before = worker.ask("memory", "VmRSS")
         rates = [[worker.ask("throughput", n, settings.seconds) for n in (1, 2)] for _ in range(settings.rounds)]

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -71,20 +72,24 @@ class Session:
             return sum(len(samples) / sum(samples) for samples in pool.map(self.sample, [seconds] * callers))
 
     def memory(self, field: str) -> float:
-        """Megabytes: VmRSS is what is resident now, and VmHWM its peak."""
-        lines = Path("/proc/self/status").read_text().splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+        return megabytes(field)
 
 
-def main() -> None:
+def megabytes(field: str) -> float:
+    """VmRSS is what is resident now, and VmHWM its peak."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
+
+
+def serve(make_session: Callable[[], object]) -> None:
     # Whatever a library prints goes to standard error.
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
-    session = Session(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]))
+    session = make_session()
     for line in sys.stdin:
         method, *arguments = json.loads(line)
         print(json.dumps(getattr(session, method)(*arguments)), file=answers)
 
 
 if __name__ == "__main__":
-    main()
+    serve(lambda: Session(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])))
