@@ -20,6 +20,7 @@ dependencies:
   - cli11=2.7.2
   - nlohmann_json=3.12.0
   - dlpack=1.3
+  - eigen=5.0.1
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
   # Points an installation at its own copies of the libraries.

@@ -38,7 +38,7 @@ class NormalizationKernels {
  public:
   virtual ~NormalizationKernels() = default;
 
-  /// Over rows of `length` elements, in float32. `out` shares no memory with the input.
+  /// Over rows of `length` elements. Only the CPU takes float64. `out` shares no memory with the input.
   virtual void softmax(Softmax kind, const Tensor& input, int64_t length, const Tensor& out) const = 0;
   virtual void normalize_rows(const RowNormalization& problem) const = 0;
 };

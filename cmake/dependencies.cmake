@@ -8,6 +8,7 @@ endif()
 
 find_package(dlpack CONFIG REQUIRED)
 find_package(dnnl 3 CONFIG REQUIRED)
+find_package(Eigen3 5 CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)

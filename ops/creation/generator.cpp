@@ -3,6 +3,7 @@
 #include <modelrun/random.h>
 
 #include <numbers>
+#include <random>
 
 #include "core/dispatch/builtin.h"
 
@@ -16,6 +17,27 @@ uint64_t unpredictable_seed() {
 }
 
 }  // namespace
+
+void MersenneTwister::seed(uint32_t seed) {
+  state_[0] = seed;
+  for (uint32_t i = 1; i < kWords; ++i) state_[i] = 1812433253U * (state_[i - 1] ^ state_[i - 1] >> 30U) + i;
+  next_ = kWords;
+}
+
+void MersenneTwister::twist() {
+  constexpr size_t kShift = 397;
+  const auto renew = [this](size_t word, size_t following, size_t distant) {
+    const uint32_t joined = (state_[word] & 0x80000000U) | (state_[following] & 0x7fffffffU);
+    state_[word] = state_[distant] ^ joined >> 1U ^ (-(joined & 1U) & 0x9908b0dfU);
+  };
+  // The compiler vectorises the two loops whose counts are multiples of four.
+  constexpr size_t kWrap = kWords - kShift;
+  for (size_t i = 0; i < kWrap / 4 * 4; ++i) renew(i, i + 1, i + kShift);
+  for (size_t i = kWrap / 4 * 4; i < kWrap; ++i) renew(i, i + 1, i + kShift);
+  for (size_t i = kWrap; i < kWords - 1; ++i) renew(i, i + 1, i - kWrap);
+  renew(kWords - 1, 0, kShift - 1);
+  next_ = 0;
+}
 
 Generator& Generator::of(const Value& argument) {
   static Generator process_default(unpredictable_seed());

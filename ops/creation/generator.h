@@ -2,16 +2,39 @@
 
 #include <modelrun/value.h>
 
-#include <random>
+#include <array>
 
 #include "core/base/fork.h"
 
 namespace modelrun {
 
+/// std::mt19937's numbers. The library's own branches on a random bit, which makes it several times slower.
+class MersenneTwister {
+ public:
+  void seed(uint32_t seed);
+
+  uint32_t operator()() {
+    if (next_ == kWords) twist();
+    uint32_t bits = state_[next_++];
+    bits ^= bits >> 11U;
+    bits ^= bits << 7U & 0x9d2c5680U;
+    bits ^= bits << 15U & 0xefc60000U;
+    return bits ^ bits >> 18U;
+  }
+
+ private:
+  static constexpr size_t kWords = 624;
+
+  void twist();
+
+  std::array<uint32_t, kWords> state_{};
+  size_t next_ = kWords;
+};
+
 /// The state behind a `Generator` value: a Mersenne Twister, seeded as PyTorch's CPU generator is. Thread-safe.
 class Generator final : public RefCounted {
  public:
-  explicit Generator(uint64_t seed) : engine_(seed) { reseed(seed); }
+  explicit Generator(uint64_t seed) { reseed(seed); }
 
   /// The generator that an optional argument names. None is the process's default one.
   static Generator& of(const Value& argument);
@@ -23,7 +46,7 @@ class Generator final : public RefCounted {
   friend class Draws;
 
   ForkSafeMutex mutex_;
-  std::mt19937 engine_;
+  MersenneTwister engine_;
   uint64_t seed_ = 0;
   /// Normal numbers come in pairs.
   std::optional<double> spare_normal_;
@@ -44,7 +67,7 @@ class Draws {
   Real uniform() {
     constexpr uint64_t kSteps = uint64_t{1} << std::numeric_limits<Real>::digits;
     const uint64_t bits = std::is_same_v<Real, double> ? bits64() : bits32();
-    return static_cast<Real>(bits % kSteps) / static_cast<Real>(kSteps);
+    return static_cast<Real>(static_cast<int64_t>(bits % kSteps)) / static_cast<Real>(kSteps);
   }
   /// In [0, range), where a range of 0 stands for 2^64.
   uint64_t below(uint64_t range);

@@ -4,11 +4,13 @@
 #include <numbers>
 #include <numeric>
 
+#include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "core/base/function_ref.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/overlap.h"
 #include "ops/creation/generator.h"
+#include "ops/pointwise/expression.h"
 #include "ops/support/derived_forms.h"
 #include "ops/support/tensor_options.h"
 
@@ -52,10 +54,13 @@ Tensor uniform(const Tensor& self, double from, double to, const Value& generato
     using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
     const auto low = static_cast<Real>(from);
     const auto high = static_cast<Real>(to);
-    fill_each<Real>(parts, generator, [&](Draws& draws) {
-      const auto value = static_cast<Real>(T(std::fma(draws.uniform<Real>(), high - low, low)));
-      // Rounding must not reach the open end.
-      return value == static_cast<Real>(T(high)) ? low : value;
+    fill_all<Real>(parts, generator, [low, high](Draws& draws, std::span<Real> values) {
+      for (Real& value : values) {
+        const Real share = draws.uniform<Real>();
+        value = static_cast<Real>(T(low == 0 ? share * high : std::fma(share, high - low, low)));
+        // Rounding must not reach the open end.
+        if (value == static_cast<Real>(T(high))) value = low;
+      }
     });
   });
   return self;
@@ -63,27 +68,39 @@ Tensor uniform(const Tensor& self, double from, double to, const Value& generato
 
 constexpr size_t kNormalBlock = 16;
 
-/// The Box-Muller transform on whole blocks. The last block is drawn afresh where it overlaps the one before.
-/// PyTorch first draws, and then discards, the remainder too, except for the half types.
+/// The Box-Muller transform on whole blocks of uniform numbers. A block's first half gives radii, and its second
+/// angles.
+template <class Real>
+void transform_blocks(std::span<Real> values, Real mean, Real deviation) {
+  constexpr int64_t kHalf = kNormalBlock / 2;
+  constexpr int64_t kBlocksAtOnce = 256;
+  parallel_for(values.size() / kNormalBlock, kBlocksAtOnce, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin; first < end; first += kBlocksAtOnce) {
+      const Tensor blocks = from_blob(&values[first * kNormalBlock], {std::min(kBlocksAtOnce, end - first), 2, kHalf});
+      const Tensor lengths = blocks.select(1, 0), turns = blocks.select(1, 1);
+      Expression r(blocks.dtype()), a(blocks.dtype());
+      const Tensor radii = r.evaluate(apply(Math::Sqrt, -2.0 * apply(Math::Log, 1.0 - r(lengths))), blocks.dtype());
+      const Tensor angles = a.evaluate(a(turns) * (2 * std::numbers::pi), blocks.dtype());
+      for (const Math wave : {Math::Cos, Math::Sin}) {
+        Expression e(blocks.dtype());
+        e.evaluate_into(e(radii) * apply(wave, e(angles)) * deviation + mean, wave == Math::Cos ? lengths : turns);
+      }
+    }
+  });
+}
+
+/// The last block is drawn afresh where it overlaps the one before. PyTorch first draws, and then discards, the
+/// remainder too, except for the half types.
 template <class Real>
 void draw_normal_blocks(Draws& draws, std::span<Real> values, Real mean, Real deviation, bool draws_remainder) {
   const auto draw_uniform = [&](std::span<Real> part) {
     for (Real& value : part) value = draws.uniform<Real>();
   };
-  const auto transform = [&](std::span<Real> block) {
-    constexpr size_t kHalf = kNormalBlock / 2;
-    for (size_t i = 0; i < kHalf; ++i) {
-      const Real radius = std::sqrt(-2 * std::log(1 - block[i]));
-      const Real angle = 2 * std::numbers::pi_v<Real> * block[i + kHalf];
-      block[i] = radius * std::cos(angle) * deviation + mean;
-      block[i + kHalf] = radius * std::sin(angle) * deviation + mean;
-    }
-  };
   draw_uniform(draws_remainder ? values : values.first(values.size() - values.size() % kNormalBlock));
-  for (size_t at = 0; at + kNormalBlock <= values.size(); at += kNormalBlock) transform(values.subspan(at));
+  transform_blocks(values, mean, deviation);
   if (values.size() % kNormalBlock == 0) return;
   draw_uniform(values.last(kNormalBlock));
-  transform(values.last(kNormalBlock));
+  transform_blocks(values.last(kNormalBlock), mean, deviation);
 }
 
 Tensor normal(const Tensor& self, double mean, double deviation, const Value& generator) {

@@ -1,5 +1,6 @@
 // Table look-ups.
 
+#include "backends/segments.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "ops/indexing/indexing.h"
@@ -35,8 +36,8 @@ Tensor renormalize_rows(const Tensor& weight, const Tensor& indices, double max_
 
 enum class BagMode : uint8_t { Sum, Mean, Max };
 
-/// The bag of each index, and the size of each bag.
-std::pair<Tensor, Tensor> assign_bags(const Tensor& offsets, int64_t index_count, bool includes_end) {
+/// Where each bag starts among the indices, and where the last ends. On the host.
+Tensor bag_bounds(const Tensor& offsets, int64_t index_count, bool includes_end) {
   MODELRUN_CHECK(!includes_end || offsets.numel() > 0, "include_last_offset: number of offset should be at least 1");
   const Tensor host_offsets = offsets.to(Device()).to(DType::Int64).contiguous();
   const std::span starts(host_offsets.data<const int64_t>(), host_offsets.numel());
@@ -48,16 +49,26 @@ std::pair<Tensor, Tensor> assign_bags(const Tensor& offsets, int64_t index_count
                  "offsets[-1] can not be greater than input's length {} but got offsets[-1] of {}", index_count,
                  starts.back());
   MODELRUN_CHECK(std::ranges::is_sorted(starts), "embedding_bag: offsets must not decrease");
-  const int64_t bag_count = std::ssize(starts) - (includes_end ? 1 : 0);
-  const int64_t used = starts.empty() ? 0 : includes_end ? starts.back() : index_count;
-  const Tensor bags = empty({used}, DType::Int64);
-  const Tensor sizes = empty({bag_count}, DType::Int64);
-  for (int64_t bag = 0; bag < bag_count; ++bag) {
-    const int64_t end = bag + 1 < bag_count ? starts[bag + 1] : used;
-    std::fill(bags.data<int64_t>() + starts[bag], bags.data<int64_t>() + end, bag);
-    sizes.data<int64_t>()[bag] = end - starts[bag];
-  }
-  return {bags.to(offsets.device()), sizes.to(offsets.device())};
+  if (includes_end) return host_offsets;
+  return op<"aten::constant_pad_nd">(host_offsets, Shape{0, 1}, starts.empty() ? 0 : index_count);
+}
+
+/// For a device, which has gather and scatter alone.
+void reduce_by_scattering(const Segments& bags, const Tensor& out) {
+  const Tensor all_owners = op<"aten::repeat_interleave.Tensor">(op<"aten::diff">(bags.bounds)).to(out.device());
+  const Tensor kept = nonzero_positions(op<"aten::ne.Scalar">(bags.indices, bags.padding.value_or(INT64_MIN)));
+  Tensor rows = look_up(bags.table, bags.indices, "embedding_bag").to(out.dtype());
+  if (bags.factors.defined()) op<"aten::mul_.Tensor">(rows, bags.factors.unsqueeze(1));
+  Picks::slices(out, 0, Picks::slices(all_owners, 0, kept).read())
+      .write(Picks::slices(rows, 0, kept).read(), bags.combine);
+}
+
+/// How many indices of each bag are not padding.
+Tensor bag_sizes(const Segments& bags) {
+  const Tensor bounds = bags.bounds.to(bags.table.device());
+  if (!bags.padding) return op<"aten::diff">(bounds);
+  const Tensor kept = op<"aten::cumsum">(op<"aten::ne.Scalar">(bags.indices, *bags.padding), 0);
+  return op<"aten::diff">(Picks::slices(op<"aten::constant_pad_nd">(kept, Shape{1, 0}), 0, bounds).read());
 }
 
 /// Of the four results, only the first is for the program. The others serve PyTorch's backward pass, which leaves
@@ -74,38 +85,40 @@ void embedding_bag(Call call, std::optional<int64_t> padding) {
   MODELRUN_CHECK(all_indices.dim() == 1 && offsets.dim() == 1, "embedding_bag: indices and offsets must be 1-D");
   check_index_dtype(offsets, "embedding_bag");
 
-  auto [all_bags, sizes] = assign_bags(offsets, all_indices.numel(), call[7].to_bool());
-  Tensor bags = all_bags;
-  const Tensor indices = all_indices.narrow(0, 0, bags.numel());
+  MODELRUN_CHECK(weight.dim() == 2, "'weight' must be 2-D");
+  check_index_dtype(all_indices, "embedding_bag");
+
   const DType compute = promote_types(weight.dtype(), DType::Float32);
-  Tensor rows = look_up(weight, indices, "embedding_bag").to(compute);
+  Segments bags{.table = weight.stride(1) == 1 ? weight : weight.contiguous(),
+                .bounds = bag_bounds(offsets, all_indices.numel(), call[7].to_bool()),
+                .padding = padding,
+                .combine = mode == BagMode::Max ? Combine::Maximum : Combine::Add};
+  const auto used = bags.bounds.select(0, -1).item<int64_t>();
+  bags.indices = all_indices.narrow(0, 0, used).to(DType::Int64).contiguous();
   if (!sample_weights.is_none()) {
     MODELRUN_CHECK(mode == BagMode::Sum, "embedding_bag: per_sample_weights only supported with mode='sum'");
     const Tensor scales = matching_source(weight, sample_weights.to_tensor(), "embedding_bag");
     MODELRUN_CHECK(scales.sizes() == all_indices.sizes(),
                    "embedding_bag: expected per_sample_weights of sizes {}, got {}", all_indices.sizes(),
                    scales.sizes());
-    op<"aten::mul_.Tensor">(rows, scales.narrow(0, 0, bags.numel()).unsqueeze(1));
-  }
-  if (padding) {
-    const Tensor kept = nonzero_positions(op<"aten::ne.Scalar">(indices, *padding));
-    rows = Picks::slices(rows, 0, kept).read();
-    bags = Picks::slices(bags, 0, kept).read();
-    Picks::slices(sizes.fill_(0), 0, bags).write(ones({}, DType::Int64, sizes.device()), Combine::Add);
+    bags.factors = scales.narrow(0, 0, used).to(compute).contiguous();
   }
 
-  const Tensor out = zeros({sizes.numel(), weight.size(1)}, compute, weight.device());
-  const Picks picks = Picks::slices(out, 0, bags);
-  // An empty bag stays zero, and the maximum of any other starts from one of its own rows.
-  if (mode == BagMode::Max) picks.write(rows);
-  picks.write(rows, mode == BagMode::Max ? Combine::Maximum : Combine::Add);
-  if (mode == BagMode::Mean) op<"aten::div_.Tensor">(out, op<"aten::clamp_min">(sizes, 1).unsqueeze(1));
+  const Tensor out =
+      full({bags.bounds.numel() - 1, weight.size(1)}, mode == BagMode::Max ? -INFINITY : 0, compute, weight.device());
+  if (weight.device().is_cpu()) {
+    check_on_device_of(weight, bags.indices);
+    reduce_segments(bags, out);
+  } else {
+    reduce_by_scattering(bags, out);
+  }
+  if (mode == BagMode::Mean) op<"aten::div_.Tensor">(out, op<"aten::clamp_min">(bag_sizes(bags), 1).unsqueeze(1));
+  if (mode == BagMode::Max)
+    op<"aten::masked_fill_.Scalar">(out, op<"aten::eq.Scalar">(bag_sizes(bags), 0).unsqueeze(1), 0);
 
-  const DType index_dtype = promote_types(all_indices.dtype(), offsets.dtype());
   call.result(0) = out.to(weight.dtype());
-  call.result(1) = all_bags.to(index_dtype);
-  call.result(2) = sizes.to(index_dtype);
-  call.result(3) = empty({0}, index_dtype, weight.device());
+  for (size_t unused = 1; unused < call.result_count(); ++unused)
+    call.result(unused) = empty({0}, promote_types(all_indices.dtype(), offsets.dtype()), weight.device());
 }
 
 void embedding_bag_unpadded(Call call) { embedding_bag(call, std::nullopt); }

@@ -169,7 +169,16 @@ Tensor dot(const Tensor& a, const Tensor& b) {
   MODELRUN_CHECK(a.numel() == b.numel(),
                  "inconsistent tensor size, expected tensor {} and src {} to have the same number of elements",
                  a.sizes(), b.sizes());
-  return product(a.unsqueeze(0), b.unsqueeze(1)).reshape({});
+  // A long one goes in pieces that threads can share, of a number that does not depend on theirs.
+  constexpr int64_t kPieces = 8;
+  constexpr int64_t kMinSharedLength = 65536;
+  const bool is_shared = a.numel() >= kMinSharedLength && a.dtype() == b.dtype() && !is_half(a.dtype());
+  if (!is_shared) return product(a.unsqueeze(0), b.unsqueeze(1)).reshape({});
+  const int64_t whole = a.numel() / kPieces * kPieces;
+  const Tensor sums =
+      product(a.narrow(0, 0, whole).reshape({kPieces, 1, -1}), b.narrow(0, 0, whole).reshape({kPieces, -1, 1}));
+  const Tensor rest = dot(a.narrow(0, whole, a.numel() - whole), b.narrow(0, whole, a.numel() - whole));
+  return op<"aten::add.Tensor">(op<"aten::sum">(sums, a.dtype()), rest);
 }
 
 Tensor broadcast_product(const Tensor& a, const Tensor& b) {
@@ -213,8 +222,19 @@ Tensor bilinear(const Tensor& left, const Tensor& right, const Tensor& weight, c
   MODELRUN_CHECK(!bias || (bias->dim() == 1 && bias->size(0) == outputs),
                  "bilinear(): bias size does not match weight size: got {} but expected [{}]", bias->sizes(), outputs);
   const Tensor rows = as_rows(left);
-  const Tensor partial = inner(as_rows(right), weight);
-  const Tensor terms = product(partial, rows.unsqueeze(2)).reshape(joined(leading_sizes(left, 1), {outputs}));
+  const Tensor others = as_rows(right);
+  // Each row has a matrix between its two products, so the rows go in bands.
+  constexpr int64_t kBandElements = int64_t{1} << 19U;
+  constexpr int64_t kMinBand = 48;
+  const int64_t band = std::max(kMinBand, kBandElements / std::max<int64_t>(outputs * weight.size(1), 1));
+  TensorList bands;
+  for (int64_t first = 0; first == 0 || first < rows.size(0); first += band) {
+    check_interrupt();
+    const int64_t count = std::min(band, rows.size(0) - first);
+    bands.push_back(product(inner(others.narrow(0, first, count), weight), rows.narrow(0, first, count).unsqueeze(2)));
+  }
+  const Tensor terms =
+      (bands.size() == 1 ? bands[0] : op<"aten::cat">(bands)).reshape(joined(leading_sizes(left, 1), {outputs}));
   return bias ? op<"aten::add.Tensor">(terms, *bias) : terms;
 }
 

@@ -1,9 +1,9 @@
 #include "ops/linalg/operands.h"
 
+#include "backends/linalg.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
-#include "ops/linalg/factors.h"
 #include "ops/shape/views.h"
 #include "ops/support/tensor_options.h"
 

@@ -6,6 +6,7 @@
 namespace modelrun::linalg {
 
 using Pair = std::tuple<Tensor, Tensor>;
+using Triple = std::tuple<Tensor, Tensor, Tensor>;
 
 void check_matrices(const Tensor& a);
 void check_square(const Tensor& a);

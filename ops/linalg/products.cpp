@@ -27,6 +27,16 @@ Tensor vector_dot(const Tensor& x, const Tensor& y, int64_t dim) {
       op<"aten::mul.Tensor">(op<"aten::conj">(x), matching_source(x, y, "linalg.vecdot")), Shape{dim});
 }
 
+Tensor vandermonde(const Tensor& given, std::optional<int64_t> columns) {
+  MODELRUN_CHECK(!is_half(given.dtype()) && given.dtype() != DType::Bool,
+                 "linalg.vander supports floating point, complex, and integer tensors, but got {}", given.dtype());
+  const Tensor x = (given.dim() == 0 ? given.unsqueeze(0) : given).unsqueeze(-1);
+  Shape sizes = x.sizes();
+  sizes.back() = columns.value_or(x.size(-2)) - 1;
+  MODELRUN_CHECK(sizes.back() > 0, "N must be greater than 1.");
+  return op<"aten::constant_pad_nd">(op<"aten::cumprod">(x.expand(sizes), -1), Shape{1, 0}, 1);
+}
+
 Tensor matrix_power(const Tensor& a, int64_t exponent) {
   MODELRUN_CHECK(a.dim() >= 2 && a.size(-2) == a.size(-1), "A must be batches of square matrices, but has sizes {}",
                  a.sizes());
@@ -66,6 +76,7 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::linalg_multi_dot(Tensor[] tensors) -> Tensor", multiply_all, kAnyDevice);
   register_op("aten::chain_matmul(Tensor[] matrices) -> Tensor", multiply_all, kAnyDevice);
   register_op("aten::linalg_vecdot(Tensor x, Tensor y, *, int dim=-1) -> Tensor", vector_dot, kAnyDevice);
+  register_op("aten::linalg_vander(Tensor x, *, SymInt? N=None) -> Tensor", vandermonde, kAnyDevice);
   for (const char* prefix : {"", "linalg_"}) {
     register_op(fmt::format("aten::{}matrix_power(Tensor self, int n) -> Tensor", prefix), matrix_power);
     register_op(fmt::format("aten::{}matrix_exp(Tensor self) -> Tensor", prefix), matrix_exponential);

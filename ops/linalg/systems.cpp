@@ -1,17 +1,15 @@
 // Linear systems, inverses and determinants, through LU and Cholesky factors.
 
+#include "backends/linalg.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/layout.h"
 #include "ops/indexing/indexing.h"
-#include "ops/linalg/factors.h"
 #include "ops/linalg/operands.h"
 #include "ops/support/promotion.h"
 
 namespace modelrun::linalg {
 namespace {
-
-using Triple = std::tuple<Tensor, Tensor, Tensor>;
 
 void check_info(const Tensor& info, std::string_view fault) {
   const Tensor failed = nonzero_positions(info);
@@ -94,25 +92,64 @@ Triple lu_unpack(const Tensor& factors, const Tensor& pivots, bool wants_factors
   return result;
 }
 
+/// A^-1 B, for a wide `x` that holds B and has the batch of A. It may be overwritten.
+Pair solve_wide(const Tensor& a, const Tensor& x, bool check_errors) {
+  const Tensor factors = widened(a);
+  const LuPivots pivots = factor_lu(factors);
+  if (check_errors) check_invertible(pivots.info);
+  exchange_rows(x, pivots.rows, false);
+  solve_triangular(factors, x, false, true);
+  solve_triangular(factors, x, true, false);
+  return {narrowed(x, a), pivots.info};
+}
+
 Pair solve(const Tensor& a, const Tensor& b, bool left, bool check_errors) {
   check_square(a);
   const bool is_vector = b.dim() == 1 || b.sizes() == a.sizes().slice(0, a.dim() - 1);
   MODELRUN_CHECK(left || !is_vector,
                  "linalg.solve: Vector broadcasting of the left hand side is not supported for left=False.");
+  const Tensor wide = widened(matching_source(a, is_vector ? b.unsqueeze(-1) : b, "linalg.solve"));
+  const auto shaped = [&](const Tensor& x) { return is_vector ? x.squeeze(-1) : x; };
+  if (left && wide.dim() == a.dim() && batch_of(wide) == batch_of(a) && wide.size(-2) == a.size(-1)) {
+    const auto [x, info] = solve_wide(a, wide, check_errors);
+    return {shaped(x), info};
+  }
   const Tensor factors = widened(a);
   const LuPivots pivots = factor_lu(factors);
   if (check_errors) check_invertible(pivots.info);
-  const Tensor wide = widened(matching_source(a, is_vector ? b.unsqueeze(-1) : b, "linalg.solve"));
-  const Tensor x = narrowed(lu_solve(factors, pivots.rows, wide, left, false), a);
-  return {is_vector ? x.squeeze(-1) : x, pivots.info};
+  return {shaped(narrowed(lu_solve(factors, pivots.rows, wide, left, false), a)), pivots.info};
 }
 
 Pair invert(const Tensor& a, bool check_errors) {
   check_square(a);
-  return solve(a, identities(a, a.size(-1), a.size(-1)).to(a.dtype()), true, check_errors);
+  return solve_wide(a, identities(a, a.size(-1), a.size(-1)), check_errors);
 }
 
 Tensor inverse(const Tensor& a) { return std::get<0>(invert(a, true)); }
+
+Tensor tensor_inverse(const Tensor& a, int64_t leading) {
+  MODELRUN_CHECK(leading > 0 && leading <= a.dim(), "Expected a strictly positive integer for 'ind', but got {}",
+                 leading);
+  const Shape rows = a.sizes().slice(0, leading), columns = a.sizes().slice(leading, a.dim());
+  MODELRUN_CHECK(
+      rows.product() == columns.product(),
+      "Expected self to satisfy the requirement prod(self.shape[ind:]) == prod(self.shape[:ind]), but got {} != {}",
+      columns.product(), rows.product());
+  return inverse(a.reshape({rows.product(), rows.product()})).reshape(followed_by(columns, rows));
+}
+
+Tensor tensor_solve(const Tensor& given, const Tensor& b, const std::optional<Shape>& moved) {
+  Shape last_dims;
+  for (int64_t dim = moved ? -std::ssize(*moved) : 0; dim < 0; ++dim) last_dims.push_back(dim);
+  const Tensor a = moved ? op<"aten::movedim.intlist">(given, *moved, last_dims) : given;
+  MODELRUN_CHECK(b.dim() <= a.dim(), "Expected self to have at least the dimensions of other");
+  const Shape sizes = a.sizes().slice(b.dim(), a.dim());
+  MODELRUN_CHECK(
+      sizes.product() == a.sizes().slice(0, b.dim()).product(),
+      "Expected self to satisfy the requirement prod(self.shape[other.ndim:]) == prod(self.shape[:other.ndim])");
+  return std::get<0>(solve(a.reshape({sizes.product(), sizes.product()}), b.reshape({b.numel()}), true, true))
+      .reshape(sizes);
+}
 
 /// The numbers whose product is the determinant: U's diagonal, negated where rows were exchanged.
 Tensor determinant_factors(const Tensor& a) {
@@ -221,6 +258,8 @@ void register_lu() {
   register_op("aten::linalg_inv_ex(Tensor A, *, bool check_errors=False) -> (Tensor inverse, Tensor info)", invert);
   register_op("aten::linalg_inv(Tensor A) -> Tensor", inverse);
   register_op("aten::inverse(Tensor self) -> Tensor", inverse);
+  register_op("aten::linalg_tensorinv(Tensor self, int ind=2) -> Tensor", tensor_inverse);
+  register_op("aten::linalg_tensorsolve(Tensor self, Tensor other, int[]? dims=None) -> Tensor", tensor_solve);
   register_op("aten::linalg_det(Tensor A) -> Tensor", determinant);
   register_op("aten::det(Tensor self) -> Tensor", determinant);
   register_op("aten::linalg_slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)", sign_and_log_determinant);

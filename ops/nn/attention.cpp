@@ -5,6 +5,7 @@
 #include "backends/backend.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
+#include "core/dispatch/context.h"
 #include "core/tensor/layout.h"
 #include "ops/linalg/matmul.h"
 
@@ -25,6 +26,8 @@ struct Inputs {
   /// Whether the key and value may have fewer heads than the query.
   bool grouped = false;
   float unattended = 0;
+  /// Where the queries start, for a causal mask, when they are a band of a longer sequence.
+  int64_t first_query = 0;
 };
 
 int64_t head_count(const Tensor& tensor) { return tensor.dim() > 2 ? tensor.size(-3) : 1; }
@@ -90,13 +93,14 @@ Tensor ungrouped(const Inputs& inputs, const Tensor& operand) {
 Tensor scores_by_parts(const Inputs& inputs) {
   const DType dtype = promote_types(inputs.query.dtype(), DType::Float32);
   const Tensor keys = ungrouped(inputs, inputs.key).to(dtype).transpose(-2, -1);
-  Tensor scores = op<"aten::mul.Scalar">(op<"aten::matmul">(inputs.query.to(dtype), keys), inputs.scale);
+  Tensor scores = op<"aten::matmul">(op<"aten::mul.Scalar">(inputs.query.to(dtype), inputs.scale), keys);
   const auto hide_unless = [&](const Tensor& visible) {
     scores =
         op<"aten::masked_fill.Scalar">(scores, op<"aten::logical_not">(visible).expand(scores.sizes()), -kInfinity);
   };
   if (inputs.causal) {
-    hide_unless(op<"aten::tril">(ones({scores.size(-2), scores.size(-1)}, DType::Bool, scores.device())));
+    hide_unless(
+        op<"aten::tril">(ones({scores.size(-2), scores.size(-1)}, DType::Bool, scores.device()), inputs.first_query));
   }
   if (!inputs.mask.defined()) return scores;
   if (inputs.mask.dtype() != DType::Bool) {
@@ -106,14 +110,53 @@ Tensor scores_by_parts(const Inputs& inputs) {
   return scores;
 }
 
-/// The result and the attention weights, for what the fused kernel does not take: float64, and empty operands.
+/// The result and the attention weights, for what the fused kernel does not take.
 std::tuple<Tensor, Tensor> attend_by_parts(const Inputs& inputs) {
   const Tensor scores = scores_by_parts(inputs);
-  const Tensor sees_nothing = op<"aten::all.dim">(op<"aten::eq.Scalar">(scores, -kInfinity), -1, true);
   const Tensor weights =
-      op<"aten::masked_fill.Scalar">(op<"aten::softmax.int">(scores, -1), sees_nothing, double{inputs.unattended});
+      std::isnan(inputs.unattended) ? op<"aten::softmax.int">(scores, -1) : op<"aten::_safe_softmax">(scores, -1);
   const Tensor result = op<"aten::matmul">(weights, ungrouped(inputs, inputs.value).to(weights.dtype()));
   return {result.to(inputs.query.dtype()), weights.to(inputs.query.dtype())};
+}
+
+/// attend_by_parts() on pieces whose scores stay in cache. The operands have four dimensions, and the sizes of `out`
+/// but for grouped heads.
+void attend_in_pieces(const Inputs& inputs, const Tensor& out) {
+  constexpr int64_t kMaxScores = int64_t{1} << 17U;
+  constexpr int64_t kMinQueries = 48;
+  const int64_t queries = out.size(2);
+  const int64_t keys = inputs.causal ? std::min(inputs.key.size(2), inputs.first_query + queries) : inputs.key.size(2);
+  const int64_t dim = out.size(0) > 1 ? 0 : out.size(1) > 1 ? 1 : 2;
+  if (out.size(0) * out.size(1) * queries <= kMaxScores / keys || (dim == 2 && queries <= kMinQueries)) {
+    check_interrupt();
+    Inputs visible = inputs;
+    for (Tensor* operand : {&visible.key, &visible.value}) *operand = operand->narrow(2, 0, keys);
+    if (visible.mask.defined()) visible.mask = visible.mask.narrow(3, 0, keys);
+    out.copy_(std::get<0>(attend_by_parts(visible)));
+    return;
+  }
+  const bool splits_keys = dim < 2 && inputs.key.size(dim) > 1;
+  const int64_t units = splits_keys ? inputs.key.size(dim) : out.size(dim);
+  for (const auto& [first, count] : {std::pair(int64_t{0}, units / 2), std::pair(units / 2, units - units / 2)}) {
+    const auto part_of = [&](const Tensor& whole) {
+      return whole.narrow(dim, first * (whole.size(dim) / units), count * (whole.size(dim) / units));
+    };
+    Inputs part = inputs;
+    part.query = part_of(inputs.query);
+    if (inputs.mask.defined()) part.mask = part_of(inputs.mask);
+    if (splits_keys) part.key = part_of(inputs.key);
+    if (splits_keys) part.value = part_of(inputs.value);
+    if (dim == 2) part.first_query += first;
+    attend_in_pieces(part, part_of(out));
+  }
+}
+
+/// With a size of 1 wherever it only repeats, so that converting it does not write the repeats out.
+Tensor without_repeats(Tensor tensor) {
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (tensor.stride(dim) == 0 && tensor.size(dim) > 1) tensor = tensor.narrow(dim, 0, 1);
+  }
+  return tensor;
 }
 
 /// [batch, heads, rows, columns] with stride 1 along the columns, by a view where there is one.
@@ -131,7 +174,7 @@ Tensor in_kernel_form(Tensor operand, Shape batch, int64_t heads, int64_t rows, 
 /// With `heads_inner`, the result lies as [batch, queries, heads, depth], which merges its heads without a copy.
 Tensor attend(const Inputs& inputs, bool heads_inner) {
   const Tensor& query = inputs.query;
-  if (!sums_in_float32(query.dtype()) || query.numel() == 0 || inputs.key.numel() == 0 || inputs.value.numel() == 0) {
+  if (query.numel() == 0 || inputs.key.numel() == 0 || inputs.value.numel() == 0) {
     return std::get<0>(attend_by_parts(inputs));
   }
   const Shape batch = batch_sizes(inputs);
@@ -151,17 +194,25 @@ Tensor attend(const Inputs& inputs, bool heads_inner) {
                     .scale = static_cast<float>(inputs.scale),
                     .causal = inputs.causal,
                     .unattended = inputs.unattended};
-  if (const Tensor& mask = inputs.mask; mask.defined()) {
+  if (inputs.mask.defined()) {
+    const Tensor mask = without_repeats(inputs.mask.expand(with_last(batch, {queries, keys})));
     // A GPU adds a half-precision mask as it is.
     const bool is_kept = mask.dtype() == DType::Bool || (mask.dtype() == query.dtype() && !query.device().is_cpu());
-    problem.mask = in_kernel_form(is_kept ? mask : mask.to(DType::Float32), batch, heads, queries, keys);
+    problem.mask = in_kernel_form(is_kept ? mask : mask.to(promote_types(query.dtype(), DType::Float32)), batch, heads,
+                                  queries, keys);
   }
 
   const int64_t entries = problem.query.size(0);
   const Tensor out = heads_inner && batch.size() == 2
                          ? empty({entries, queries, heads, depth}, query.dtype(), query.device()).transpose(1, 2)
                          : empty({entries, heads, queries, depth}, query.dtype(), query.device());
-  backend_for(query.device()).attention().attend(problem, out);
+  if (sums_in_float32(query.dtype())) {
+    backend_for(query.device()).attention().attend(problem, out);
+  } else {
+    attend_in_pieces(
+        {problem.query, problem.key, problem.value, problem.mask, inputs.causal, inputs.scale, true, inputs.unattended},
+        out);
+  }
   return batch.size() == 2 ? out : out.reshape(with_last(batch, {queries, depth}));
 }
 

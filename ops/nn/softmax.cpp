@@ -10,7 +10,7 @@
 namespace modelrun {
 namespace {
 
-/// For float64, and for a dimension that is not the innermost, where each pass runs across the inner ones.
+/// For float64 on a GPU, and for a dimension that is not the innermost, where each pass runs across the inner ones.
 void softmax_in_passes(Softmax kind, const Tensor& x, int64_t dim, const Tensor& out) {
   const DType compute = compute_dtype(x.dtype());
   const ReductionPlan plan(x, listed_dimensions({dim}, x.dim()));
@@ -34,7 +34,7 @@ Tensor softmax(Softmax kind, const Tensor& given, int64_t dim, DType dtype) {
   const Axis axis = axis_along(x, dim);
   Tensor out = empty(x.sizes(), dtype, x.device());
   if (x.numel() == 0) return out;
-  if (axis.inner == 1 && dtype != DType::Float64) {
+  if (axis.inner == 1 && (dtype != DType::Float64 || x.device().is_cpu())) {
     backend_for(x.device()).normalization().softmax(kind, x, axis.length, out);
   } else {
     softmax_in_passes(kind, x, dim, out);

@@ -86,10 +86,11 @@ Term power(Arguments& in) {
   return apply(Math::Power, base, in.is_whole() ? in.constant(in.value(1).to_scalar()) : in[1]);
 }
 
+template <Math Logarithm>
 Term x_log_y(Arguments& in) {
   const Term x = in[0];
   const Term y = in[1];
-  return apply(Math::Select, is_nan(y), y, apply(Math::Select, x, x * apply(Math::Log, y), Scalar(0)));
+  return apply(Math::Select, is_nan(y), y, apply(Math::Select, x, x * apply(Logarithm, y), Scalar(0)));
 }
 
 Term log_add_exp2(Arguments& in) {
@@ -182,12 +183,16 @@ void register_powers_and_logarithms() {
   register_pointwise({"ldexp"}, {kWithTensor}, ldexp, Forms::Functional);
   register_pointwise({"ldexp"}, {kBinary}, ldexp, Forms::InPlace);
 
-  const PointwiseRule xlogy{x_log_y, 0b11, Promotion::Floating, ResultKind::Promoted, kFloats};
+  const PointwiseRule xlogy{x_log_y<Math::Log>, 0b11, Promotion::Floating, ResultKind::Promoted, kFloats};
   register_pointwise({"xlogy"}, {kWithTensor, ".Scalar_Other(Tensor self, Scalar other)"}, xlogy);
   register_pointwise({"xlogy"}, {".Scalar_Self(Scalar self, Tensor other)"}, xlogy, Forms::Functional);
   register_pointwise({"special_xlogy"},
                      {kBinary, ".other_scalar(Tensor self, Scalar other)", ".self_scalar(Scalar self, Tensor other)"},
                      xlogy, Forms::Functional);
+  register_pointwise({"special_xlog1py"},
+                     {kBinary, ".other_scalar(Tensor self, Scalar other)", ".self_scalar(Scalar self, Tensor other)"},
+                     {x_log_y<Math::Log1p>, 0b11, Promotion::Floating, ResultKind::Promoted, kFloats},
+                     Forms::Functional);
   register_pointwise({"logaddexp"}, {kBinary},
                      {.formula = applies<Math::LogAddExp>, .operands = 0b11, .accepts = kFloats}, Forms::Functional);
   register_pointwise({"logaddexp2"}, {kBinary}, {.formula = log_add_exp2, .operands = 0b11, .accepts = kFloats},

@@ -1,8 +1,9 @@
-// Special functions that few models use, one element at a time in double precision.
+#include "ops/pointwise/special_functions.h"
 
 #include <cmath>
 #include <numbers>
 
+#include "backends/error_function_fits.h"
 #include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
@@ -88,14 +89,23 @@ double polygamma(double order, double x) {
   return -std::pow(-1.0, order) * std::tgamma(order + 1) * hurwitz_zeta(order + 1, x);
 }
 
+/// In two halves, which a processor works on side by side.
+template <size_t Count>
+double polynomial(double x, const double (&coefficients)[Count]) {
+  double even = Count % 2 == 1 ? coefficients[Count - 1] : 0;
+  double odd = 0;
+  for (size_t pair = Count / 2; pair > 0; --pair) {
+    even = even * (x * x) + coefficients[2 * pair - 2];
+    odd = odd * (x * x) + coefficients[2 * pair - 1];
+  }
+  return even + x * odd;
+}
+
 /// exp(x^2) erfc(x).
 double scaled_erfc(double x, double /*unused*/ = 0) {
-  // Beyond this erfc underflows, and the asymptotic series is exact to the last bit.
-  constexpr double kAsymptotic = 25;
-  if (!(x > kAsymptotic)) return std::exp(x * x) * std::erfc(x);
-  double sum = 1;
-  for (int k = 8; k > 0; --k) sum = 1 - (2 * k - 1) / (2 * x * x) * sum;
-  return sum * std::numbers::inv_sqrtpi / x;
+  if (x < 0) return 2 * std::exp(x * x) - scaled_erfc(-x);
+  if (std::isinf(x)) return 0;
+  return polynomial((x - 4) / (x + 4), fits::kScaledErfc) / 2 / (x + 0.5);
 }
 
 double log_normal_cdf(double x, double /*unused*/ = 0) {
@@ -103,11 +113,14 @@ double log_normal_cdf(double x, double /*unused*/ = 0) {
   return x < -1 ? std::log(scaled_erfc(-t) / 2) - t * t : std::log1p(-std::erfc(t) / 2);
 }
 
-/// Newton's method on the logarithm of the distribution, which is concave, so that it cannot overshoot.
 double normal_quantile(double p, double /*unused*/ = 0) {
-  constexpr int kSteps = 10;
+  const double w = -std::log(4 * p * (1 - p));
+  const double scale = std::numbers::sqrt2 * (2 * p - 1);
+  if (w < 6.25) return scale * polynomial(w - 3.125, fits::kErfinvMiddle);
+  if (w < 39) return scale * polynomial(std::sqrt(w) - 4.375, fits::kErfinvTails);
   if (p > 0.5) return -normal_quantile(1 - p);
-  if (p == 0.5) return 0;
+  // Newton's method on the logarithm of the distribution, which is concave, so that it cannot overshoot.
+  constexpr int kSteps = 10;
   double x = -std::sqrt(-2 * std::log(p));
   for (int step = 0; step < kSteps && std::isfinite(x); ++step) {
     x -= (log_normal_cdf(x) - std::log(p)) * scaled_erfc(-x / std::numbers::sqrt2) * std::sqrt(std::numbers::pi / 2);
@@ -115,34 +128,9 @@ double normal_quantile(double p, double /*unused*/ = 0) {
   return x;
 }
 
-using SpecialFunction = double (*)(double, double);
-
-/// Each operand is a tensor or a number.
-Tensor evaluate(SpecialFunction function, const Value& first, const Value& second) {
-  constexpr int64_t kTouchesPerElement = 64;
-  ResultType result_type;
-  result_type.add(first);
-  result_type.add(second);
-  const DType dtype = at_least_floating(result_type.dtype());
-  MODELRUN_CHECK(!is_complex(dtype), "the operator is not implemented for {}", dtype);
-  const auto widened = [](const Value& value) {
-    return value.is_tensor() ? value.to_tensor().to(DType::Float64) : full({}, value.to_scalar(), DType::Float64);
-  };
-  const Tensor a = widened(first);
-  const Tensor b = widened(second);
-  const Tensor result = empty(broadcast_sizes(a.sizes(), b.sizes()), DType::Float64).copy_(a);
-  const Tensor others = b.expand(result.sizes()).contiguous();
-  double* values = result.data<double>();
-  const double* other = others.data<const double>();
-  parallel_for(result.numel(), grain_for(kTouchesPerElement), [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) values[i] = function(values[i], other[i]);
-  });
-  return result.to(dtype);
-}
-
 Tensor polygamma_of(int64_t order, const Tensor& x) {
   MODELRUN_CHECK(order >= 0, "polygamma(n, x) does not support negative n.");
-  return order == 0 ? op<"aten::digamma">(x) : evaluate(polygamma, order, x);
+  return order == 0 ? op<"aten::digamma">(x) : evaluate_special(polygamma, order, x);
 }
 
 Tensor multivariate_log_gamma(const Tensor& x, int64_t dimensions) {
@@ -156,29 +144,53 @@ Tensor multivariate_log_gamma(const Tensor& x, int64_t dimensions) {
                                 p * (p - 1) / 4 * std::log(std::numbers::pi));
 }
 
-void register_binary(std::string_view opening, SpecialFunction function) {
-  register_op(fmt::format("aten::{} -> Tensor", opening),
-              [function](const Value& first, const Value& second) { return evaluate(function, first, second); });
-}
-
-void register_unary(std::string_view name, SpecialFunction function) {
-  register_op(fmt::format("aten::{}(Tensor self) -> Tensor", name),
-              [function](const Value& x) { return evaluate(function, x, 0); });
-}
-
 }  // namespace
 
+Tensor evaluate_special(SpecialFunction function, const Value& first, const Value& second, SpecialFunction narrow) {
+  constexpr int64_t kTouchesPerElement = 16;
+  ResultType result_type;
+  result_type.add(first);
+  result_type.add(second);
+  const DType dtype = at_least_floating(result_type.dtype());
+  MODELRUN_CHECK(!is_complex(dtype), "the operator is not implemented for {}", dtype);
+  const DType compute = promote_types(dtype, DType::Float32);
+  if (narrow != nullptr && compute == DType::Float32) function = narrow;
+  const auto converted = [&](const Value& value) {
+    return value.is_tensor() ? value.to_tensor().to(compute) : full({}, value.to_scalar(), DType::Float64).to(compute);
+  };
+  const Tensor a = converted(first);
+  const Tensor b = converted(second);
+  const Tensor result = empty(broadcast_sizes(a.sizes(), b.sizes()), compute);
+  const Tensor lefts = a.expand(result.sizes()).contiguous();
+  const Tensor rights = b.numel() == 1 ? b : b.expand(result.sizes()).contiguous();
+  const int64_t right_step = b.numel() == 1 ? 0 : 1;
+  dispatch<float, double>(compute, [&]<class T>() {
+    T* const values = result.data<T>();
+    const T *const left = lefts.data<const T>(), *const right = rights.data<const T>();
+    parallel_for(result.numel(), grain_for(kTouchesPerElement), [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) values[i] = static_cast<T>(function(left[i], right[i * right_step]));
+    });
+  });
+  return result.to(dtype);
+}
+
+void register_special(std::string_view opening, SpecialFunction function, SpecialFunction narrow) {
+  register_op(fmt::format("aten::{} -> Tensor", opening), [function, narrow](Call call) {
+    call.result() = evaluate_special(function, call[0], call.argument_count() > 1 ? call[1] : Value(0), narrow);
+  });
+}
+
 MODELRUN_BUILTIN_OPERATORS() {
-  register_binary("igamma(Tensor self, Tensor other)", lower_gamma);
-  register_binary("special_gammainc(Tensor self, Tensor other)", lower_gamma);
-  register_binary("igammac(Tensor self, Tensor other)", upper_gamma);
-  register_binary("special_gammaincc(Tensor self, Tensor other)", upper_gamma);
-  register_binary("special_zeta(Tensor self, Tensor other)", hurwitz_zeta);
-  register_binary("special_zeta.other_scalar(Tensor self, Scalar other)", hurwitz_zeta);
-  register_binary("special_zeta.self_scalar(Scalar self, Tensor other)", hurwitz_zeta);
-  register_unary("special_erfcx", scaled_erfc);
-  register_unary("special_log_ndtr", log_normal_cdf);
-  register_unary("special_ndtri", normal_quantile);
+  register_special("igamma(Tensor self, Tensor other)", lower_gamma);
+  register_special("special_gammainc(Tensor self, Tensor other)", lower_gamma);
+  register_special("igammac(Tensor self, Tensor other)", upper_gamma);
+  register_special("special_gammaincc(Tensor self, Tensor other)", upper_gamma);
+  register_special("special_zeta(Tensor self, Tensor other)", hurwitz_zeta);
+  register_special("special_zeta.other_scalar(Tensor self, Scalar other)", hurwitz_zeta);
+  register_special("special_zeta.self_scalar(Scalar self, Tensor other)", hurwitz_zeta);
+  register_special("special_erfcx(Tensor self)", scaled_erfc);
+  register_special("special_log_ndtr(Tensor self)", log_normal_cdf);
+  register_special("special_ndtri(Tensor self)", normal_quantile);
   register_op("aten::polygamma(int n, Tensor self) -> Tensor", polygamma_of);
   register_op("aten::special_polygamma(int n, Tensor self) -> Tensor", polygamma_of);
   register_op("aten::mvlgamma(Tensor self, int p) -> Tensor", multivariate_log_gamma, kAnyDevice);

@@ -21,6 +21,7 @@ from .entries import (
     seed_pytorch,
     spread_out,
 )
+from .invariants import invariant
 from .verdicts import Tally, Verdict, difference
 
 _SEED = 7
@@ -44,6 +45,9 @@ def _is_deliberate(name, fault, args):
     # The further results are for PyTorch's backward pass, and differ among its own code paths.
     if "embedding_bag" in name:
         return not fault.startswith("result 0")
+    # PyTorch's are no more accurate in float64 than in float32.
+    if re.match("aten::special_(airy|bessel)", name):
+        return args[0].dtype == torch.float64 and "differ" in fault
     # PyTorch works out coordinates in half precision too. The runtime uses float32.
     if re.match("aten::(grid_sampler|fractional_max_pool)", name):
         return args[0].dtype in (torch.float16, torch.bfloat16) and "differ" in fault
@@ -97,7 +101,8 @@ class Shadow(TorchDispatchMode):
         else:
             values = has_defined_values(self._entry) and "empty" not in operator.name()
             try:
-                fault = difference(actual, expected, values=values)
+                name = operator.name().partition("::")[2]
+                fault = difference(invariant(name, actual), invariant(name, expected), values=values)
             except Exception as error:
                 fault = f"cannot be compared ({error!r})"
             self._note(fault, operator, (args, kwargs))

@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_map_only
 # OpInfo reseeds PyTorch around each random operator, which no exported program can do. Both sides are seeded once.
 database.wrapper_set_seed = lambda function, *args, **kwargs: function(*args, **kwargs)
 
-_OUT_OF_SCOPE = re.compile(r"(linalg|special|sparse|signal|masked)\.|jiterator|(.*\.)?_")
+_OUT_OF_SCOPE = re.compile(r"(sparse|signal|masked)\.|jiterator|(.*\.)?_")
 ENTRIES = {entry.full_name: entry for entry in database.op_db if not _OUT_OF_SCOPE.match(entry.name)}
 
 

@@ -23,9 +23,9 @@ _PAGE = """\
 
 ## Conformance
 
-These are the results on OpInfo, the database of operator tests in PyTorch {version}, without its `linalg`, `special`,
-`sparse`, `signal`, `masked` and `jiterator` families and its private names. Each sample is exported, converted, loaded
-and run, and compared with eager PyTorch.
+These are the results on OpInfo, the database of operator tests in PyTorch {version}, without its `sparse`, `signal`,
+`masked` and `jiterator` families and its private names. Each sample is exported, converted, loaded and run,
+and compared with eager PyTorch.
 
 {summary}
 
@@ -37,6 +37,8 @@ and run, and compared with eager PyTorch.
   or a wrong shape.
 - Dtypes, sizes and integers must be equal. A float32 element must be within 1e-4 of its value plus 1e-5 of its tensor's
   largest, taken as 1 to 100. Random operators must draw PyTorch's numbers from the same seed.
+- PyTorch leaves the signs of singular vectors and eigenvectors, and the order of `eig`'s values, to its solver. Ours
+  may choose otherwise, so these are compared by the matrix that they give back, and by their norms.
 - A sample whose exported program gives the package's answer, and not eager's, when PyTorch itself runs it counts as not
   exportable.
 

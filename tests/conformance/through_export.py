@@ -11,6 +11,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from .entries import copy_of, has_defined_values, reads_storage, samples_of, seed_pytorch, spread_out
+from .invariants import invariant
 from .verdicts import Tally, Verdict, difference
 
 DTYPES = [torch.float32, torch.int64, torch.bool]
@@ -113,4 +114,8 @@ def _difference(actual, expected, calls):
         return f"raised {actual}"
     if isinstance(expected, Exception):
         return "gave a result, where PyTorch raises"
-    return difference(actual, expected, values=has_defined_values(calls.samples[0].entry))
+    entry = calls.samples[0].entry
+    actual, expected = (
+        ([invariant(entry.name, each) for each in results], after) for results, after in (actual, expected)
+    )
+    return difference(actual, expected, values=has_defined_values(entry))

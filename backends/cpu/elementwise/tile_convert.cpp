@@ -1,4 +1,4 @@
-// Conversion between dtypes. What float32 models meet (half types, masks and images) is SIMD.
+// Conversion between dtypes. What models commonly meet (half types, masks, images and the two widths of float) is SIMD.
 
 #include <algorithm>
 #include <cmath>
@@ -96,6 +96,29 @@ void decode_floats(const void* source, DType from, float* target, int64_t count)
   decode_row<BoolCodec>(source, target, count);
 }
 
+template <class To, class From>
+void cast_each(const void* source, void* target, int64_t count) {
+  const auto* from = static_cast<const From*>(source);
+  auto* to = static_cast<To*>(target);
+  // A mask's elements are bytes here, any of which but 0 is true.
+  constexpr bool kHasMask = std::is_same_v<To, uint8_t> || std::is_same_v<From, uint8_t>;
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) to[i] = kHasMask ? (from[i] != 0 ? To(1) : To(0)) : static_cast<To>(from[i]);
+}
+
+/// Converts between 64-bit numbers and masks or floats, and says whether the dtypes were those.
+bool convert_wide(const void* source, DType from, void* target, DType to, int64_t count) {
+  using enum DType;
+  const auto converts = [&](DType wide, DType narrow, auto narrowing, auto widening) {
+    if (from == wide && to == narrow) narrowing(source, target, count);
+    if (from == narrow && to == wide) widening(source, target, count);
+    return (from == wide && to == narrow) || (from == narrow && to == wide);
+  };
+  return converts(Float64, Float32, cast_each<float, double>, cast_each<double, float>) ||
+         converts(Float64, Bool, cast_each<uint8_t, double>, cast_each<double, uint8_t>) ||
+         converts(Int64, Bool, cast_each<uint8_t, int64_t>, cast_each<int64_t, uint8_t>);
+}
+
 void encode_floats(const float* source, void* target, DType to, int64_t count) {
   if (to == DType::Float16) return encode_row<Float16Codec>(source, target, count);
   if (to == DType::BFloat16) return encode_row<BFloat16Codec>(source, target, count);
@@ -112,6 +135,7 @@ namespace {
 
 HWY_EXPORT(decode_floats);
 HWY_EXPORT(encode_floats);
+HWY_EXPORT(convert_wide);
 
 template <class To, class From>
 To convert(From x) {
@@ -165,7 +189,11 @@ void convert_row(const void* source, DType from, void* target, DType to, int64_t
                   size);
       convert_row(floats, DType::Float32, static_cast<std::byte*>(target) + start * element_size(to), to, size);
     }
-  } else {
+  } else if (is_complex(from) && is_complex(to)) {
+    const bool widens = to == DType::Complex128;
+    convert_row(source, widens ? DType::Float32 : DType::Float64, target, widens ? DType::Float64 : DType::Float32,
+                2 * count);
+  } else if (!HWY_DYNAMIC_DISPATCH(convert_wide)(source, from, target, to, count)) {
     dispatch_native(from, [&]<class From>() {
       dispatch_native(to, [&]<class To>() {
         if constexpr (!std::is_same_v<From, To>) convert_each<To, From>(source, target, count);

@@ -91,8 +91,8 @@ void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes,
         return;
       }
     }
-    if constexpr (sizeof(T) == 2 || sizeof(T) == 4) {
-      if (from.row == 1) return transpose<T, sizeof(T) == 2 ? 8 : 16>(source, from, target, to, rows, columns);
+    if constexpr (sizeof(T) >= 2 && sizeof(T) <= 8) {
+      if (from.row == 1) return transpose<T, sizeof(T) == 4 ? 16 : 8>(source, from, target, to, rows, columns);
     }
   }
   move_each(source, from, target, to, rows, columns);

@@ -1,8 +1,8 @@
-// The plain loop of each function, for double, int64 and complex numbers, and for the rare functions of floats.
+// The plain loop of each function, for int64 and complex numbers, and for the real functions that have no SIMD form.
 
 #include <algorithm>
 
-#include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/elementwise/tile_doubles.h"
 #include "backends/scalar_formulas.h"
 #include "core/base/check.h"
 
@@ -23,9 +23,27 @@ void run_tile(const TileOperand* operands, void* out, int64_t count) {
   }
 }
 
+/// Spelled out, as in PyTorch. The C++ library's product goes on to recover infinities from a NaN.
+struct ComplexProduct {
+  static constexpr Math kFunction = Math::Multiply;
+  static scalar::Complex of(scalar::Complex a, scalar::Complex b, auto... /*unused*/) {
+    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+  }
+};
+
+/// Leaves hypot() to the few numbers whose squares overflow or vanish.
+struct ComplexSize {
+  static constexpr Math kFunction = Math::Abs;
+  static scalar::Complex of(scalar::Complex a, auto... /*unused*/) {
+    const double square = a.real() * a.real() + a.imag() * a.imag();
+    return square > 1e-290 && square < 1e290 ? std::sqrt(square) : std::abs(a);
+  }
+};
+
 template <class Formula, class T, Domain Needed>
 constexpr TileKernel kernel_if_defined() {
-  constexpr bool kHasLaneKernel = std::is_same_v<T, float> && is_defined_for(Formula::kFunction, kLanes);
+  constexpr bool kHasLaneKernel = (std::is_same_v<T, float> && is_defined_for(Formula::kFunction, kLanes)) ||
+                                  (std::is_floating_point_v<T> && has_double_lanes(Formula::kFunction));
   if constexpr (is_defined_for(Formula::kFunction, Needed) && !kHasLaneKernel) return &run_tile<Formula, T>;
   return nullptr;
 }
@@ -41,12 +59,16 @@ TileKernel scalar_kernel(Math function) {
 TileKernel find_kernel(Math function, DType compute) {
   switch (compute) {
     case DType::Float32:
-      return is_defined_for(function, kLanes) ? lane_kernel(function) : scalar_kernel<float, kReal>(function);
+      if (is_defined_for(function, kLanes)) return lane_kernel(function);
+      return has_double_lanes(function) ? double_lane_kernel(function, compute) : scalar_kernel<float, kReal>(function);
     case DType::Float64:
-      return scalar_kernel<double, kReal>(function);
+      return has_double_lanes(function) ? double_lane_kernel(function, compute)
+                                        : scalar_kernel<double, kReal>(function);
     case DType::Int64:
       return scalar_kernel<int64_t, kInteger>(function);
     case DType::Complex128:
+      if (function == Math::Multiply) return &run_tile<ComplexProduct, scalar::Complex>;
+      if (function == Math::Abs) return &run_tile<ComplexSize, scalar::Complex>;
       return scalar_kernel<scalar::Complex, kComplex>(function);
     default:
       return nullptr;

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/gemm/gemm.h"
+#include "backends/cpu/gemm/special_products.h"
 #include "backends/cpu/gemm/wide_product.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
@@ -90,13 +91,22 @@ void multiply_floats(const Tensor& a, const Tensor& b, const Epilogue& epilogue,
 
 /// Narrower integers wrap to the same result when they are summed in 64 bits.
 void multiply_widened(const Tensor& a, const Tensor& b, const Tensor& out) {
-  const DType dtype = is_integral(out.dtype()) ? DType::Int64 : promote_types(out.dtype(), DType::Float64);
-  const Tensor left = a.to(dtype).contiguous();
+  const DType dtype = is_integral(out.dtype()) ? DType::Int64 : DType::Float64;
+  const Tensor left = a.dtype() == dtype && a.stride(-1) == 1 ? a : a.to(dtype).contiguous();
   const Tensor result = out.dtype() == dtype ? out : empty(out.sizes(), dtype);
   const int64_t rows = out.size(-2);
-  for_each_matrix(b.to(dtype), result, [&](int64_t index, const MatrixView& right) {
-    multiply_wide(left.raw_data() + index * rows * right.depth * left.element_size(), rows, right,
-                  result.raw_data() + index * rows * right.columns * result.element_size());
+  dispatch<double, int64_t>(dtype, [&]<class T>() {
+    for_each_matrix(b.to(dtype), result, [&](int64_t index, const MatrixView& right) {
+      multiply_wide(WideProduct<T>{.rows = rows,
+                                   .depth = right.depth,
+                                   .columns = right.columns,
+                                   .a = left.data<const T>() + matrix_offset(left, index),
+                                   .a_stride = left.stride(-2),
+                                   .b = static_cast<const T*>(right.data),
+                                   .b_strides = {right.depth_stride, right.column_stride},
+                                   .c = result.data<T>() + index * rows * right.columns,
+                                   .c_stride = right.columns});
+    });
   });
   if (!result.is_same(out)) out.copy_(result);
 }
@@ -108,7 +118,12 @@ double flops(const Tensor& a, const Tensor& out) {
 class CpuMatmulKernels final : public MatmulKernels {
  public:
   void multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue, const Tensor& out) const override {
-    if (out.dtype() == DType::Float32 || is_half(out.dtype())) {
+    const bool is_plain = !epilogue.bias.defined() && !epilogue.residual.defined() && !epilogue.activation;
+    if (is_plain && multiply_if_tiny(a, b, out)) {
+      note_kernel("tiny products", flops(a, out));
+    } else if (is_complex(out.dtype())) {
+      multiply_complex(a, b, out);
+    } else if (out.dtype() == DType::Float32 || is_half(out.dtype())) {
       multiply_floats(a, b, epilogue, out);
       note_kernel("gemm", flops(a, out));
     } else {

@@ -49,7 +49,8 @@ T combined(T old, T value) {
       return static_cast<T>(old * value);
   } else {
     const bool is_nan = value != value;  // NOLINT(misc-redundant-expression)
-    return is_nan || (How == Combine::Minimum ? value < old : value > old) ? value : old;
+    const T extreme = How == Combine::Minimum ? std::min(old, value) : std::max(old, value);
+    return is_nan ? value : extreme;
   }
 }
 
@@ -58,6 +59,7 @@ void combine_run(std::byte* indexed, const int64_t* offsets, std::byte* plain, i
   T* target = reinterpret_cast<T*>(indexed);
   const T* values = reinterpret_cast<const T*>(plain);
   if (offsets == nullptr) {
+#pragma omp simd
     for (int64_t i = 0; i < count; ++i) target[i] = combined<How>(target[i], values[i]);
   } else {
     for (int64_t i = 0; i < count; ++i) target[offsets[i]] = combined<How>(target[offsets[i]], values[i * stride]);
@@ -79,10 +81,28 @@ RunKernel writer_for(DType dtype, Combine combine) {
   }
 }
 
-int64_t offset_of(int64_t position, const Subscript& subscript) {
+/// A Subscript's numbers, in a copy that the compiler can keep in registers while offsets are stored.
+struct Dimension {
+  Dimension(const Subscript& subscript)
+      : dim(subscript.dim),
+        size(subscript.size),
+        stride(subscript.stride),
+        allows_negative(subscript.allows_negative) {}
+
+  int64_t dim;
+  int64_t size;
+  int64_t stride;
+  bool allows_negative;
+};
+
+[[noreturn]] void fail_out_of_bounds(int64_t position, int64_t dim, int64_t size) {
+  fail("index {} is out of bounds for dimension {} with size {}", position, dim, size);
+}
+
+inline int64_t offset_of(int64_t position, const Dimension& subscript) {
   const int64_t place = position < 0 && subscript.allows_negative ? position + subscript.size : position;
-  MODELRUN_CHECK(static_cast<uint64_t>(place) < static_cast<uint64_t>(subscript.size),
-                 "index {} is out of bounds for dimension {} with size {}", position, subscript.dim, subscript.size);
+  if (static_cast<uint64_t>(place) >= static_cast<uint64_t>(subscript.size)) [[unlikely]]
+    fail_out_of_bounds(position, subscript.dim, subscript.size);
   return place * subscript.stride;
 }
 
@@ -111,6 +131,9 @@ class RunWalk {
   }
 
   int64_t inner_stride(size_t operand) const { return stride(0, operand); }
+  /// Of a walk that has two dimensions, or else 0.
+  int64_t row_length() const { return sizes_.size() == 2 ? sizes_[0] : 0; }
+  int64_t row_stride(size_t operand) const { return stride(1, operand); }
 
   /// Calls visit(offsets, count) with each operand's offset, for the runs that make up elements begin..end.
   template <class Visit>
@@ -170,6 +193,19 @@ void transfer(const Tensor& indexed, const Tensor& plain, std::span<const Subscr
   bool contiguous = indexed_stride == 1 && plain_stride == 1;
   for (size_t k = 0; k < subscripts.size(); ++k) contiguous &= walk.inner_stride(kFirstSubscript + k) == 0;
 
+  // Whole rows that one index picks, as a graph's messages or an embedding's vectors are, need no general walk.
+  if (const int64_t length = walk.row_length(); contiguous && length > 0 && subscripts.size() == 1) {
+    const Dimension chosen = subscripts[0];
+    const int64_t indexed_row = walk.row_stride(kIndexed), plain_row = walk.row_stride(kPlain);
+    const int64_t step = walk.row_stride(kFirstSubscript);
+    const int64_t* const picks = positions[0];
+    for (int64_t row = begin / length, column = begin % length; row * length < end; ++row, column = 0) {
+      kernel(indexed_data + (row * indexed_row + offset_of(picks[row * step], chosen) + column) * bytes, nullptr,
+             plain_data + (row * plain_row + column) * bytes, 1, std::min(length, end - row * length) - column);
+    }
+    return;
+  }
+
   walk.for_each(begin, end, [&](const int64_t* starts, int64_t count) {
     int64_t base = starts[kIndexed];
     for (size_t k = 0; k < subscripts.size(); ++k) {
@@ -182,13 +218,21 @@ void transfer(const Tensor& indexed, const Tensor& plain, std::span<const Subscr
     int64_t offsets[kChunk];
     for (int64_t done = 0; done < count; done += kChunk) {
       const int64_t length = std::min(kChunk, count - done);
-      for (int64_t i = 0; i < length; ++i) offsets[i] = (done + i) * indexed_stride;
+      bool is_first = true;
       for (size_t k = 0; k < subscripts.size(); ++k) {
         const int64_t step = walk.inner_stride(kFirstSubscript + k);
         if (step == 0) continue;
         const int64_t* first = positions[k] + starts[kFirstSubscript + k] + done * step;
-        for (int64_t i = 0; i < length; ++i) offsets[i] += offset_of(first[i * step], subscripts[k]);
+        const Dimension dimension = subscripts[k];
+        if (std::exchange(is_first, false)) {
+          for (int64_t i = 0, walked = done * indexed_stride, stride = indexed_stride; i < length;
+               ++i, walked += stride)
+            offsets[i] = walked + offset_of(first[i * step], dimension);
+        } else {
+          for (int64_t i = 0; i < length; ++i) offsets[i] += offset_of(first[i * step], dimension);
+        }
       }
+      for (int64_t i = 0; is_first && i < length; ++i) offsets[i] = (done + i) * indexed_stride;
       kernel(chosen, offsets, plain_data + (starts[kPlain] + done * plain_stride) * bytes, plain_stride, length);
     }
   });
@@ -203,17 +247,20 @@ void check_bounds(const Subscript& subscript) {
   }
   const RunWalk walk(sizes, {&strides, 1});
   const int64_t* positions = subscript.positions.data<const int64_t>();
+  const Dimension dimension = subscript;
+  const int64_t step = walk.inner_stride(0);
   walk.for_each(0, sizes.product(), [&](const int64_t* starts, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) offset_of(positions[starts[0] + i * walk.inner_stride(0)], subscript);
+    for (int64_t i = 0; i < count; ++i) offset_of(positions[starts[0] + i * step], dimension);
   });
 }
 
 /// The outermost dimension along which no index moves the target, so that threads can share it without colliding.
 std::optional<int64_t> independent_dim(const Tensor& target) {
-  constexpr int64_t kCacheLine = 64;
+  // Threads that share out short rows each pay for finding every row.
+  constexpr int64_t kMinSpan = 512;
   for (int64_t dim = 0; dim < target.dim(); ++dim) {
     const int64_t span = target.size(dim) * target.stride(dim) * target.element_size();
-    if (target.size(dim) > 1 && span >= 2 * kCacheLine) return dim;
+    if (target.size(dim) > 1 && span >= kMinSpan) return dim;
   }
   return std::nullopt;
 }

@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backends/cpu/simd/double_lanes-inl.h"
 #include "backends/cpu/simd/fold-inl.h"
 #include "backends/cpu/simd/lanes-inl.h"
 
@@ -20,27 +21,36 @@ HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
 
-void softmax_rows(Softmax kind, const float* x, float* out, int64_t length, int64_t rows) {
+template <class Vector, class T>
+void softmax_of(Softmax kind, const T* x, T* out, int64_t length, int64_t rows) {
   for (int64_t row = 0; row < rows; ++row, x += length, out += length) {
-    const float peak = Fold<Reduction::Maximum, float>::row(x, length);
+    const T peak = Fold<Reduction::Maximum, T>::row(x, length);
     if (kind == Softmax::Safe && peak == -INFINITY) {
-      std::fill_n(out, length, 0.0F);
+      std::fill_n(out, length, T{0});
       continue;
     }
-    for (int64_t i = 0; i < length; i += Lanes::kCount)
-      exp(Lanes::load(x + i, length - i) - peak).store(out + i, length - i);
-    const float total = Fold<Reduction::Sum, float>::row(out, length);
+    for (int64_t i = 0; i < length; i += Vector::kCount)
+      exp(Vector::load(x + i, length - i) - peak).store(out + i, length - i);
+    const T total = Fold<Reduction::Sum, T>::row(out, length);
     if (kind == Softmax::Log) {
-      const Lanes log_total = std::log(total);
-      for (int64_t i = 0; i < length; i += Lanes::kCount) {
-        (Lanes::load(x + i, length - i) - peak - log_total).store(out + i, length - i);
+      const Vector log_total = std::log(total);
+      for (int64_t i = 0; i < length; i += Vector::kCount) {
+        (Vector::load(x + i, length - i) - peak - log_total).store(out + i, length - i);
       }
     } else {
-      const Lanes scale = 1 / total;
-      for (int64_t i = 0; i < length; i += Lanes::kCount)
-        (Lanes::load(out + i, length - i) * scale).store(out + i, length - i);
+      const Vector scale = 1 / total;
+      for (int64_t i = 0; i < length; i += Vector::kCount)
+        (Vector::load(out + i, length - i) * scale).store(out + i, length - i);
     }
   }
+}
+
+/// Both tensors are float32, or both are float64.
+void softmax_rows(Softmax kind, const Tensor& x, const Tensor& out, int64_t length, int64_t begin, int64_t end) {
+  const int64_t first = begin * length;
+  if (x.dtype() == DType::Float32)
+    return softmax_of<Lanes>(kind, x.data<const float>() + first, out.data<float>() + first, length, end - begin);
+  softmax_of<f64::Lanes>(kind, x.data<const double>() + first, out.data<double>() + first, length, end - begin);
 }
 
 template <class T>
@@ -112,12 +122,10 @@ HWY_EXPORT(normalize_range);
 class CpuNormalization final : public NormalizationKernels {
  public:
   void softmax(Softmax kind, const Tensor& input, int64_t length, const Tensor& out) const override {
-    const Tensor source = input.to(DType::Float32);
-    const StagedOutput staged(out, DType::Float32);
-    const float* x = source.data<const float>();
-    auto* y = static_cast<float*>(staged.data());
+    const Tensor source = input.to(compute_dtype(input.dtype()));
+    const StagedOutput staged(out, source.dtype());
     parallel_for(input.numel() / length, grain_for(4 * length), [&](int64_t begin, int64_t end) {
-      HWY_DYNAMIC_DISPATCH(softmax_rows)(kind, x + begin * length, y + begin * length, length, end - begin);
+      HWY_DYNAMIC_DISPATCH(softmax_rows)(kind, source, staged.tensor(), length, begin, end);
     });
     staged.commit();
   }

@@ -101,9 +101,10 @@ StripKernel strip_kernel(Reduction reduction, DType compute) {
   return compute == DType::Float64 ? strip_kernel_of<double>(reduction) : strip_kernel_of<int64_t>(reduction);
 }
 
-/// How many floats, in whole vectors, can be passed over in a search for `value`.
-int64_t skip_unequal(const float* x, int64_t length, float value) {
-  constexpr hn::ScalableTag<float> kTag;
+/// How many numbers, in whole vectors, can be passed over in a search for `value`.
+template <class T>
+int64_t skip_unequal(const T* x, int64_t length, T value) {
+  constexpr hn::ScalableTag<T> kTag;
   constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
   int64_t i = 0;
   for (; i + kLaneCount < length; i += kLaneCount) {
@@ -122,7 +123,6 @@ namespace modelrun::cpu {
 namespace {
 
 HWY_EXPORT(strip_kernel);
-HWY_EXPORT(skip_unequal);
 
 /// A reduction of real numbers that are already in their compute dtype.
 struct Problem {
@@ -206,7 +206,10 @@ void locate_in_matrix(const T* x, Axis axis, const T* values, int64_t* indices) 
   const auto matches = [](T a, T b) { return a == b || (std::isnan(a) && std::isnan(b)); };
   if (axis.inner == 1) {
     int64_t index = 0;
-    if constexpr (std::is_same_v<T, float>) index = HWY_DYNAMIC_DISPATCH(skip_unequal)(x, axis.length, *values);
+    if constexpr (std::is_floating_point_v<T>) {
+      HWY_EXPORT_T(kSkips, skip_unequal<T>);
+      index = HWY_DYNAMIC_DISPATCH_T(kSkips)(x, axis.length, *values);
+    }
     while (index + 1 < axis.length && !matches(x[index], *values)) ++index;
     *indices = index;
     return;

@@ -39,8 +39,12 @@ void butterfly_stage(const T* from, T* to, int64_t apart, int64_t radix, int64_t
       const auto count = static_cast<size_t>(std::min(lanes, width - lane));
       const T* const in = from + group * width + lane;
       T* const out = to + group * radix * width + lane;
-      const auto real = [&](int64_t j) HWY_ATTR { return hn::LoadN(d, in + j * groups * width, count); };
-      const auto imag = [&](int64_t j) HWY_ATTR { return hn::LoadN(d, in + j * groups * width + apart, count); };
+      const bool is_whole = width - lane >= lanes;
+      const auto load = [&](const T* at) HWY_ATTR { return is_whole ? hn::LoadU(d, at) : hn::LoadN(d, at, count); };
+      const auto store = [&](Vector x, T* at)
+                             HWY_ATTR { is_whole ? hn::StoreU(x, d, at) : hn::StoreN(x, d, at, count); };
+      const auto real = [&](int64_t j) HWY_ATTR { return load(in + j * groups * width); };
+      const auto imag = [&](int64_t j) HWY_ATTR { return load(in + j * groups * width + apart); };
       const auto emit = [&](int64_t k, Vector x, Vector y) HWY_ATTR {
         if (group * k != 0) {
           const std::complex<T> twiddle = roots[group * k * twiddle_step];
@@ -49,8 +53,8 @@ void butterfly_stage(const T* from, T* to, int64_t apart, int64_t radix, int64_t
           y = hn::MulAdd(x, sine, hn::Mul(y, cosine));
           x = turned;
         }
-        hn::StoreN(x, d, out + k * width, count);
-        hn::StoreN(y, d, out + k * width + apart, count);
+        store(x, out + k * width);
+        store(y, out + k * width + apart);
       };
       if (radix == 2) {
         const Vector x0 = real(0), y0 = imag(0), x1 = real(1), y1 = imag(1);
@@ -120,11 +124,12 @@ CachedVector<std::complex<T>> roots_of_unity(int64_t count) {
   return roots;
 }
 
-/// Interleaved complex rows, with the spare room that a transform needs.
+/// Interleaved complex rows, with the spare room that a transform needs. Each has one element more than its length,
+/// which keeps real and imaginary parts in different cache sets.
 template <class T>
 struct Rows {
   Rows(int64_t length, int64_t row_count)
-      : count(row_count), apart(length * row_count), values(2 * apart), spare(2 * apart) {}
+      : count(row_count), apart((length + 1) * row_count), values(2 * apart), spare(2 * apart) {}
 
   std::complex<T> get(int64_t row, int64_t k) const {
     return {values[k * count + row], values[k * count + row + apart]};
@@ -214,18 +219,22 @@ class Plan {
 template <class T>
 class RowTransformer {
  public:
-  RowTransformer(const Tensor& input, const FourierTransform& transform, const Tensor& output, Rows<T> rows)
+  /// Given the length's `roots`, each real row is transformed as a complex one of half the length.
+  RowTransformer(const Tensor& input, const FourierTransform& transform, const Tensor& output, Rows<T> rows,
+                 std::span<const std::complex<T>> roots)
       : input_(input),
         output_(output),
         length_(transform.length),
         sign_(transform.forward ? 1 : -1),
         scale_(static_cast<T>(transform.scale)),
-        rows_(std::move(rows)) {}
+        rows_(std::move(rows)),
+        roots_(roots) {}
 
   void run(const Plan<T>& plan, int64_t begin, int64_t end) {
     for (int64_t first = begin; first < end; first += rows_.count) {
       load(first, std::min(rows_.count, end - first));
       plan.run(rows_);
+      if (!roots_.empty()) join_halves();
       store(first, std::min(rows_.count, end - first));
     }
   }
@@ -241,7 +250,41 @@ class RowTransformer {
     if (length_ % 2 == 0) std::fill_n(rows_.imaginary() + length_ / 2 * rows_.count, rows_.count, 0);
   }
 
+  /// Takes the even samples as real parts, and the odd ones as imaginary parts.
+  void load_halves(int64_t first, int64_t count) {
+    const int64_t given = std::min(input_.size(1), length_);
+    const int64_t width = rows_.count;
+    T* const samples = rows_.spare.data();
+    if (given < length_ || count < width || rows_.apart > (length_ / 2 + 1) * width) {
+      std::ranges::fill(rows_.values, 0);
+      std::ranges::fill(rows_.spare, 0);
+    }
+    move_block(row_of(input_, first), {input_.stride(0), input_.stride(1)}, samples, {1, width}, count, given,
+               sizeof(T));
+    move_block(samples, {2 * width, 1}, rows_.real(), {width, 1}, length_ / 2, width, sizeof(T));
+    move_block(samples + width, {2 * width, 1}, rows_.imaginary(), {width, 1}, length_ / 2, width, sizeof(T));
+  }
+
+  /// Separates the spectra of the even and of the odd samples, and joins them into the first half of the whole one's.
+  void join_halves() {
+    const int64_t half = length_ / 2, width = rows_.count, apart = rows_.apart;
+    for (int64_t k = 0; k <= half; ++k) {
+      const T* const own = rows_.real() + (k == half ? 0 : k) * width;
+      const T* const mirrored = rows_.real() + (k == 0 ? 0 : half - k) * width;
+      T* const out = rows_.spare.data() + k * width;
+      const T cosine = roots_[k].real(), sine = roots_[k].imag();
+#pragma omp simd
+      for (int64_t row = 0; row < width; ++row) {
+        const T odd_x = own[row + apart] + mirrored[row + apart], odd_y = mirrored[row] - own[row];
+        out[row] = T(0.5) * (own[row] + mirrored[row] + cosine * odd_x - sine * odd_y);
+        out[row + apart] = T(0.5) * (own[row + apart] - mirrored[row + apart] + cosine * odd_y + sine * odd_x);
+      }
+    }
+    rows_.values.swap(rows_.spare);
+  }
+
   void load(int64_t first, int64_t count) {
+    if (!roots_.empty()) return load_halves(first, count);
     const bool is_hermitian = !is_complex(output_.dtype());
     const int64_t given = std::min(input_.size(1), is_hermitian ? length_ / 2 + 1 : length_);
     const int64_t width = rows_.count;
@@ -251,6 +294,7 @@ class RowTransformer {
     move_block(row_of(input_, first), {input_.stride(0), input_.stride(1)}, is_complex(input_.dtype()) ? pairs : real,
                {1, width}, count, given, input_.element_size());
     if (is_complex(input_.dtype())) {
+#pragma omp simd
       for (int64_t i = 0; i < given * width; ++i) {
         real[i] = pairs[2 * i];
         imaginary[i] = sign * pairs[2 * i + 1];
@@ -273,12 +317,14 @@ class RowTransformer {
     T* const results = rows_.spare.data();
     if (is_complex(output_.dtype())) {
       if (!is_complex(input_.dtype())) make_ends_real();
+#pragma omp simd
       for (int64_t i = 0; i < total; ++i) {
         results[2 * i] = scale * real[i];
         // Adding zero turns -0, which would flip an angle, into 0.
         results[2 * i + 1] = imaginary_scale * imaginary[i] + 0;
       }
     } else {
+#pragma omp simd
       for (int64_t i = 0; i < total; ++i) results[i] = scale * real[i];
     }
     move_block(results, {1, rows_.count}, row_of(output_, first), {output_.stride(0), output_.stride(1)}, count,
@@ -292,6 +338,7 @@ class RowTransformer {
   T sign_;
   T scale_;
   Rows<T> rows_;
+  std::span<const std::complex<T>> roots_;
 };
 
 class CpuFourier final : public FourierKernels {
@@ -300,10 +347,13 @@ class CpuFourier final : public FourierKernels {
     if (output.numel() == 0) return;
     const bool is_single = input.dtype() == DType::Float32 || input.dtype() == DType::Complex64;
     dispatch<float, double>(is_single ? DType::Float32 : DType::Float64, [&]<class T>() {
-      const Plan<T> plan(transform.length);
+      const bool halves = !is_complex(input.dtype()) && is_complex(output.dtype()) && transform.length % 2 == 0 &&
+                          output.size(1) <= transform.length / 2 + 1;
+      const Plan<T> plan(halves ? transform.length / 2 : transform.length);
+      const auto roots = halves ? roots_of_unity<T>(transform.length) : CachedVector<std::complex<T>>();
       parallel_for(input.size(0), grain_for(transform.length), [&](int64_t begin, int64_t end) {
         Rows<T> rows(plan.padded_length(), std::min<int64_t>(kVectorBytes / sizeof(T), end - begin));
-        RowTransformer<T>(input, transform, output, std::move(rows)).run(plan, begin, end);
+        RowTransformer<T>(input, transform, output, std::move(rows), roots).run(plan, begin, end);
       });
     });
   }

@@ -1,4 +1,7 @@
+import mpmath
+import pytest
 import torch
+from ops.harness import check
 from ops.rows import distinct, numbers, positions, refused, row, table
 
 INF, NAN = torch.inf, torch.nan
@@ -38,3 +41,52 @@ def test_special_functions(call):
 )
 def test_sample_statistics(call):
     call()
+
+
+ARGUMENTS = torch.cat([torch.linspace(-30, 30, 241), torch.tensor([1e-30, 1e-3, 80, INF, -INF, NAN])]).double()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "i0e",
+        "i1",
+        "i1e",
+        "modified_bessel_i0",
+        "modified_bessel_i1",
+        "modified_bessel_k0",
+        "modified_bessel_k1",
+        "scaled_modified_bessel_k0",
+        "scaled_modified_bessel_k1",
+        "spherical_bessel_j0",
+    ],
+)
+def test_bessel_functions(name):
+    check(f"aten::special_{name}", ARGUMENTS, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("airy_ai", mpmath.airyai),
+        ("bessel_j0", mpmath.j0),
+        ("bessel_j1", mpmath.j1),
+        ("bessel_y0", lambda x: mpmath.bessely(0, x)),
+        ("bessel_y1", lambda x: mpmath.bessely(1, x)),
+    ],
+)
+def test_functions_that_pytorch_has_only_to_single_precision(name, exact):
+    result = check(f"aten::special_{name}", ARGUMENTS, rtol=1e-6, atol=2e-6)
+    for x, y in list(zip(ARGUMENTS.tolist(), result.tolist(), strict=True))[1:241:7]:
+        assert (x <= 0 and "_y" in name) or y == pytest.approx(float(exact(x)), rel=1e-11, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [f"{shift}chebyshev_polynomial_{kind}" for shift in ("", "shifted_") for kind in "tuvw"]
+    + ["hermite_polynomial_h", "hermite_polynomial_he", "laguerre_polynomial_l", "legendre_polynomial_p"],
+)
+def test_orthogonal_polynomials(name):
+    x, degrees = torch.linspace(-1.5, 1.5, 13).double(), torch.tensor([-3, -0.5, 0, 1, 2.7, 5, 6, 11]).double()
+    check(f"aten::special_{name}", x[:, None], degrees, rtol=1e-10, atol=1e-10)
+    check(f"aten::special_{name}.n_scalar", x.float(), 3)

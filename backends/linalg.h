@@ -2,9 +2,9 @@
 
 #include <modelrun/tensor.h>
 
-/// Unblocked matrix factorisations with LAPACK's conventions, for the small matrices that models invert or solve.
-/// Each works in place on a contiguous batch of float64 or complex128 matrices on the CPU. Operands of one call have
-/// the same batch sizes and dtype, and the caller has checked that their matrices fit each other.
+/// Matrix factorisations with LAPACK's conventions. They run on the host, whatever the module's device.
+/// Each works on a contiguous batch of float64 or complex128 matrices, in place unless it has outputs. Operands of one
+/// call have the same batch sizes and dtype, and the caller has checked that their matrices fit each other.
 namespace modelrun {
 
 inline Shape batch_of(const Tensor& matrices) { return matrices.sizes().slice(0, matrices.dim() - 2); }
@@ -32,8 +32,15 @@ Tensor factor_qr(const Tensor& matrices);
 /// Replaces C by Q C, or by Q^H C, for the Q that factor_qr() left.
 void apply_reflectors(const Tensor& vectors, const Tensor& scales, const Tensor& c, bool adjoint);
 
-/// Rotates pairs of rows until the first `columns` of all rows are orthogonal. Their norms are then the singular
-/// values. Further columns are rotated along.
-void orthogonalize_rows(const Tensor& matrices, int64_t columns);
+// These three take finite matrices, and throw if their iteration does not converge. An output for vectors may be
+// undefined. It holds one vector in each row, which is column-major order.
+
+/// A = U diag(values) V^H, with float64 values that descend. U has as many vectors as there are values, or is square,
+/// and V likewise.
+void decompose_singular(const Tensor& matrices, const Tensor& values, const Tensor& u, const Tensor& v);
+/// Reads the lower triangle. The float64 values ascend.
+void decompose_hermitian(const Tensor& matrices, const Tensor& values, const Tensor& vectors);
+/// Both outputs are complex128. Each vector has a norm of 1, and its largest element is real.
+void decompose_general(const Tensor& matrices, const Tensor& values, const Tensor& vectors);
 
 }  // namespace modelrun

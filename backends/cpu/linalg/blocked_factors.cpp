@@ -1,0 +1,86 @@
+#include "backends/cpu/linalg/blocked_factors.h"
+
+#include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/linalg/eigen.h"
+// eigen.h must come first.
+#include <Eigen/Cholesky>
+#include <Eigen/LU>
+#include <Eigen/QR>
+
+namespace modelrun::cpu {
+namespace {
+
+using InPlace = Eigen::Ref<Eigen::MatrixXd>;
+
+/// A copy in Eigen's own order, in which its steps along a column are vectorised.
+class ColumnMajor {
+ public:
+  explicit ColumnMajor(const Matrix<double>& source)
+      : source_(source), copy_(empty({source.columns, source.rows}, DType::Float64)) {
+    check_workspace(source, 0);
+    move_block(source.data, {1, source.columns}, copy_.raw_data(), {source.rows, 1}, source.columns, source.rows,
+               sizeof(double));
+  }
+
+  Eigen::Map<Eigen::MatrixXd> matrix() const { return {copy_.data<double>(), source_.rows, source_.columns}; }
+  void write_back() const {
+    move_block(copy_.raw_data(), {1, source_.rows}, source_.data, {source_.columns, 1}, source_.rows, source_.columns,
+               sizeof(double));
+  }
+
+ private:
+  Matrix<double> source_;
+  Tensor copy_;
+};
+
+}  // namespace
+
+void factor_lu_blocked(const Matrix<double>& a, int32_t* pivots) {
+  const ColumnMajor work(a);
+  InPlace factors = work.matrix();
+  const Eigen::PartialPivLU<InPlace> lu(factors);
+  work.write_back();
+  // Eigen tells where each row ends up, which only one series of exchanges with later rows brings about.
+  const auto& destinations = lu.permutationP().indices();
+  CachedVector<int32_t> bound_for(destinations.begin(), destinations.end());
+  for (int32_t step = 0; step < a.rows; ++step) {
+    const auto found = std::find(bound_for.begin() + step, bound_for.end(), step);
+    pivots[step] = static_cast<int32_t>(found - bound_for.begin()) + 1;
+    std::swap(bound_for[step], *found);
+  }
+}
+
+bool factor_cholesky_blocked(const Matrix<double>& a) {
+  const ColumnMajor work(a);
+  InPlace factor = work.matrix();
+  // Eigen takes a NaN for positive.
+  if (Eigen::LLT<InPlace>(factor).info() != Eigen::Success || factor.diagonal().hasNaN()) return false;
+  work.write_back();
+  return true;
+}
+
+void factor_qr_blocked(const Matrix<double>& a, double* scales) {
+  const ColumnMajor work(a);
+  InPlace factors = work.matrix();
+  std::ranges::copy(Eigen::HouseholderQR<InPlace>(factors).hCoeffs(), scales);
+  work.write_back();
+}
+
+void apply_reflectors_blocked(const Matrix<double>& vectors, std::span<const double> scales, const Matrix<double>& c,
+                              bool adjoint) {
+  const ColumnMajor reflectors(vectors);
+  const ColumnMajor work(c);
+  const InPlace columns = reflectors.matrix();
+  InPlace target = work.matrix();
+  const Eigen::VectorXd coefficients = Eigen::Map<const Eigen::VectorXd>(scales.data(), std::ssize(scales));
+  auto q = Eigen::householderSequence(columns, coefficients);
+  q.setLength(std::ssize(scales));
+  if (adjoint) {
+    q.transpose().applyThisOnTheLeft(target);
+  } else {
+    q.applyThisOnTheLeft(target);
+  }
+  work.write_back();
+}
+
+}  // namespace modelrun::cpu
