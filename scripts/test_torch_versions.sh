@@ -15,12 +15,12 @@ for version in ${VERSIONS:-newest oldest}; do
   venv=$PWD/build/torch-$version
   [ -x "$venv/bin/pip" ] || python -m venv "$venv"
   # shellcheck disable=SC2086
-  "$venv/bin/pip" install --quiet --upgrade --no-compile $libraries torchvision pillow pytest hypothesis
+  "$venv/bin/python" -m pip install --quiet --upgrade --no-compile $libraries torchvision pillow pytest hypothesis
   ln -sfn "$package" "$("$venv/bin/python" -c 'import site; print(site.getsitepackages()[0])')/modelrun"
   sed "s|@Python_EXECUTABLE@|$venv/bin/python|; s|@module@|modelrun.converter|" tools/python/command.in \
     >"$venv/bin/modelrun-convert"
   chmod +x "$venv/bin/modelrun-convert"
-  "$venv/bin/pip" list | grep -E '^(torch|transformers) '
+  "$venv/bin/python" -m pip list | grep -E '^(torch|transformers) '
   PATH="$venv/bin:$PATH" python -m pytest -q tests/tools/python/converter tests/tools/python/pretrained \
     --ignore tests/tools/python/pretrained/test_hub.py "$@" || status=1
 done

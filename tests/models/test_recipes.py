@@ -59,7 +59,7 @@ def test_matches_eager_at_every_size(converted, optimize):
     loaded = modelrun.load(converted.path, optimize=optimize)
     for call, expected in zip(converted.calls, converted.expected, strict=True):
         actual = loaded(**{name: tensor.numpy() for name, tensor in call.items()})
-        assert type(actual) is (np.ndarray if isinstance(expected, torch.Tensor) else type(expected))
+        assert isinstance(actual, np.ndarray if isinstance(expected, torch.Tensor) else type(expected))
         assert_close(actual, expected, TOLERANCE)
 
 

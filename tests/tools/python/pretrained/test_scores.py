@@ -87,21 +87,23 @@ def test_a_classifier_scores_texts_and_pairs():
             assert_same(pipeline(inputs), model(**tokenizer(inputs, padding=True, return_tensors="pt")).logits, **CLOSE)
 
 
-def assert_classifies_like(path, original, folder):
-    """Pillow's resizing and PyTorch's differ in a few pixels by a level."""
+def assert_classifies_like(path, prepare, classify, folder):
     files = [folder / "wide.png", folder / "tall.jpg"]
     for file, size in zip(files, ((50, 87), (120, 45)), strict=True):
         Image.fromarray(sample_image(*size)).save(file)
-    expected = torch.cat([original(Image.open(file)) for file in files]).detach().numpy()
-    close = {"atol": 2e-3 * np.abs(expected).max()}
+    prepared = np.concatenate([modelrun.load(path).preprocess(np.array(Image.open(file))) for file in files])
+    # Resizing rounds after each of two passes, whose order differs even between versions of Pillow.
+    level = (prepare(Image.new("RGB", (9, 9), "white")) - prepare(Image.new("RGB", (9, 9)))).max() / 255
+    assert_same(prepared, torch.cat([prepare(Image.open(file)) for file in files]), rtol=0, atol=2.1 * float(level))
+    expected = classify(torch.from_numpy(prepared)).detach().numpy()
     for pipeline in (modelrun.pipeline(path, optimize=optimize) for optimize in (True, False)):
         for images in (files, list(map(Image.open, files)), [np.array(Image.open(file)) for file in files]):
-            np.testing.assert_allclose(pipeline(images), expected, **close)
-        np.testing.assert_allclose(pipeline(files[0]), expected[0], **close)
+            np.testing.assert_allclose(pipeline(images), expected, **CLOSE)
+        np.testing.assert_allclose(pipeline(files[0]), expected[0], **CLOSE)
     command = ["modelrun", path, "--input", files[0], "--input", files[1], "--top", "1", "--json"]
     top = [row[0] for row in json.loads(subprocess.check_output(command))["top"]]
     assert [entry["label"] for entry in top] == [pipeline.labels[index] for index in expected.argmax(1)]
-    np.testing.assert_allclose([entry["score"] for entry in top], expected.max(1), **close)
+    np.testing.assert_allclose([entry["score"] for entry in top], expected.max(1), **CLOSE)
     files[1].write_bytes(files[1].read_bytes()[:-200])
     with pytest.raises(modelrun.Error, match=r"Cannot read the image.*tall\.jpg.*truncated"):
         pipeline(files)
@@ -115,7 +117,7 @@ def test_a_classifier_from_timm(tmp_path):
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     path = package_of(folder)
     assert modelrun.pipeline(path).labels[1].startswith("goldfish")
-    assert_classifies_like(path, lambda image: model(transform(image)[None]), tmp_path)
+    assert_classifies_like(path, lambda image: transform(image)[None], model, tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -131,4 +133,6 @@ def test_a_classifier_from_transformers(kind, settings, tmp_path):
     model = seeded_model("AutoModelForImageClassification", "resnet", **sizes)
     processor = getattr(transformers, f"{kind}ImageProcessor")(**settings)
     path = package_of(saved(model, processor))
-    assert_classifies_like(path, lambda image: model(**processor(image, return_tensors="pt")).logits, tmp_path)
+    assert_classifies_like(
+        path, lambda image: processor(image, return_tensors="pt").pixel_values, lambda x: model(x).logits, tmp_path
+    )
