@@ -2,10 +2,8 @@
 
 #include <modelrun/tensor.h>
 
-#include <algorithm>
-#include <cmath>
-
 #include "backends/epilogue.h"
+#include "backends/weight_format.h"
 
 namespace modelrun {
 
@@ -20,14 +18,6 @@ struct ConvolutionGeometry {
   int64_t groups = 1;
   bool transposed = false;
 };
-
-/// Whether these are whole numbers or short binary fractions, as those of a filter that counts, blurs or finds edges.
-/// Their sums over integers are exact, and stay so only if the weights are neither transformed nor scaled.
-inline bool is_fixed_point(std::span<const float> weights) {
-  constexpr float kFinestDenominator = 1024;
-  const auto is_on_grid = [](float weight) { return std::fmod(weight, 1 / kFinestDenominator) == 0; };
-  return std::ranges::all_of(weights, is_on_grid) && std::ranges::any_of(weights, std::identity());
-}
 
 /// A weight and a geometry in the form that one device wants. Any number of threads may run it at once.
 class PreparedConvolution : public RefCounted {
@@ -57,7 +47,7 @@ class ConvolutionKernels {
 
   /// For a weight that will not change. `scale`, if defined, is a contiguous float32 factor for each output channel.
   virtual Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale,
-                                           const ConvolutionGeometry& geometry) const = 0;
+                                           const ConvolutionGeometry& geometry, Rounding rounding) const = 0;
 
   /// Gives the last stage's result without storing the others', or does nothing and returns false.
   virtual bool run_chain(const Tensor& /*input*/, std::span<const ConvolutionStage> /*stages*/,

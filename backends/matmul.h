@@ -1,29 +1,18 @@
 #pragma once
 
 #include "backends/epilogue.h"
+#include "backends/weight_format.h"
 
 namespace modelrun {
-
-/// How a weight's values are stored.
-struct WeightFormat {
-  DType element = DType::Float32;
-  /// How many neighbouring inputs share a scale, or 0 if the elements are the values themselves.
-  int64_t group = 0;
-
-  constexpr bool is_quantized() const { return group > 0; }
-  bool operator==(const WeightFormat&) const = default;
-};
-
-/// With groups of 64, GPT-2's perplexity rises by over 1%.
-inline constexpr WeightFormat kInt8Weights{DType::Int8, 32};
 
 struct WeightMatrix {
   /// [k, n] with any strides, and not empty.
   Tensor values;
-  /// Float32, float16, bfloat16 or kInt8Weights.
+  /// Float32, float16, bfloat16, or a quantized format that the backend takes.
   WeightFormat format;
-  /// For a quantized format, floats of [k / group, n].
+  /// For a quantized format, floats of [groups, n].
   Tensor scales;
+  Rounding rounding = Rounding::None;
 };
 
 /// A linear layer's weight in whatever form its backend multiplies fastest. Any number of threads may use one.
@@ -50,6 +39,8 @@ class MatmulKernels {
   /// Half types are summed in float32. The epilogue, in the same dtype, is empty unless that is float32 or a half type.
   virtual void multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue, const Tensor& out) const = 0;
 
+  /// Whether pack() takes this quantized format. Any other is turned into floats first.
+  virtual bool takes(WeightFormat /*format*/) const { return false; }
   /// Unless the result `is_reused`, the backend may leave the weight where it lies. It must not change meanwhile.
   virtual Ref<PackedWeight> pack(const WeightMatrix& weight, bool is_reused) const = 0;
 

@@ -2,6 +2,8 @@
 
 #include <modelrun/tensor.h>
 
+#include "backends/weight_format.h"
+
 namespace modelrun {
 
 enum class Cell : uint8_t { Tanh, Relu, Gru, Lstm };
@@ -32,7 +34,8 @@ class RecurrentKernels {
   virtual ~RecurrentKernels() = default;
 
   /// One or two directions, of float32 or half weights that are not empty. The second runs backwards.
-  virtual Ref<PreparedRecurrentLayer> prepare(Cell cell, std::span<const CellWeights> directions) const = 0;
+  virtual Ref<PreparedRecurrentLayer> prepare(Cell cell, std::span<const CellWeights> directions,
+                                              Rounding rounding) const = 0;
 };
 
 }  // namespace modelrun

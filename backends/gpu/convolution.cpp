@@ -127,8 +127,8 @@ class GpuConvolutionKernels final : public ConvolutionKernels {
     make_ref<GpuConvolution>(weight, geometry)->run(input, epilogue, output);
   }
 
-  Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale,
-                                   const ConvolutionGeometry& geometry) const override {
+  Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale, const ConvolutionGeometry& geometry,
+                                   Rounding /*rounding*/) const override {
     Ref<PreparedConvolution> prepared;
     with_stream(weight.device(), [&](Stream& stream) {
       prepared = make_ref<GpuConvolution>(scale.defined() ? scaled(weight, scale, geometry) : weight, geometry);

@@ -1,6 +1,5 @@
 #include "backends/matmul.h"
 
-#include "backends/elementwise.h"
 #include "backends/gpu/blas_layout.h"
 #include "backends/gpu/gpu_backend.h"
 #include "backends/gpu/library.h"
@@ -44,17 +43,6 @@ struct Matrix final : PackedWeight {
   const Tensor values;
 };
 
-Tensor dequantized(const WeightMatrix& weight) {
-  const auto& [matrix, format, scales] = weight;
-  const Shape grouped{scales.size(0), format.group, scales.size(1)};
-  const Tensor groups = matrix.reshape(grouped);
-  const Tensor factors = scales.unsqueeze(1);
-  Tensor values = empty(matrix.sizes(), scales.dtype(), matrix.device());
-  elementwise_kernels().evaluate(std::array{Step{Math::Multiply}}, compute_dtype(scales.dtype()),
-                                 std::array{Operand(groups), Operand(factors)}, values.reshape(grouped));
-  return values;
-}
-
 class GpuMatmul final : public MatmulKernels {
  public:
   void multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue, const Tensor& out) const override {
@@ -68,8 +56,7 @@ class GpuMatmul final : public MatmulKernels {
   }
 
   Ref<PackedWeight> pack(const WeightMatrix& weight, bool /*is_reused*/) const override {
-    return make_ref<Matrix>(
-        readable_batch(weight.format.is_quantized() ? dequantized(weight) : weight.values).squeeze(0));
+    return make_ref<Matrix>(readable_batch(weight.values).squeeze(0));
   }
 
   void multiply_packed(const Tensor& a, std::span<const PackedProduct> products) const override {

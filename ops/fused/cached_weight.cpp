@@ -5,13 +5,13 @@
 
 namespace modelrun {
 
-CachedWeight::CachedWeight(std::vector<Tensor> sources, const PackageFile* file)
+CachedWeight::CachedWeight(std::vector<Tensor> sources, const PackageFile* file, bool may_defer)
     : sources_(std::move(sources)), file_(file) {
   constexpr size_t kMinBytesToDefer = size_t{128} << 10U;
   for (const Tensor& source : sources_) charged_bytes_ += source.device().is_cpu() ? source.nbytes() : 0;
   // Views of one small weight could otherwise make copies without a bound.
   charge_memory(charged_bytes_);
-  skips_next_ = charged_bytes_ >= kMinBytesToDefer;
+  skips_next_ = may_defer && charged_bytes_ >= kMinBytesToDefer;
 }
 
 RefCounted* CachedWeight::keep(FunctionRef<Ref<RefCounted>()> pack) {

@@ -16,7 +16,7 @@ namespace modelrun {
 class CachedWeight final : public RefCounted {
  public:
   /// Once the `sources` are packed, their pages of `file`, which may be null, need not stay resident.
-  CachedWeight(std::vector<Tensor> sources, const PackageFile* file);
+  CachedWeight(std::vector<Tensor> sources, const PackageFile* file, bool may_defer);
 
   bool is_deferred() const { return skips_next_; }
 

@@ -20,11 +20,24 @@ Tensor empty_output(const FusedConvolution& fused, const Shape& sizes) {
 Tensor laid_out(const FusedConvolution& fused, const Tensor& input, const Tensor& output) {
   using Layout = FusedConvolution::Layout;
   const bool stays = fused.layout == Layout::ChannelsLast ||
-                     (fused.layout == Layout::AsPyTorch && convolves_to_channels_last(input, fused.weight));
+                     (fused.layout == Layout::AsPyTorch && convolves_to_channels_last(input, fused.weight.values));
   if (stays) return output;
   // Unlike contiguous(), this also sets the strides of dimensions of size 1.
   return output.is_contiguous() ? output.as_strided(output.sizes(), contiguous_strides(output.sizes()))
                                 : output.contiguous();
+}
+
+/// The scales of whole numbers join that of the batch norm.
+Ref<PreparedConvolution> prepare(const FusedConvolution& fused) {
+  const StoredWeight& weight = fused.weight;
+  Tensor scale = fused.scale;
+  if (weight.format.is_quantized()) {
+    const Tensor own = weight.scales.to(DType::Float32).reshape({-1}).expand({weight.size(0)}).contiguous();
+    scale = scale.defined() ? op<"aten::mul.Tensor">(own, scale) : own;
+  }
+  return backend_for(weight.device())
+      .convolution()
+      .prepare(weight.values.to(weight.dtype()), scale, fused.geometry, weight.rounding);
 }
 
 /// One call's convolutions, first to last.
@@ -48,9 +61,7 @@ class Chain {
     if (fused.previous) add(*fused.previous, input_sizes);
     Shape sizes = convolution_output_sizes(fused.previous ? last().output_sizes : input_sizes, fused.weight.sizes(),
                                            fused.geometry);
-    owners_.push_back(fused.cache->get<PreparedConvolution>([&](bool /*is_reused*/) {
-      return backend_for(fused.weight.device()).convolution().prepare(fused.weight, fused.scale, fused.geometry);
-    }));
+    owners_.push_back(fused.cache->get<PreparedConvolution>([&](bool /*is_reused*/) { return prepare(fused); }));
     stages_.push_back({owners_.back().get(), fused.epilogue, std::move(sizes)});
   }
 

@@ -3,6 +3,7 @@
 #include "backends/epilogue.h"
 #include "ops/fused/cached_weight.h"
 #include "ops/fused/fallback.h"
+#include "ops/quantized/stored_weight.h"
 
 namespace modelrun {
 
@@ -10,7 +11,7 @@ namespace modelrun {
 /// an opaque constant. Immutable once the pass has built it.
 struct FusedLayer : RefCounted {
   /// As the layer's own operator takes it.
-  Tensor weight;
+  StoredWeight weight;
   Ref<CachedWeight> cache;
   /// With no residual.
   Epilogue epilogue;
@@ -35,8 +36,8 @@ struct FusedLayer : RefCounted {
   }
 };
 
-/// Whether `value` is a tensor of `other`'s dtype and device.
-inline bool is_like(const Value& value, const Tensor& other) {
+/// Whether `value` is a tensor of the dtype and device of another, or of a weight.
+bool is_like(const Value& value, const auto& other) {
   return value.is_tensor() && value.to_tensor().dtype() == other.dtype() &&
          value.to_tensor().device() == other.device();
 }

@@ -9,7 +9,7 @@ namespace modelrun {
 namespace {
 
 bool takes(const LinearLayer& layer, const Tensor& input) {
-  return sums_in_float32(input.dtype()) && product_dtype(input.dtype(), layer.dtype()) == input.dtype() &&
+  return sums_in_float32(input.dtype()) && product_dtype(input.dtype(), layer.weight.dtype()) == input.dtype() &&
          (layer.needs_matrix ? input.dim() == 2 : input.dim() > 0) && input.numel() > 0 &&
          input.sizes().back() == layer.weight.sizes()[1] && input.device() == layer.weight.device();
 }
@@ -71,9 +71,14 @@ void sibling_linears(Call call) {
 
 Ref<PackedWeight> LinearLayer::packed() const {
   return cache->get<PackedWeight>([&](bool is_reused) {
-    const WeightMatrix matrix{weight.transpose(0, 1), format,
-                              format.is_quantized() ? scales.transpose(0, 1) : Tensor()};
-    return backend_for(weight.device()).matmul().pack(matrix, is_reused);
+    const MatmulKernels& kernels = backend_for(weight.device()).matmul();
+    if (!weight.format.is_quantized() || !kernels.takes(weight.format)) {
+      const Rounding rounding = std::min(weight.rounding, Rounding::Fine);
+      return kernels.pack({weight.floats().transpose(0, 1), {weight.dtype()}, {}, rounding}, is_reused);
+    }
+    const Tensor scales = weight.scales.expand({weight.size(0), weight.scales.size(1)});
+    return kernels.pack(
+        {weight.unpacked_values().transpose(0, 1), weight.format, scales.transpose(0, 1), weight.rounding}, is_reused);
   });
 }
 

@@ -16,7 +16,7 @@ void packed_linear(Backward& b) {
   const Tensor& gradient = b.grad();
   const bool is_packed = !is_grad_enabled() && gradient.numel() > 0 && is_like(gradient, layer.weight);
   b.set(0, is_packed ? op<"modelrun::packed_linear">(gradient, Value::opaque(layer.transposed), Value(), Value())
-                     : matmul(gradient, layer.weight.to(gradient.dtype())));
+                     : matmul(gradient, layer.weight.values.to(gradient.dtype())));
 }
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "core/dispatch/context.h"
 #include "ops/fused/cached_weight.h"
 #include "ops/linalg/matmul.h"
+#include "ops/quantized/stored_weight.h"
 
 namespace modelrun {
 namespace {
@@ -138,10 +139,14 @@ struct PreparedNetwork final : RefCounted {
 Tensor run_fused(const RecurrentKernels& kernels, const Network& network, const Tensor& input, const Shape& batch_sizes,
                  State& state) {
   const int64_t directions = network.directions;
+  // Rounding weights takes longer than one use of them saves.
+  const Rounding rounding =
+      network.cache != nullptr ? allowed_rounding(network.weights[0].input.dtype()) : Rounding::None;
   const auto prepare = [&](bool /*is_reused*/) {
     auto prepared = make_ref<PreparedNetwork>();
     for (size_t first = 0; first < network.weights.size(); first += directions)
-      prepared->layers.push_back(kernels.prepare(network.cell, std::span(network.weights).subspan(first, directions)));
+      prepared->layers.push_back(
+          kernels.prepare(network.cell, std::span(network.weights).subspan(first, directions), rounding));
     return prepared;
   };
   const Ref<PreparedNetwork> prepared =

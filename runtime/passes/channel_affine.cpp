@@ -14,7 +14,7 @@ bool all_equal(const std::vector<double>& numbers, double value) {
 
 }  // namespace
 
-ChannelAffine::ChannelAffine(const Tensor& like, int64_t channels)
+ChannelAffine::ChannelAffine(const StoredWeight& like, int64_t channels)
     : rank_(like.dim()), dtype_(like.dtype()), device_(like.device()), scale_(channels, 1), shift_(channels, 0) {}
 
 bool ChannelAffine::append_bias(const Tensor& bias) {

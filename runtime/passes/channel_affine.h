@@ -2,13 +2,15 @@
 
 #include <modelrun/ir.h>
 
+#include "ops/quantized/stored_weight.h"
+
 namespace modelrun {
 
 /// x * scale + shift, with a constant for each channel of a batch of images.
 class ChannelAffine {
  public:
   /// The identity, for images of `like`'s rank, dtype and device.
-  ChannelAffine(const Tensor& like, int64_t channels);
+  ChannelAffine(const StoredWeight& like, int64_t channels);
 
   /// Adds a bias, if it has the right size and dtype.
   bool append_bias(const Tensor& bias);

@@ -33,9 +33,14 @@ bool is_idle_dropout(const ir::Node& node) {
          node.inputs.size() == 3 && is_constant(node.inputs[2], false);
 }
 
+bool is_stored_weight(const ir::Node& node) {
+  return is_op(&node, "modelrun::dequantize") && !is_constant(node.inputs[2], "float");
+}
+
 class Folder {
  public:
-  explicit Folder(ir::Graph& graph) : graph_(graph), aliases_(graph), rewriter_(graph) {}
+  Folder(ir::Graph& graph, bool dequantizes)
+      : graph_(graph), aliases_(graph), rewriter_(graph), dequantizes_(dequantizes) {}
 
   void run() {
     fold(graph_.body());
@@ -99,6 +104,7 @@ class Folder {
 
   /// Runs the node now if it is pure, its inputs are constants, and nobody can change or keep its results.
   bool evaluate(const ir::Node& node, std::vector<ir::Node*>& nodes) {
+    if (!dequantizes_ && is_stored_weight(node)) return false;
     ValueList registers;
     for (const ir::Variable* input : node.inputs) {
       std::optional<Value> value = ir::constant_value(*input);
@@ -142,11 +148,18 @@ class Folder {
   ir::Graph& graph_;
   const Aliases aliases_;
   Rewriter rewriter_;
+  bool dequantizes_;
   int64_t budget_ = kGrowthBudget;
 };
 
 }  // namespace
 
-void fold_constants(PassContext& context) { Folder(context.graph).run(); }
+void fold_constants(PassContext& context) { Folder(context.graph, false).run(); }
+
+void fold_stored_weights(PassContext& context) {
+  bool has_any = false;
+  for_each_node(context.graph.body(), [&](const ir::Node* node) { has_any |= is_stored_weight(*node); });
+  if (has_any) Folder(context.graph, true).run();
+}
 
 }  // namespace modelrun

@@ -22,15 +22,16 @@ constexpr std::pair<std::string_view, int64_t> kConvolutions[] = {
 
 bool is_known(const ir::Variable* variable) { return ir::constant_value(*variable).has_value(); }
 
-/// Empty unless the node is a valid convolution in which only the image is not a constant.
-std::optional<ConvolutionGeometry> constant_geometry(const ir::Node& node) {
+const auto* find_convolution(const ir::Node& node) {
   const auto* entry = std::ranges::find(kConvolutions, node.kind, &std::pair<std::string_view, int64_t>::first);
-  if (entry == std::end(kConvolutions) || node.overload == "out" ||
-      !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known)) {
-    return std::nullopt;
-  }
-  const Tensor weight = constant_tensor(node.inputs[1]);
-  if (!weight.defined() || weight.numel() == 0 || (entry->second != 0 && entry->second != weight.dim())) {
+  return entry == std::end(kConvolutions) || node.overload == "out" ? nullptr : entry;
+}
+
+/// Empty unless the convolution is valid, and all that follows its weight is constant.
+std::optional<ConvolutionGeometry> constant_geometry(const ir::Node& node, const StoredWeight& weight) {
+  const int64_t rank = find_convolution(node)->second;
+  if (!std::all_of(node.inputs.begin() + 2, node.inputs.end(), is_known) || weight.numel() == 0 ||
+      (rank != 0 && rank != weight.dim())) {
     return std::nullopt;
   }
   const std::vector<Argument>& declared = operator_of(node)->schema().arguments;
@@ -73,9 +74,17 @@ std::optional<ConvolutionGeometry> with_padding_of(const ir::Node* node, Convolu
 }
 
 /// Whether the weight gives exact sums over integers, which folding a factor into it would spoil.
-bool sums_exactly(const Tensor& weight) {
-  const Tensor floats = weight.to(Device()).to(DType::Float32).contiguous();
+bool sums_exactly(const StoredWeight& weight) {
+  if (weight.format.is_quantized()) return false;
+  const Tensor floats = weight.values.to(Device()).to(DType::Float32).contiguous();
   return is_fixed_point({floats.data<const float>(), static_cast<size_t>(floats.numel())});
+}
+
+/// Kernels take floats, or whole numbers with one scale for each output.
+bool suits_kernels(const StoredWeight& weight, const ConvolutionGeometry& geometry) {
+  if (!weight.format.is_quantized()) return true;
+  return weight.format == WeightFormat{DType::Int8, 8} && !geometry.transposed &&
+         weight.scales.numel() == weight.scales.size(0);
 }
 
 bool is_depthwise(const FusedConvolution& fused) {
@@ -122,12 +131,14 @@ class Fuser {
 
  private:
   void fuse(const ir::Node& node) {
-    const std::optional<ConvolutionGeometry> geometry = constant_geometry(node);
-    if (!geometry) return;
+    const auto operand = find_convolution(node) != nullptr ? match_weight(node.inputs[1], aliases_) : std::nullopt;
+    if (!operand || operand->is_transposed) return;
+    const std::optional<ConvolutionGeometry> geometry = constant_geometry(node, operand->weight);
+    if (!geometry || !suits_kernels(operand->weight, *geometry)) return;
     auto fused = make_ref<FusedConvolution>();
-    fused->weight = constant_tensor(node.inputs[1]);
+    fused->weight = operand->weight;
     fused->geometry = *geometry;
-    ChainMatcher chain = start_chain(node, fused->geometry);
+    ChainMatcher chain = start_chain(node, *operand, fused->geometry);
     ChannelAffine affine(fused->weight, convolution_output_channels(fused->weight.sizes(), fused->geometry));
     if (!has_convolution_kernel(fused->weight.dtype(), fused->geometry) ||
         !(is_constant(node.inputs[2], Value()) || affine.append_bias(constant_tensor(node.inputs[2])))) {
@@ -139,7 +150,7 @@ class Fuser {
 
     fused->epilogue.bias = affine.shift();
     fused->scale = affine.scale();
-    fused->cache = cached_weight(context_, describe_packing(*fused), {fused->weight});
+    fused->cache = cached_weight(context_, describe_packing(*fused), fused->weight);
     if (returned_.contains(chain.result())) fused->layout = Layout::Contiguous;
     if (observers_.is_observed(chain.result())) fused->layout = Layout::AsPyTorch;
     for (const ir::Node* absorbed : chain.nodes()) rewriter_.remove(absorbed);
@@ -147,17 +158,18 @@ class Fuser {
   }
 
   /// Starts at the padding before the convolution, if `geometry` can absorb it.
-  ChainMatcher start_chain(const ir::Node& convolution, ConvolutionGeometry& geometry) const {
+  ChainMatcher start_chain(const ir::Node& convolution, const WeightOperand& weight,
+                           ConvolutionGeometry& geometry) const {
     const ir::Node* pad = convolution.inputs[0]->producer;
     if (const std::optional<ConvolutionGeometry> padded = with_padding_of(pad, geometry)) {
-      ChainMatcher chain(uses_, aliases_, rewriter_, *pad, pad->inputs[0]);
+      ChainMatcher chain(uses_, aliases_, rewriter_, *pad, pad->inputs[0], weight.nodes);
       if (chain.next() == &convolution) {
         geometry = *padded;
         chain.take(convolution);
         return chain;
       }
     }
-    return {uses_, aliases_, rewriter_, convolution, convolution.inputs[0]};
+    return {uses_, aliases_, rewriter_, convolution, convolution.inputs[0], weight.nodes};
   }
 
   static void take_affine(ChainMatcher& chain, ChannelAffine& affine) {
@@ -219,7 +231,7 @@ class Fuser {
 
 void fuse_convolutions(PassContext& context) {
   bool convolves = false;
-  for_each_node(context.graph.body(), [&](const ir::Node* node) { convolves |= constant_geometry(*node).has_value(); });
+  for_each_node(context.graph.body(), [&](const ir::Node* node) { convolves |= find_convolution(*node) != nullptr; });
   if (convolves) Fuser(context).run();
 }
 

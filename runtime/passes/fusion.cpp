@@ -52,14 +52,47 @@ Fallback record_steps(std::span<const ir::Node* const> nodes, std::span<ir::Vari
   return fallback;
 }
 
-Ref<CachedWeight> cached_weight(PassContext& context, std::string way, const ValueList& sources) {
+Ref<CachedWeight> cached_weight(PassContext& context, std::string way, const ValueList& sources, bool may_defer) {
   std::vector<Tensor> tensors;
   for (const Value& source : sources) identify(source, way, tensors);
   // An entry keeps its tensors alive, so that no others can come to lie at their addresses.
   Value unshared;
   Value& entry = context.shared != nullptr ? (*context.shared)[way] : unshared;
-  if (entry.is_none()) entry = Value::opaque(make_ref<CachedWeight>(std::move(tensors), context.file));
+  if (entry.is_none()) entry = Value::opaque(make_ref<CachedWeight>(std::move(tensors), context.file, may_defer));
   return Ref<CachedWeight>::share(entry.to_opaque<CachedWeight>());
+}
+
+Ref<CachedWeight> cached_weight(PassContext& context, const std::string& way, const StoredWeight& weight) {
+  const auto [element, bits, group, is_rotated] = weight.format;
+  // Rounded and 4-bit weights cannot be read where they lie.
+  return cached_weight(
+      context,
+      fmt::format("{} {} {} {} {} {}", way, weight.dtype(), bits, group, is_rotated, static_cast<int>(weight.rounding)),
+      {weight.values, weight.scales.defined() ? Value(weight.scales) : Value()},
+      weight.rounding == Rounding::None && bits != 4);
+}
+
+std::optional<WeightOperand> match_weight(const ir::Variable* variable, const Aliases& aliases) {
+  if (const Tensor floats = constant_tensor(variable); floats.defined()) return WeightOperand{StoredWeight::of(floats)};
+  const ir::Node* node = variable->producer;
+  const auto is_known = [](const ir::Variable* input) { return ir::constant_value(*input).has_value(); };
+  if (node == nullptr || node->inputs.empty() || aliases.is_written(variable) ||
+      !std::all_of(node->inputs.begin() + 1, node->inputs.end(), is_known)) {
+    return std::nullopt;
+  }
+  const auto input = [&](size_t index) { return *ir::constant_value(*node->inputs[index]); };
+  std::optional<WeightOperand> operand;
+  if (is_op(node, "aten::t") || (is_op(node, "aten::permute") && input(1).to_shape() == Shape{1, 0})) {
+    const bool reads_stored = is_op(node->inputs[0]->producer, "modelrun::dequantize");
+    if (reads_stored) operand = match_weight(node->inputs[0], aliases);
+    if (operand) operand->is_transposed = !operand->is_transposed;
+  } else if (is_op(node, "modelrun::dequantize") && is_known(node->inputs[0])) {
+    const Tensor scales = constant_tensor(node->inputs[1]);
+    operand = {StoredWeight::of(input(0).to_tensor(), scales, input(2).to_string(), input(3).to_dtype()),
+               scales.defined() && input(4).to_bool()};
+  }
+  if (operand) operand->nodes.push_back(node);
+  return operand;
 }
 
 const ir::Node* ChainMatcher::next() const {
@@ -106,12 +139,15 @@ void ChainMatcher::take_epilogue(Epilogue& epilogue, FunctionRef<bool(const ir::
 
 void ChainMatcher::prepend(const ChainMatcher& previous) {
   nodes_.insert(nodes_.begin(), previous.nodes_.begin(), previous.nodes_.end());
+  weight_nodes_.insert(weight_nodes_.end(), previous.weight_nodes_.begin(), previous.weight_nodes_.end());
   reads_.front() = previous.input();
 }
 
 void ChainMatcher::record(FusedLayer& layer, std::span<ir::Variable* const> arguments) const {
-  layer.fallback = record_steps(nodes_, arguments);
-  if (sum_ != nullptr) layer.sum_step = std::ranges::find(nodes_, sum_) - nodes_.begin();
+  std::vector<const ir::Node*> steps = weight_nodes_;
+  steps.insert(steps.end(), nodes_.begin(), nodes_.end());
+  layer.fallback = record_steps(steps, arguments);
+  if (sum_ != nullptr) layer.sum_step = std::ranges::find(steps, sum_) - steps.begin();
 }
 
 }  // namespace modelrun

@@ -2,7 +2,6 @@
 
 #include "ops/fused/packed_linear.h"
 #include "ops/linalg/matmul.h"
-#include "ops/quantized/int8_weights.h"
 #include "runtime/passes/fusion.h"
 
 namespace modelrun {
@@ -11,30 +10,33 @@ namespace {
 /// Takes `variable` as the layer's bias, if it is a constant that can be one.
 bool set_bias(LinearLayer& layer, const ir::Variable* variable) {
   const Tensor bias = constant_tensor(variable);
-  const bool fits = bias.defined() && bias.sizes() == Shape({layer.weight.size(0)}) && bias.dtype() == layer.dtype() &&
-                    bias.device() == layer.weight.device();
+  const bool fits = bias.defined() && bias.sizes() == Shape({layer.weight.size(0)}) &&
+                    bias.dtype() == layer.weight.dtype() && bias.device() == layer.weight.device();
   if (fits) layer.epilogue.bias = bias.contiguous();
   return fits;
 }
 
-/// Null unless the node multiplies by a constant matrix that the backends can pack.
-Ref<LinearLayer> match_product(const ir::Node& node) {
-  const bool is_int8 = is_op(&node, "modelrun::int8_linear");
-  const bool is_linear = is_int8 || is_op(&node, "aten::linear");
+/// Null unless the node multiplies by a constant matrix that the backends can pack. Sets the nodes that give that.
+Ref<LinearLayer> match_product(const ir::Node& node, const Aliases& aliases,
+                               std::vector<const ir::Node*>& weight_nodes) {
+  const bool is_linear = is_op(&node, "aten::linear");
   const bool is_addmm = is_op(&node, "aten::addmm") && is_constant(node.inputs[3], 1) && is_constant(node.inputs[4], 1);
   if (!is_linear && !is_addmm && !is_op(&node, "aten::mm") && !is_op(&node, "aten::matmul")) return {};
-  const Tensor weight = constant_tensor(node.inputs[is_addmm ? 2 : 1]);
-  if (!weight.defined() || weight.dim() != 2 || weight.numel() == 0) return {};
+  std::optional<WeightOperand> operand = match_weight(node.inputs[is_addmm ? 2 : 1], aliases);
+  if (!operand || operand->weight.dim() != 2 || operand->weight.numel() == 0 ||
+      !sums_in_float32(operand->weight.dtype())) {
+    return {};
+  }
 
   auto layer = make_ref<LinearLayer>();
-  layer->weight = is_linear ? weight : weight.transpose(0, 1);
-  layer->format = is_int8 ? kInt8Weights : WeightFormat{weight.dtype()};
-  layer->needs_matrix = !is_linear && !is_op(&node, "aten::matmul");
-  if (is_int8) {
-    layer->scales = constant_tensor(node.inputs[2]);
-    if (!layer->scales.defined() || !are_int8_weights(weight, layer->scales)) return {};
+  layer->weight = operand->weight;
+  if (operand->is_transposed == is_linear) {
+    if (operand->weight.format.is_quantized()) return {};
+    layer->weight = StoredWeight::of(operand->weight.values.transpose(0, 1));
+    layer->weight.rounding = operand->weight.rounding;
   }
-  if (!sums_in_float32(layer->dtype())) return {};
+  layer->needs_matrix = !is_linear && !is_op(&node, "aten::matmul");
+  weight_nodes = std::move(operand->nodes);
 
   const ir::Variable* bias = is_addmm ? node.inputs[0] : (is_linear ? node.inputs.back() : nullptr);
   return bias == nullptr || is_constant(bias, Value()) || set_bias(*layer, bias) ? layer : Ref<LinearLayer>();
@@ -57,9 +59,8 @@ ir::Variable* extend(ChainMatcher& chain, LinearLayer& layer) {
 
 Ref<LinearLayer> transposed_layer(PassContext& context, const LinearLayer& layer) {
   auto transposed = make_ref<LinearLayer>();
-  transposed->weight = layer.weight.transpose(0, 1);
-  transposed->format = layer.format;
-  transposed->cache = cached_weight(context, "linear", {transposed->weight, Value()});
+  transposed->weight = StoredWeight::of(layer.weight.values.transpose(0, 1));
+  transposed->cache = cached_weight(context, "linear", transposed->weight);
   return transposed;
 }
 
@@ -78,13 +79,14 @@ void fuse_linear_layers(PassContext& context) {
     return variable != nullptr ? variable : rewriter.constant(Value());
   };
   for_each_node(context.graph.body(), [&](const ir::Node* node) {
-    const Ref<LinearLayer> layer = match_product(*node);
-    if (!layer || (context.is_differentiated && layer->format.is_quantized())) return;
-    ChainMatcher chain(uses, aliases, rewriter, *node, node->inputs[is_op(node, "aten::addmm") ? 1 : 0]);
+    std::vector<const ir::Node*> weight_nodes;
+    const Ref<LinearLayer> layer = match_product(*node, aliases, weight_nodes);
+    if (!layer || (context.is_differentiated && layer->weight.format.is_quantized())) return;
+    ChainMatcher chain(uses, aliases, rewriter, *node, node->inputs[is_op(node, "aten::addmm") ? 1 : 0],
+                       std::move(weight_nodes));
     ir::Variable* sizes = context.is_differentiated ? nullptr : extend(chain, *layer);
     if (context.is_differentiated) layer->transposed = transposed_layer(context, *layer);
-    layer->cache = cached_weight(context, "linear",
-                                 {layer->weight, layer->format.is_quantized() ? Value(layer->scales) : Value()});
+    layer->cache = cached_weight(context, "linear", layer->weight);
     if (!layer->cache->is_deferred()) layer->packed();
 
     const std::vector<ir::Variable*> arguments{chain.input(), rewriter.constant(Value::opaque(layer)), or_none(sizes),

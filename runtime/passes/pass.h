@@ -25,7 +25,12 @@ struct PassContext {
 void optimize(PassContext& context);
 
 /// Computes what depends only on constants, takes the known side of branches, and drops operators that do nothing.
+/// It leaves quantized weights for the layers that read them.
 void fold_constants(PassContext& context);
+/// Has every layer read a quantized weight through modelrun::dequantize, and an embedding dequantize only its own rows.
+void arrange_quantized_weights(PassContext& context);
+/// Turns the quantized weights that no layer took into floats.
+void fold_stored_weights(PassContext& context);
 /// Lets one node serve for all that compute the same value.
 void share_common_expressions(PassContext& context);
 /// Packs constant convolution weights, absorbs what surrounds each convolution, and makes results channels-last.

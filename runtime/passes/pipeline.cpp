@@ -9,6 +9,7 @@ void optimize(PassContext& context) {
       // Simplify.
       fold_constants,
       share_common_expressions,
+      arrange_quantized_weights,
 
       // Recognise operators from their parts.
       recognize_composites,
@@ -21,6 +22,7 @@ void optimize(PassContext& context) {
       fuse_attention,
       fuse_linear_layers,
       group_sibling_layers,
+      fold_stored_weights,
 
       // Pack recurrent weights.
       cache_recurrent_weights,
@@ -29,7 +31,8 @@ void optimize(PassContext& context) {
       fuse_residual_norms,
       fuse_pointwise_chains,
   };
-  constexpr void (*kDifferentiablePasses[])(PassContext&) = {fold_constants, fuse_linear_layers, fuse_pointwise_chains};
+  constexpr void (*kDifferentiablePasses[])(PassContext&) = {fold_constants, fuse_linear_layers, fold_stored_weights,
+                                                             fuse_pointwise_chains};
   using Passes = std::span<void (*const)(PassContext&)>;
   for (const auto pass : context.is_differentiated ? Passes(kDifferentiablePasses) : Passes(kPasses)) {
     pass(context);

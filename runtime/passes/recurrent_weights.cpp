@@ -25,7 +25,7 @@ void cache_recurrent_weights(PassContext& context) {
       if (!constant) return;
       sources.push_back(*constant);
     }
-    node->inputs.push_back(rewriter.constant(Value::opaque(cached_weight(context, node->kind, sources))));
+    node->inputs.push_back(rewriter.constant(Value::opaque(cached_weight(context, node->kind, sources, true))));
     node->kind.replace(0, node->kind.find("::"), "modelrun");
   });
   rewriter.commit();

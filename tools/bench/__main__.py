@@ -62,11 +62,12 @@ def main() -> int:
         return 0
     os.environ.update(CI="true", ORT_DISABLE_TELEMETRY="1")  # The first turns OpenVINO's telemetry off.
     rows = [row for row in arguments.known if row.name in arguments.rows or row.group in arguments.rows]
-    runtimes = {row.name: arguments.runtimes or ["modelrun", *row.rivals, *row.also] for row in rows}
+    runtimes = {row.name: arguments.runtimes or [row.ours, *row.rivals, *row.also] for row in rows}
 
     if arguments.convert_again:
         for row in rows:
-            shutil.rmtree(arguments.cache / row.workload.name / "modelrun", ignore_errors=True)
+            for folder in (arguments.cache / row.workload.name).glob("modelrun*"):
+                shutil.rmtree(folder)
     with redirect_stdout(sys.stderr):
         folders = {row.name: prepare(row.workload, runtimes[row.name], arguments.cache) for row in rows}
     if arguments.prepare_only:
@@ -85,9 +86,10 @@ def main() -> int:
         print(result_line(row, results[row.name], columns), flush=True)
 
     print("\nA ratio is the best rival's median over modelrun's.")
-    headline = [ratio for row in rows if row.group == "headline" and (ratio := results[row.name].ratio)]
-    if len(headline) > 1:
-        print(f"Geometric mean of {len(headline)} headline rows: {geometric_mean(headline):.2f}x")
+    for group in ("headline", "high", "w8a8"):
+        ratios = [ratio for row in rows if row.group == group and (ratio := results[row.name].ratio)]
+        if len(ratios) > 1:
+            print(f"Geometric mean of {len(ratios)} {group} rows: {geometric_mean(ratios):.2f}x")
     if arguments.json:
         arguments.json.write_text(json.dumps({name: dataclasses.asdict(r) for name, r in results.items()}, indent=1))
     if arguments.chart:

@@ -28,12 +28,16 @@ def load_calls(path: Path) -> list[list[np.ndarray]]:
     return list(calls.values())
 
 
-def check_result(result: Any, expected: list[np.ndarray], tolerance: float) -> None:
-    """Raises ValueError unless `result` is eager PyTorch's answer."""
+def check_result(result: Any, expected: list[np.ndarray], tolerance: float) -> float:
+    """Raises ValueError unless `result` is eager PyTorch's answer. Returns the largest relative Euclidean error."""
+    worst = 0.0
     for actual, wanted in zip(flatten(result), expected, strict=True):
         if actual.shape != wanted.shape:
             raise ValueError(f"an output has shape {actual.shape}, and eager PyTorch's has {wanted.shape}")
         reference = wanted.astype(np.float64)
         error, largest = np.abs(actual - reference).max(initial=0), np.abs(reference).max(initial=0)
-        if not error <= tolerance * largest:
+        if error and not error <= tolerance * largest:
             raise ValueError(f"an output is {error:.2g} from eager PyTorch's, whose largest value is {largest:.2g}")
+        if largest:
+            worst = max(worst, float(np.linalg.norm(actual - reference) / np.linalg.norm(reference)))
+    return worst

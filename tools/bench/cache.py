@@ -48,10 +48,14 @@ def prepare(workload: Workload, runtimes: Iterable[str], cache: Path) -> Path:
     def save_model(name: str, folder: Path) -> None:
         RUNTIMES[name].save(example, folder / RUNTIMES[name].file)
 
+    def save_with_source(name: str) -> None:
+        if source := RUNTIMES[name].starts_from:
+            save_with_source(source)
+        if RUNTIMES[name].has_own_file:
+            _fill_once(root / name, functools.partial(save_model, name))
+
     root = cache / workload.name
     _fill_once(root / "reference", save_reference)
     for name in runtimes:
-        if name == "openvino":  # It starts from the ONNX file.
-            _fill_once(root / "onnxruntime", functools.partial(save_model, "onnxruntime"))
-        _fill_once(root / name, functools.partial(save_model, name))
+        save_with_source(name)
     return root

@@ -1,6 +1,7 @@
 """Takes the runtimes in turn on one row."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -16,6 +17,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from tools.bench.runtimes import RUNTIMES
 from tools.bench.workload import Row
 
 AVX2_CAP = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -83,7 +85,7 @@ def _model_worker(runtime: str, row: Row, folder: Path, threads: int) -> Worker:
 
 def _against_rivals(row: Row, values: dict[str, float], unit: str, note: str = "") -> Result:
     rivals = [values[name] for name in row.rivals if name in values]
-    ratio = min(rivals) / values["modelrun"] if rivals and "modelrun" in values else None
+    ratio = min(rivals) / values[row.ours] if rivals and row.ours in values else None
     return Result(values, unit, ratio, note)
 
 
@@ -94,7 +96,7 @@ def _latency(
         workers = {name: stack.enter_context(_model_worker(name, row, folder, settings.threads)) for name in runtimes}
         for worker in workers.values():
             worker.ask("sample", settings.seconds)
-        ours = workers.get("modelrun")
+        ours = workers.get(row.ours)
         memory_before = ours.ask("memory", "VmRSS") if ours else 0
         samples: dict[str, list[float]] = {name: [] for name in runtimes}
         for _ in range(settings.rounds):
@@ -102,7 +104,9 @@ def _latency(
             for name, worker in workers.items():
                 samples[name] += worker.ask("sample", settings.seconds)
         growth = ours.ask("memory", "VmRSS") - memory_before if ours else 0
-    note = f"memory grew by {growth:.0f} MB" if growth >= 1 else ""
+        rounding = [name for name in runtimes if math.isinf(RUNTIMES[name].least_tolerance)]
+        notes = [f"{RUNTIMES[name].title} is off by {workers[name].ask('error'):.2g}" for name in rounding]
+    note = "; ".join(notes + [f"memory grew by {growth:.0f} MB"] * (growth >= 1))
     return _against_rivals(row, {name: 1e3 * median(times) for name, times in samples.items()}, "ms", note)
 
 

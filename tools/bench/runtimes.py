@@ -1,6 +1,7 @@
 """How each runtime saves a model and runs it. Each imports its library only when it is used."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,10 @@ class Runtime:
     """Imported before a load is timed."""
     file: str
     least_tolerance = 0.0
+    """Infinite for one that rounds on purpose, whose error is printed instead."""
+    starts_from: str | None = None
+    """The runtime whose file it reads, or makes its own from."""
+    has_own_file = True
     module: Any = None
     """What was loaded, where that has the model's own methods."""
 
@@ -45,6 +50,7 @@ class Runtime:
 
 class Modelrun(Runtime):
     title, library, file = "modelrun", "modelrun", "model.pkg"
+    precision = "highest"
 
     def save(self, example: Callable[[], Example], path: Path) -> None:
         import modelrun
@@ -61,8 +67,23 @@ class Modelrun(Runtime):
     def load(self, path: Path, threads: int) -> Runner:
         import modelrun
 
-        module = self.module = modelrun.load(path, threads=threads)
+        module = self.module = modelrun.load(path, threads=threads, precision=self.precision)
         return lambda arrays: module(*arrays)
+
+
+class ModelrunHigh(Modelrun):
+    title, precision, least_tolerance = "modelrun high", "high", math.inf
+    starts_from, has_own_file = "modelrun", False
+
+
+class ModelrunW8A8(Modelrun):
+    title, least_tolerance = "modelrun w8a8", math.inf
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import modelrun
+
+        source = example()
+        modelrun.export(source.module, source.args, path, dynamic_shapes=source.dynamic_shapes, quantize="w8a8")
 
 
 class OnnxRuntime(Runtime):
@@ -86,6 +107,22 @@ class OnnxRuntime(Runtime):
 
     def bind(self, arrays: list[Any]) -> Any:
         return dict(zip(self.names, arrays, strict=True))
+
+
+class OnnxRuntimeInt8(OnnxRuntime):
+    title, least_tolerance, starts_from = "ONNX Runtime int8", math.inf, "onnxruntime"
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import onnx
+        from onnxruntime.quantization import quantize_dynamic
+
+        model = onnx.load(_onnx_beside(path))
+        del model.graph.value_info[:]  # The quantizer transposes weights, and trips over their recorded shapes.
+        quantize_dynamic(model, path)
+
+
+def _onnx_beside(path: Path) -> Path:
+    return path.parent.parent / "onnxruntime" / OnnxRuntime.file
 
 
 class SileroOnnx(OnnxRuntime):
@@ -117,20 +154,47 @@ class SileroOnnx(OnnxRuntime):
 
 class OpenVino(Runtime):
     title, library, file = "OpenVINO", "openvino", "model.xml"
+    starts_from = "onnxruntime"
+    # Left to itself, OpenVINO computes in bfloat16 wherever the CPU can.
+    settings: Mapping[str, str] = {"INFERENCE_PRECISION_HINT": "f32"}
 
     def save(self, example: Callable[[], Example], path: Path) -> None:
         import openvino
 
-        onnx_path = path.parent.parent / "onnxruntime" / OnnxRuntime.file
-        openvino.save_model(openvino.Core().read_model(onnx_path), path, compress_to_fp16=False)
+        openvino.save_model(openvino.Core().read_model(_onnx_beside(path)), path, compress_to_fp16=False)
 
     def load(self, path: Path, threads: int) -> Runner:
         import openvino
 
-        # Left to itself, OpenVINO computes in bfloat16 wherever the CPU can.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+        settings = {**self.settings, "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
         request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
         return lambda arrays: request.infer(arrays, share_inputs=True, share_outputs=True)
+
+
+class OpenVinoDefault(OpenVino):
+    title, least_tolerance = "OpenVINO default", math.inf
+    starts_from, has_own_file = "openvino", False
+    settings: Mapping[str, str] = {}
+
+
+class OpenVinoInt8(OpenVinoDefault):
+    """NNCF's static quantization. It is calibrated on the very inputs that it is then judged on."""
+
+    title, starts_from, has_own_file = "OpenVINO int8", "onnxruntime", True
+
+    def save(self, example: Callable[[], Example], path: Path) -> None:
+        import nncf
+        import openvino
+
+        source = example()
+        has_attention = any("Attention" in type(layer).__name__ for layer in source.module.modules())
+        model = nncf.quantize(
+            openvino.Core().read_model(_onnx_beside(path)),
+            nncf.Dataset([[tensor.numpy() for tensor in source.args]]),
+            subset_size=1,
+            model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
+        )
+        openvino.save_model(model, path, compress_to_fp16=False)
 
 
 class PyTorch(Runtime):
@@ -225,9 +289,14 @@ class LlamaCpp(Runtime):
 
 RUNTIMES: dict[str, Runtime] = {
     "modelrun": Modelrun(),
+    "modelrun-high": ModelrunHigh(),
+    "modelrun-w8a8": ModelrunW8A8(),
     "onnxruntime": OnnxRuntime(),
+    "onnxruntime-int8": OnnxRuntimeInt8(),
     "silero-onnx": SileroOnnx(),
     "openvino": OpenVino(),
+    "openvino-default": OpenVinoDefault(),
+    "openvino-int8": OpenVinoInt8(),
     "pytorch": PyTorch(),
     "aotinductor": AotInductor(),
     "executorch": ExecuTorch(),

@@ -24,7 +24,9 @@ class Session:
         options = json.loads((folder / "reference" / "options.json").read_text())
 
         start = time.perf_counter()
-        self.run = runtime.load(folder / name / runtime.file, threads)
+        self.run = runtime.load(
+            folder / str(name if runtime.has_own_file else runtime.starts_from) / runtime.file, threads
+        )
         if options["dtype"] and name == "modelrun":
             runtime.module.to(options["dtype"])
         self.calls = [runtime.bind(call) for call in arrays]
@@ -32,12 +34,14 @@ class Session:
         self.startup = time.perf_counter() - start
 
         self.reset = getattr(runtime.module, "reset", lambda: None)
-        for index, expected in enumerate(load_calls(folder / "reference" / "results.npz")):
-            check_result(
-                self.run(self.calls[index]) if index else result,
-                expected,
-                max(options["tolerance"], runtime.least_tolerance),
-            )
+        tolerance = max(options["tolerance"], runtime.least_tolerance)
+        self.errors = [
+            check_result(self.run(self.calls[index]) if index else result, expected, tolerance)
+            for index, expected in enumerate(load_calls(folder / "reference" / "results.npz"))
+        ]
+
+    def error(self) -> float:
+        return max(self.errors)
 
     def first_result(self) -> float:
         return self.startup

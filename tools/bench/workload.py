@@ -36,6 +36,8 @@ class Row:
     """The ratio is taken against the best of these."""
     also: tuple[str, ...] = ("pytorch",)
     """Runtimes that are only shown."""
+    ours: str = "modelrun"
+    """The way of running modelrun that the ratio is about."""
     group: str = "peers"
     """A name that selects several rows. With no selection, the groups "headline" and "peers" run."""
     threads: int | None = None

@@ -235,6 +235,8 @@ class Parser {
         ->option_text("N")
         ->check(positive())
         ->excludes(seconds);
+    app.add_flag("--each-precision", options_.each_precision, "Time every precision, and show its error")
+        ->excludes("--precision", "--profile");
   }
 
   void describe_inspect(CLI::App& app) {

@@ -53,6 +53,7 @@ struct Options {
   int warmup = 3;
   std::optional<int> runs;
   double seconds = 2;
+  bool each_precision = false;
 
   // inspect
   std::optional<int> depth;

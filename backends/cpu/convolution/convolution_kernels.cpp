@@ -17,9 +17,9 @@ class CpuConvolutionKernels final : public ConvolutionKernels {
     make_onednn_convolution(Filter(weight, {}, geometry))->run(input, epilogue, output);
   }
 
-  Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale,
-                                   const ConvolutionGeometry& geometry) const override {
-    const Filter filter(weight, scale, geometry);
+  Ref<PreparedConvolution> prepare(const Tensor& weight, const Tensor& scale, const ConvolutionGeometry& geometry,
+                                   Rounding rounding) const override {
+    const Filter filter(weight, scale, geometry, rounding);
     if (DepthwiseConvolution::takes(filter)) return make_ref<DepthwiseConvolution>(filter);
     if (auto winograd = make_winograd_convolution(filter)) return winograd;
     // The direct kernel gives each group whole vectors, most of which narrow groups would leave empty.

@@ -23,7 +23,7 @@ class DirectConvolution final : public FloatConvolution {
 
   bool is_transposed() const { return transposed_; }
   const Window& window() const { return window_; }
-  int64_t multiplications_per_window() const;
+  int64_t multiplications_per_window() const { return weight_count_; }
   /// Channels-last float32, with any padding that window() leaves out.
   Tensor staged(const Tensor& input) const;
   DirectProblem problem(const Images& input, const FloatEpilogue& epilogue, const Images& output) const {
@@ -34,6 +34,7 @@ class DirectConvolution final : public FloatConvolution {
   PackedFilter filter_;
   Window window_;
   bool transposed_;
+  int64_t weight_count_;
   /// Columns of zeros to put before and after the input.
   std::optional<std::pair<int64_t, int64_t>> stored_padding_;
 };

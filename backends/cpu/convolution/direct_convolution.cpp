@@ -5,7 +5,10 @@
 namespace modelrun::cpu::convolution {
 
 DirectConvolution::DirectConvolution(const Filter& filter)
-    : filter_(filter), window_(filter.window()), transposed_(filter.geometry.transposed) {
+    : filter_(filter),
+      window_(filter.window()),
+      transposed_(filter.geometry.transposed),
+      weight_count_(filter.weight.numel()) {
   constexpr int64_t kFewChannels = 8;
   const int64_t end_padding = std::max<int64_t>(filter.geometry.end_padding.back(), 0);
   const int64_t padding = window_.padding[2] + end_padding;
@@ -20,17 +23,16 @@ void DirectConvolution::compute(const Tensor& input, const FloatEpilogue& epilog
   const Tensor source = staged(input);
   const DirectProblem whole = problem(Images::of(source), epilogue, output);
   const int64_t multiplications = (transposed_ ? whole.input : output).pixels() * multiplications_per_window();
-  note_kernel(transposed_ ? "direct transposed" : "direct", 2.0 * static_cast<double>(multiplications));
+  constexpr std::string_view kNames[][2] = {{"direct", "direct transposed"},
+                                            {"direct, int16", "direct transposed, int16"},
+                                            {"direct, int8", "direct transposed, int8"}};
+  const int operands = filter_.integers.empty() ? 0 : (filter_.integers[0].takes_bytes() ? 2 : 1);
+  note_kernel(kNames[operands][transposed_ ? 1 : 0], 2.0 * static_cast<double>(multiplications));
   if (transposed_) {
     convolve_transposed(whole, threads_for(multiplications));
   } else {
     convolve_directly(whole, threads_for(multiplications));
   }
-}
-
-int64_t DirectConvolution::multiplications_per_window() const {
-  const Panel& last = filter_.panels.back();
-  return (last.first_output + last.outputs) * filter_.group_inputs * volume(window_.kernel);
 }
 
 Tensor DirectConvolution::staged(const Tensor& input) const {

@@ -40,12 +40,13 @@ Images Images::of(const Tensor& tensor) {
   return {reinterpret_cast<float*>(tensor.raw_data()), sizes[0], to_extent(sizes, 2, 1), sizes[1]};
 }
 
-Filter::Filter(const Tensor& original, Tensor scale, const ConvolutionGeometry& geometry)
+Filter::Filter(const Tensor& original, Tensor scale, const ConvolutionGeometry& geometry, Rounding rounding)
     : weight((geometry.transposed ? with_outputs_first(original, geometry.groups) : original)
                  .to(DType::Float32)
                  .contiguous()),
       scale(std::move(scale)),
-      geometry(geometry) {}
+      geometry(geometry),
+      rounding(rounding) {}
 
 Window Filter::window() const {
   return {.kernel = to_extent(weight.sizes(), 2, 1),

@@ -5,7 +5,7 @@
 #include "backends/convolution.h"
 #include "backends/cpu/simd/register_tile.h"
 
-/// The CPU's convolutions. All of them compute in float32 on channels-last images.
+/// The CPU's convolutions. All of them read and write channels-last images of float32.
 namespace modelrun::cpu::convolution {
 
 /// Depth, height and width. A convolution over fewer dimensions has the last ones.
@@ -46,13 +46,14 @@ inline bool is_pointwise(const Window& window) {
 
 /// What a FloatConvolution is built from.
 struct Filter {
-  Filter(const Tensor& original, Tensor scale, const ConvolutionGeometry& geometry);
+  Filter(const Tensor& original, Tensor scale, const ConvolutionGeometry& geometry, Rounding rounding = Rounding::None);
 
   /// Contiguous float32 of [output channels, input channels of a group, kernel...], also when transposed.
   Tensor weight;
   /// May be undefined.
   Tensor scale;
   ConvolutionGeometry geometry;
+  Rounding rounding;
 
   Window window() const;
   int64_t group_outputs() const { return weight.sizes()[0] / geometry.groups; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/convolution/integer_direct.h"
 #include "backends/cpu/threading/parallel.h"
 
 namespace modelrun::cpu::convolution {
@@ -20,7 +21,9 @@ void run_lanes_along_depth(float* weights, int64_t depth, int64_t columns, int64
 
 }  // namespace
 
-PackedFilter::PackedFilter(const Filter& filter) : group_inputs(filter.weight.size(1)) {
+PackedFilter::PackedFilter(const Filter& filter)
+    : integers(pack_integer_filter(filter)), groups(filter.geometry.groups), group_inputs(filter.weight.size(1)) {
+  if (!integers.empty()) return;
   const TileKernels& kernels = tile_kernels();
   const int64_t depth = filter.weight.numel() / filter.weight.size(0);
   const int64_t outputs = filter.group_outputs();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/convolution/float_convolution.h"
+#include "backends/cpu/integer/integer_weight.h"
 
 namespace modelrun::cpu::convolution {
 
@@ -23,6 +24,9 @@ struct PackedFilter {
 
   Tensor weights;
   std::vector<Panel> panels;
+  /// By phase and then by group. If there are any, there are no panels.
+  std::vector<IntegerWeight> integers;
+  int64_t groups;
   int64_t group_inputs;
 };
 
@@ -33,6 +37,10 @@ struct Share {
   int64_t first_panel;
   int64_t last_panel;
 };
+
+/// Those of a direct convolution. Fetching a panel from memory takes as long as multiplying it by a dozen rows.
+inline constexpr double kRowCost = 0.5;
+inline constexpr double kPanelCost = 12;
 
 /// Divides the work so that the slowest thread finishes soonest. Costs are in units of one row times one panel:
 /// a thread pays `row_cost` for each row that it touches, and `panel_cost` for each panel.

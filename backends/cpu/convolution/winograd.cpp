@@ -2,8 +2,8 @@
 // products. So they are never stored: the kernel makes each in a register, from the filter's own nine taps.
 #include <algorithm>
 
+#include "backends/cpu/convolution/integer_winograd.h"
 #include "backends/cpu/convolution/panels.h"
-#include "backends/cpu/convolution/winograd_kernels.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/dispatch/context.h"
 
@@ -23,23 +23,6 @@ constexpr int64_t kChunkChannels = 64;
 /// What a thread pays for each patch and each vector of outputs that it touches, in units of their product.
 constexpr double kPatchCost = 0.5;
 constexpr double kVectorCost = 2;
-
-/// Where the patches start along one axis. With dilation d, every d-th output belongs to the same patch.
-class PatchAxis {
- public:
-  PatchAxis(const Problem& problem, size_t axis) : dilation_(problem.window.dilation[axis]) {
-    const int64_t size = problem.output.size[axis];
-    const int64_t span = kOutputSide * dilation_;
-    count_ = size / span * dilation_ + std::min(size % span, dilation_);
-  }
-
-  int64_t count() const { return count_; }
-  int64_t start(int64_t index) const { return index / dilation_ * kOutputSide * dilation_ + index % dilation_; }
-
- private:
-  int64_t dilation_;
-  int64_t count_;
-};
 
 /// How one thread's scratch memory is divided, in floats.
 struct Layout {
@@ -81,7 +64,7 @@ class Worker {
         multiply(problem_.weights + (chunk + vector * lanes_) * channels_ * kTaps, sums + vector * layout_.vector);
       }
       for (const Patch& patch : patches_) {
-        kernels_.transform_output(problem_, patch, chunk, count, sums, layout_.vector);
+        kernels_.transform_output(problem_, patch, chunk, count, sums, {3 * lanes_, lanes_, layout_.vector});
         sums += kPoints * lanes_;
       }
     }
@@ -89,19 +72,17 @@ class Worker {
 
  private:
   void transform_inputs(int64_t first, int64_t count) {
-    const PatchAxis down(problem_, 1);
-    const PatchAxis across(problem_, 2);
+    const winograd::PatchGrid grid(problem_);
+    const winograd::PointStrides strides{layout_.triple, kernels_.max_patches * lanes_,
+                                         3 * kernels_.max_patches * lanes_};
     const int64_t groups = divide_up(count, kernels_.max_patches);
     patches_.clear();
     group_sizes_.clear();
     for (int64_t group = 0; group < groups; ++group) {
       group_sizes_.push_back(split_point(count, groups, group + 1) - split_point(count, groups, group));
       for (int64_t slot = 0; slot < group_sizes_.back(); ++slot) {
-        const int64_t index = first + std::ssize(patches_);
-        const int64_t row = index / across.count();
-        patches_.push_back({row / down.count(), down.start(row % down.count()), across.start(index % across.count())});
-        kernels_.transform_input(problem_, patches_.back(), inputs_ + group * layout_.group + slot * lanes_,
-                                 layout_.triple);
+        patches_.push_back(grid.at(first + std::ssize(patches_)));
+        kernels_.transform_input(problem_, patches_.back(), inputs_ + group * layout_.group + slot * lanes_, strides);
       }
     }
   }
@@ -156,6 +137,7 @@ class Worker {
 class WinogradConvolution final : public FloatConvolution {
  public:
   explicit WinogradConvolution(Filter filter) : window_(filter.window()) {
+    if (IntegerWinograd::takes(filter)) integers_ = std::make_unique<IntegerWinograd>();
     const int64_t lanes = winograd::kernels().lanes;
     const int64_t outputs = filter.weight.size(0);
     const int64_t depth = filter.weight.size(1) * kTaps;
@@ -175,10 +157,12 @@ class WinogradConvolution final : public FloatConvolution {
     const CachedVector<float> zeros(source.size(1));
     const Problem problem{weights_.data<const float>(), window_, Images::of(source),
                           SplitEpilogue(epilogue),      output,  zeros.data()};
-    const int64_t patches = output.batch * PatchAxis(problem, 1).count() * PatchAxis(problem, 2).count();
+    const int64_t patches = output.batch * winograd::PatchGrid(problem).in_image();
     const int64_t multiplications = output.pixels() * output.channels * problem.input.channels * kTaps;
-    note_kernel("winograd", 2.0 * static_cast<double>(multiplications));
     const int threads = threads_for(multiplications / 2);
+    const bool has_run = integers_ != nullptr && integers_->run(problem, threads);
+    note_kernel(has_run ? "winograd, int16" : "winograd", 2.0 * static_cast<double>(multiplications));
+    if (has_run) return;
     const Tensor scratch = empty({threads, Layout(problem.input.channels).total});
     auto* buffers = scratch.data<float>();
     parallel_region(threads, [&](int thread, int team) {
@@ -203,6 +187,8 @@ class WinogradConvolution final : public FloatConvolution {
   Window window_;
   /// As Problem::weights.
   Tensor weights_;
+  /// Null unless the products may be rounded.
+  std::unique_ptr<IntegerWinograd> integers_;
 };
 
 /// Whether some output channel's sums would be exact if they were taken directly.
@@ -220,11 +206,15 @@ Ref<FloatConvolution> make_winograd_convolution(const Filter& filter) {
   // With fewer channels the transforms cost more than they save, and with more dilation patches are often half empty.
   constexpr int64_t kMinChannels = 16;
   constexpr int64_t kMaxDilation = 4;
+  // Wider layers have small images, on which reading the weights takes longest, and the direct kernel reads bytes.
+  constexpr int64_t kMaxByteKernels = int64_t{192} * 192;
   const ConvolutionGeometry& geometry = filter.geometry;
   const Shape& sizes = filter.weight.sizes();
-  const bool suits = !geometry.transposed && geometry.groups == 1 && sizes.slice(2, sizes.size()) == Shape{3, 3} &&
-                     geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMaxDilation &&
-                     std::min(sizes[0], sizes[1]) >= kMinChannels && !has_exact_channel(filter.weight);
+  const bool suits =
+      !geometry.transposed && geometry.groups == 1 && sizes.slice(2, sizes.size()) == Shape{3, 3} &&
+      geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMaxDilation &&
+      std::min(sizes[0], sizes[1]) >= kMinChannels &&
+      (filter.rounding == Rounding::Bytes ? sizes[0] * sizes[1] <= kMaxByteKernels : !has_exact_channel(filter.weight));
   return suits ? make_ref<WinogradConvolution>(filter) : Ref<WinogradConvolution>();
 }
 

@@ -21,6 +21,7 @@ using winograd::kPatchSide;
 using winograd::kPoints;
 using winograd::kTaps;
 using winograd::Patch;
+using winograd::PointStrides;
 using winograd::Problem;
 using winograd::Product;
 
@@ -164,14 +165,15 @@ HWY_INLINE void find_quiet_windows(const PatchPixels& pixels, int64_t channels, 
   if (patch.quiet != 0) patch.blank = windows_below(pixels, channels, std::numeric_limits<float>::denorm_min());
 }
 
-void transform_input(const Problem& problem, Patch& patch, float* points, int64_t stride) {
+void transform_input(const Problem& problem, Patch& patch, float* points, const PointStrides& strides) {
+  const auto [triple, point, vector] = strides;
   PatchPixels pixels;
   for (int row = 0; row < kPatchSide; ++row) {
     for (int column = 0; column < kPatchSide; ++column) pixels[row][column] = find_input(problem, patch, row, column);
   }
   const int64_t channels = problem.input.channels;
   Vector largest = hn::Zero(kFloats);
-  for (int64_t channel = 0; channel < channels; channel += kLanes, points += kTripleFloats) {
+  for (int64_t channel = 0; channel < channels; channel += kLanes, points += vector) {
     Vector halfway[kPatchSide][kPatchSide];
     for (int column = 0; column < kPatchSide; ++column) {
       Vector in[kPatchSide];
@@ -188,7 +190,7 @@ void transform_input(const Problem& problem, Patch& patch, float* points, int64_
       Vector out[kPatchSide];
       inputs_to_points(halfway[row], out);
       MODELRUN_UNROLLED for (int column = 0; column < kPatchSide; ++column) {
-        hn::Store(out[column], kFloats, points + (2 * row + column / 3) * stride + column % 3 * kMaxPatches * kLanes);
+        hn::Store(out[column], kFloats, points + (2 * row + column / 3) * triple + column % 3 * point);
       }
     }
   }
@@ -212,13 +214,13 @@ HWY_NOINLINE Vector sum_directly(const Problem& problem, const Patch& patch, int
 
 /// Returns the magnitude below which a sum is not to be trusted. That is NaN unless all are finite, since the
 /// transforms spread an infinity or a NaN over the whole patch.
-HWY_INLINE Vector sum_points(const float* points, Vector (&sums)[kOutputSide][kOutputSide]) {
+HWY_INLINE Vector sum_points(const float* points, int64_t stride, Vector (&sums)[kOutputSide][kOutputSide]) {
   Vector halfway[kOutputSide][kPatchSide];
   for (int column = 0; column < kPatchSide; ++column) {
     Vector in[kPatchSide];
     Vector out[kOutputSide];
     MODELRUN_UNROLLED for (int row = 0; row < kPatchSide; ++row) {
-      in[row] = hn::Load(kFloats, points + (row * kPatchSide + column) * kLanes);
+      in[row] = hn::Load(kFloats, points + (row * kPatchSide + column) * stride);
     }
     points_to_outputs(in, out);
     MODELRUN_UNROLLED for (int row = 0; row < kOutputSide; ++row) halfway[row][column] = out[row];
@@ -233,7 +235,7 @@ HWY_INLINE Vector sum_points(const float* points, Vector (&sums)[kOutputSide][kO
 }
 
 void transform_output(const Problem& problem, const Patch& patch, int64_t first, int64_t count, const float* sums,
-                      int64_t stride) {
+                      const PointStrides& strides) {
   const Images output = problem.output;
   const FloatEpilogue in_registers = problem.epilogue.in_registers;
   const Extent& dilation = problem.window.dilation;
@@ -242,11 +244,11 @@ void transform_output(const Problem& problem, const Patch& patch, int64_t first,
   const int64_t row_stride = dilation[1] * output.size[2] * output.channels;
   const int64_t column_stride = dilation[2] * output.channels;
   const int64_t origin = ((patch.image * output.size[1] + patch.y) * output.size[2] + patch.x) * output.channels;
-  for (int64_t channel = first; channel < first + count; channel += kLanes, sums += stride) {
+  for (int64_t channel = first; channel < first + count; channel += kLanes, sums += strides.vector) {
     const int64_t left = first + count - channel;
     const Vector bias = load_bias(in_registers, channel, left);
     Vector results[kOutputSide][kOutputSide];
-    const Vector noise = sum_points(sums, results);
+    const Vector noise = sum_points(sums, strides.point, results);
     for (int row = 0; row < rows; ++row) {
       for (int column = 0; column < columns; ++column) {
         const int64_t offset = origin + row * row_stride + column * column_stride + channel;

@@ -65,6 +65,15 @@ struct Product {
   int64_t prefetch_step;
 };
 
+/// How many floats apart the points of a patch lie.
+struct PointStrides {
+  int64_t triple;
+  /// Within a triple.
+  int64_t point;
+  /// From one vector of channels to the next.
+  int64_t vector;
+};
+
 struct Kernels {
   using Multiply = void (*)(Product&);
 
@@ -73,13 +82,45 @@ struct Kernels {
   /// By patches - 1.
   Multiply multiply[8];
   Multiply mix_and_multiply[8];
-  /// Writes one patch of Product::inputs for each triple, `stride` floats apart.
-  void (*transform_input)(const Problem& problem, Patch& patch, float* points, int64_t stride);
-  /// Finishes and stores `count` output channels from `first` on. The sums of each vector lie `stride` floats apart.
+  void (*transform_input)(const Problem& problem, Patch& patch, float* points, const PointStrides& strides);
+  /// Finishes and stores `count` output channels from `first` on. Its triples lie three points apart.
   void (*transform_output)(const Problem& problem, const Patch& patch, int64_t first, int64_t count, const float* sums,
-                           int64_t stride);
+                           const PointStrides& strides);
 };
 
 const Kernels& kernels();
+
+/// Where the patches start along one axis. With dilation d, every d-th output belongs to the same patch.
+class PatchAxis {
+ public:
+  PatchAxis(const Problem& problem, size_t axis) : dilation_(problem.window.dilation[axis]) {
+    const int64_t size = problem.output.size[axis];
+    const int64_t span = kOutputSide * dilation_;
+    count_ = size / span * dilation_ + std::min(size % span, dilation_);
+  }
+
+  int64_t count() const { return count_; }
+  int64_t start(int64_t index) const { return index / dilation_ * kOutputSide * dilation_ + index % dilation_; }
+
+ private:
+  int64_t dilation_;
+  int64_t count_;
+};
+
+/// All the patches of a problem, in row-major order.
+class PatchGrid {
+ public:
+  explicit PatchGrid(const Problem& problem) : down_(problem, 1), across_(problem, 2) {}
+
+  int64_t in_image() const { return down_.count() * across_.count(); }
+  Patch at(int64_t index) const {
+    const int64_t row = index / across_.count();
+    return {row / down_.count(), down_.start(row % down_.count()), across_.start(index % across_.count())};
+  }
+
+ private:
+  PatchAxis down_;
+  PatchAxis across_;
+};
 
 }  // namespace modelrun::cpu::convolution::winograd

@@ -19,6 +19,9 @@ constexpr int64_t kDepthStep = 32;
 constexpr int64_t kMaxRowsToWidenInRegisters = 2 * kTileRows;
 /// Reading an element of B costs about as much as multiplying it by this many rows.
 constexpr int64_t kRowsPerRead = 16;
+/// With fewer weights, rounding a row of A takes longer than it saves.
+constexpr int64_t kMinWeightsToRound = int64_t{96} * 96;
+constexpr int64_t kMinColumnsToRound = 32;
 constexpr int64_t kProductsWorthAThread = int64_t{1} << 18;
 
 /// Computes rectangles of one product on one thread.
@@ -72,14 +75,14 @@ class BlockMultiplier {
   const float* block_scales(int64_t panel, int64_t block) const {
     const WeightFormat format = product_.b->kernels->format;
     if (!format.is_quantized()) return nullptr;
-    return floats_or_null(product_.b->scales) +
+    return reinterpret_cast<const float*>(product_.b->scales.raw_data()) +
            (panel * b_.depth + depth_range(block).begin) / format.group * kernels_.panel_width;
   }
 
   const std::byte* packed_block(int64_t panel, int64_t block) const {
     if (!packed_) return nullptr;
     return static_cast<const std::byte*>(b_.data) +
-           (panel * b_.depth + depth_range(block).begin) * kernels_.panel_width * element_size(b_.dtype);
+           (panel * b_.depth + depth_range(block).begin) * product_.b->kernels->panel_row_bytes;
   }
 
   /// A block of B in a form that the tiles can read: where it lies if that is fast, and otherwise in scratch memory.
@@ -121,7 +124,7 @@ class BlockMultiplier {
               .columns = columns,
               .epilogue = SplitEpilogue(product_.epilogue, product_.c, block == 0, block + 1 == depth_blocks_),
               .prefetch = reinterpret_cast<uintptr_t>(next ? next : b.data),
-              .prefetch_step = next ? std::min(kCacheLine, divide_up(width * element_size(b_.dtype), tiles)) : 0};
+              .prefetch_step = next ? std::min(kCacheLine, divide_up(product_.b->kernels->panel_row_bytes, tiles)) : 0};
     const auto run = [&](int64_t count, int64_t height) {
       if (count == 0) return;
       tile.repeats = count;
@@ -142,6 +145,69 @@ class BlockMultiplier {
   int64_t block_depth_;
 };
 
+/// A product, and the room for its rounded A as [segment][row] if its B is of integers.
+struct Task {
+  const Gemm* product;
+  int32_t* words;
+
+  RoundedRows rounded(int64_t segment) const {
+    const int64_t stride = product->b->integers->row_words();
+    return {words + segment * product->rows * stride, stride};
+  }
+
+  void round(Range rows) const {
+    const std::optional<IntegerWeight>& weight = product->b->integers;
+    for (int64_t segment = 0; weight && segment < weight->segment_count(); ++segment) {
+      weight->round(segment, product->a + rows.begin * product->a_stride + weight->segment(segment).begin,
+                    product->a_stride, rows.size(), rounded(segment).from(rows.begin));
+    }
+  }
+
+  void multiply(Range rows, Range panels) const {
+    if (panels.size() <= 0) return;
+    const std::optional<IntegerWeight>& weight = product->b->integers;
+    if (!weight) return BlockMultiplier(*product).multiply(rows, panels);
+    const int64_t width = tile_kernels().panel_width;
+    int64_t offsets[kBlockRows];
+    const Destination destination{product->c, offsets, panels.begin * width,
+                                  std::min(panels.end * width, weight->columns()) - panels.begin * width,
+                                  product->epilogue};
+    const int64_t blocks = divide_up(rows.size(), kBlockRows);
+    for (int64_t block = 0; block < blocks; ++block) {
+      const Range own = rows.piece(block, blocks);
+      for (int64_t row = 0; row < own.size(); ++row) offsets[row] = (own.begin + row) * product->c_stride;
+      for (int64_t segment = 0; segment < weight->segment_count(); ++segment) {
+        weight->multiply(segment, rounded(segment).from(own.begin), own.size(), panels.begin, destination);
+      }
+    }
+  }
+};
+
+/// Gives each task its rounded A, which those that round alike share. Returns what owns them.
+Tensor round_left_operands(std::span<Task> tasks) {
+  int64_t words = 0;
+  for (const Task& task : tasks) words += task.product->rows * task.product->b->rounded_words();
+  if (words == 0) return {};
+  Tensor buffer = empty({words}, DType::Int32);
+  auto* next = buffer.data<int32_t>();
+  const Gemm& first = *tasks.front().product;
+  const auto repeats_first = [&](const Gemm& product) {
+    return &product != &first && product.a == first.a && first.b->integers && product.b->integers &&
+           product.b->integers->rounds_like(*first.b->integers);
+  };
+  for (Task& task : tasks) {
+    task.words = repeats_first(*task.product)
+                     ? tasks.front().words
+                     : std::exchange(next, next + task.product->rows * task.product->b->rounded_words());
+  }
+  parallel_for(first.rows, grain_for(words / first.rows), [&](int64_t begin, int64_t end) {
+    for (const Task& task : tasks) {
+      if (!repeats_first(*task.product)) task.round({begin, end});
+    }
+  });
+  return buffer;
+}
+
 /// Into how many ranges of rows to cut a product for `threads`. Each range is then cut by panels.
 int64_t choose_row_pieces(int64_t rows, int64_t panels, int64_t threads) {
   int64_t best = 1;
@@ -159,16 +225,16 @@ int64_t choose_row_pieces(int64_t rows, int64_t panels, int64_t threads) {
 }
 
 /// `panels` counts through the products one after another.
-void multiply_all(std::span<const Gemm> products, Range rows, Range panels) {
-  for (const Gemm& product : products) {
-    const int64_t count = product.b->panel_count();
-    BlockMultiplier(product).multiply(rows, {std::max<int64_t>(panels.begin, 0), std::min(panels.end, count)});
+void multiply_all(std::span<const Task> products, Range rows, Range panels) {
+  for (const Task& task : products) {
+    const int64_t count = task.product->b->panel_count();
+    task.multiply(rows, {std::max<int64_t>(panels.begin, 0), std::min(panels.end, count)});
     panels = {panels.begin - count, panels.end - count};
   }
 }
 
 /// Each thread owns a rectangle, which it takes in parts along whichever side is cheaper to cut.
-void multiply_on_threads(std::span<const Gemm> products, Range rows, Range panels, int threads) {
+void multiply_on_threads(std::span<const Task> products, Range rows, Range panels, int threads) {
   constexpr int64_t kBandRows = 8 * kTileRows;
   const int64_t row_pieces = choose_row_pieces(rows.size(), panels.size(), threads);
   const int64_t panel_pieces = threads / row_pieces;
@@ -192,8 +258,8 @@ void multiply_on_threads(std::span<const Gemm> products, Range rows, Range panel
 
 Tensor pack_panels(const MatrixView& source, const FormatKernels& kernels) {
   const int64_t width = tile_kernels().panel_width;
-  Tensor panels = empty({divide_up(source.columns, width), source.depth, width}, source.dtype);
-  const int64_t panel_bytes = source.depth * width * panels.element_size();
+  const int64_t panel_bytes = source.depth * kernels.panel_row_bytes;
+  Tensor panels = empty({divide_up(source.columns, width), panel_bytes}, DType::UInt8);
   parallel_for(panels.size(0), grain_for(source.depth * width), [&](int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       std::byte* panel = panels.raw_data() + index * panel_bytes;
@@ -205,17 +271,35 @@ Tensor pack_panels(const MatrixView& source, const FormatKernels& kernels) {
   return panels;
 }
 
+std::optional<IntegerWeight> pack_integers(const WeightMatrix& weight) {
+  const MatrixView matrix = MatrixView::of(weight.values);
+  const bool is_quantized = weight.format.is_quantized();
+  const bool is_faster = matrix.depth * matrix.columns >= kMinWeightsToRound && matrix.columns >= kMinColumnsToRound;
+  if (weight.rounding == Rounding::None || !IntegerWeight::takes(weight.format) || !(is_quantized || is_faster)) {
+    return std::nullopt;
+  }
+  const FormatKernels& kernels = tile_kernels().of(is_quantized ? kInt8Weights : weight.format);
+  const auto read = [&](int64_t first, int64_t count, float* panel) {
+    kernels.pack_as_float(matrix.block(0, matrix.depth, first, count), nullptr, panel);
+  };
+  const Tensor scales = is_quantized ? weight.scales.to(DType::Float32) : Tensor();
+  return IntegerWeight::pack(
+      {matrix.depth, matrix.columns, read, weight.format, is_quantized ? MatrixView::of(scales) : MatrixView()});
+}
+
 }  // namespace
 
 GemmWeight::GemmWeight(const WeightMatrix& weight, bool packs)
     : matrix(MatrixView::of(weight.values)),
-      kernels(&tile_kernels().of(weight.format)),
-      is_packed(packs),
-      owner(weight.values) {
+      is_packed(packs || weight.format.bits == 4),
+      integers(pack_integers(weight)) {
+  if (integers) return;
+  kernels = &tile_kernels().of(weight.format);
+  owner = weight.values;
   if (weight.format.is_quantized()) {
     scales = pack_panels(MatrixView::of(weight.scales.to(DType::Float32)), tile_kernels().float32());
   }
-  if (!packs) return;
+  if (!is_packed) return;
   owner = pack_panels(matrix, *kernels);
   matrix = {owner.raw_data(), matrix.dtype, matrix.depth, matrix.columns, tile_kernels().panel_width, 1};
 }
@@ -224,20 +308,29 @@ void gemm(std::span<const Gemm> products) {
   const Range rows{0, products.front().rows};
   Range panels{0, 0};
   double work = 0;
+  std::array<Task, kMaxSiblingProducts> listed{};
+  size_t count = 0;
   for (const Gemm& product : products) {
+    listed.at(count++).product = &product;
     const MatrixView& b = product.b->matrix;
     panels.end += product.b->panel_count();
     work += static_cast<double>(rows.end + kRowsPerRead) * static_cast<double>(b.columns * b.depth);
   }
   const auto threads = static_cast<int>(
       work < 2 * kProductsWorthAThread ? 1 : std::min<double>(thread_count(), work / kProductsWorthAThread));
+  const std::span tasks(listed.data(), count);
+  const Tensor rounded = round_left_operands(tasks);
   if (threads == 1) {
-    multiply_all(products, rows, panels);
+    multiply_all(tasks, rows, panels);
   } else {
-    multiply_on_threads(products, rows, panels, threads);
+    multiply_on_threads(tasks, rows, panels, threads);
   }
 }
 
-void gemm_panels(const Gemm& product, Range panels) { BlockMultiplier(product).multiply({0, product.rows}, panels); }
+void gemm_panels(const Gemm& product, Range panels, int32_t* rounded) {
+  const Task task{&product, rounded};
+  task.round({0, product.rows});
+  task.multiply({0, product.rows}, panels);
+}
 
 }  // namespace modelrun::cpu

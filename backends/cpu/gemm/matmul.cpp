@@ -132,6 +132,8 @@ class CpuMatmulKernels final : public MatmulKernels {
     }
   }
 
+  bool takes(WeightFormat format) const override { return format.group > 0 || IntegerWeight::takes(format); }
+
   Ref<PackedWeight> pack(const WeightMatrix& weight, bool is_reused) const override {
     return make_ref<CpuWeight>(GemmWeight(weight, is_reused));
   }
@@ -151,7 +153,9 @@ class CpuMatmulKernels final : public MatmulKernels {
                   .c = outputs[i].data(),
                   .c_stride = weight.matrix.columns,
                   .epilogue = outputs[i].epilogue()};
-      note_kernel(weight.is_packed ? "gemm, packed" : "gemm", flops(a, products[i].out));
+      const std::string_view as_floats = weight.is_packed ? "gemm, packed" : "gemm";
+      note_kernel(weight.integers ? (weight.integers->takes_bytes() ? "gemm, int8" : "gemm, int16") : as_floats,
+                  flops(a, products[i].out));
     }
     gemm(std::span(parts).first(products.size()));
     for (size_t i = 0; i < products.size(); ++i) outputs[i].copy_to(products[i].out);

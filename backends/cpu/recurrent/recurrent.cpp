@@ -67,10 +67,11 @@ struct Share {
     const Range panels = of(weight.panel_count());
     return {column(panels.begin), column(panels.end)};
   }
-  void multiply(const Gemm& product) const { gemm_panels(product, of(product.b->panel_count())); }
+  void multiply(const Gemm& product, int32_t* rounded) const {
+    gemm_panels(product, of(product.b->panel_count()), rounded);
+  }
 };
 
-GemmWeight pack_transposed(const Tensor& weight) { return {{weight.transpose(0, 1), {weight.dtype()}}, true}; }
 Tensor as_floats(const Tensor& bias) { return bias.defined() ? bias.to(DType::Float32).contiguous() : bias; }
 const float* floats_from(const Tensor& bias, int64_t first) {
   return bias.defined() ? bias.data<const float>() + first : nullptr;
@@ -78,7 +79,7 @@ const float* floats_from(const Tensor& bias, int64_t first) {
 
 class RecurrentLayer final : public PreparedRecurrentLayer {
  public:
-  RecurrentLayer(Cell cell, std::span<const CellWeights> directions);
+  RecurrentLayer(Cell cell, std::span<const CellWeights> directions, Rounding rounding);
 
   void run(const Tensor& input, std::span<const int64_t> batch_sizes, const Tensor& hidden, const Tensor& memory,
            const Tensor& output) const override;
@@ -98,6 +99,8 @@ class RecurrentLayer final : public PreparedRecurrentLayer {
   int64_t units_;
   /// The size of the hidden state, which differs from `units_` when there is a projection.
   int64_t outputs_;
+  /// The most that a row of any step's product needs.
+  int64_t rounded_words_ = 0;
   CachedVector<Direction> directions_;
 };
 
@@ -114,6 +117,8 @@ class RecurrentLayer::Sweep {
         total_rows_(input.size(0)),
         width_(weights_.input.matrix.columns),
         scratch_(empty({(total_rows_ + batch_) * width_ + batch_ * (2 * layer.outputs_ + layer.units_)})),
+        rounded_(layer.rounded_words_ > 0 ? empty({thread_count() * batch_ * layer.rounded_words_}, DType::Int32)
+                                          : Tensor()),
         from_input_(scratch_.data<float>()),
         from_hidden_(from_input_ + total_rows_ * width_),
         states_(from_hidden_ + batch_ * width_),
@@ -166,6 +171,9 @@ class RecurrentLayer::Sweep {
                float* next) const {
     const int64_t size = layer_.outputs_;
     const int64_t unit_count = layer_.units_;
+    int32_t* const rounded = rounded_.defined() ? reinterpret_cast<int32_t*>(rounded_.raw_data()) +
+                                                      (units.index * batch_ + first) * layer_.rounded_words_
+                                                : nullptr;
     for (int64_t gate = 0; gate < gate_count(layer_.cell_); ++gate) {
       units.multiply({.rows = last - first,
                       .a = previous + first * size,
@@ -173,7 +181,8 @@ class RecurrentLayer::Sweep {
                       .b = &weights_.hidden[gate],
                       .c = from_hidden_ + first * width_ + gate * unit_count,
                       .c_stride = width_,
-                      .epilogue = {.bias = floats_from(weights_.hidden_bias, gate * unit_count)}});
+                      .epilogue = {.bias = floats_from(weights_.hidden_bias, gate * unit_count)}},
+                     rounded);
     }
     const auto [first_unit, last_unit] = units.columns_of(weights_.hidden[0]);
     float* const activations = weights_.projection ? unprojected_ : next;
@@ -191,7 +200,8 @@ class RecurrentLayer::Sweep {
                     .a_stride = unit_count,
                     .b = &*weights_.projection,
                     .c = next + first * size,
-                    .c_stride = size});
+                    .c_stride = size},
+                   rounded);
   }
 
   const RecurrentLayer& layer_;
@@ -203,6 +213,8 @@ class RecurrentLayer::Sweep {
   /// The units of all gates.
   int64_t width_;
   Tensor scratch_;
+  /// For integer products: [thread that shares the units][sequence][words].
+  Tensor rounded_;
   float* from_input_;
   float* from_hidden_;
   /// Two hidden states that take turns, so that no thread writes what another still reads.
@@ -215,8 +227,11 @@ class RecurrentLayer::Sweep {
   int64_t output_stride_;
 };
 
-RecurrentLayer::RecurrentLayer(Cell cell, std::span<const CellWeights> directions)
+RecurrentLayer::RecurrentLayer(Cell cell, std::span<const CellWeights> directions, Rounding rounding)
     : cell_(cell), units_(directions[0].hidden.size(0) / gate_count(cell)), outputs_(directions[0].hidden.size(1)) {
+  const auto pack_transposed = [&](const Tensor& weight) {
+    return GemmWeight({.values = weight.transpose(0, 1), .format = {weight.dtype()}, .rounding = rounding}, true);
+  };
   for (const CellWeights& weights : directions) {
     Direction& packed = directions_.emplace_back();
     packed.input = pack_transposed(weights.input);
@@ -225,6 +240,8 @@ RecurrentLayer::RecurrentLayer(Cell cell, std::span<const CellWeights> direction
     for (int64_t gate = 0; gate < gate_count(cell); ++gate)
       packed.hidden[gate] = pack_transposed(hidden.narrow(0, gate * units_, units_));
     if (weights.projection.defined()) packed.projection = pack_transposed(weights.projection.to(DType::Float32));
+    for (const GemmWeight& gate : packed.hidden) rounded_words_ = std::max(rounded_words_, gate.rounded_words());
+    if (packed.projection) rounded_words_ = std::max(rounded_words_, packed.projection->rounded_words());
     packed.input_bias = as_floats(weights.input_bias);
     packed.hidden_bias = as_floats(weights.hidden_bias);
   }
@@ -263,8 +280,9 @@ void RecurrentLayer::run(const Tensor& input, std::span<const int64_t> batch_siz
 
 class CpuRecurrentKernels final : public RecurrentKernels {
  public:
-  Ref<PreparedRecurrentLayer> prepare(Cell cell, std::span<const CellWeights> directions) const override {
-    return make_ref<RecurrentLayer>(cell, directions);
+  Ref<PreparedRecurrentLayer> prepare(Cell cell, std::span<const CellWeights> directions,
+                                      Rounding rounding) const override {
+    return make_ref<RecurrentLayer>(cell, directions, rounding);
   }
 };
 

@@ -6,14 +6,16 @@
 #define MODELRUN_PACKING_INL_H
 #endif
 
-#include "backends/cpu/simd/register_tile.h"
-#include "backends/cpu/simd/vectors-inl.h"
+#include "backends/cpu/simd/register_tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 
-constexpr int kPanelVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : kMaxPanelVectors;
-constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+/// Two 4-bit values: the low one from the first half of a panel's row, and the high one from the second.
+enum class Nibbles : int8_t {};
+
+template <class Element>
+constexpr int64_t kValuesIn = std::is_same_v<Element, Nibbles> ? 2 : 1;
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_as_float(D d, const T* source) {
@@ -24,6 +26,19 @@ HWY_INLINE hn::Vec<D> load_as_float(D d, const T* source) {
     return hn::ConvertTo(d, hn::PromoteTo(hn::RebindToSigned<D>(), stored));
   } else {
     return hn::PromoteTo(d, stored);
+  }
+}
+
+/// The vector that starts at `column` in a row of a panel.
+template <class Element>
+HWY_INLINE Vector load_from_panel(const Element* row, int64_t column) {
+  if constexpr (std::is_same_v<Element, Nibbles>) {
+    const auto* bytes = reinterpret_cast<const int8_t*>(row) + column % (kPanelWidth / 2);
+    const auto both = hn::PromoteTo(hn::RebindToSigned<Floats>(), hn::LoadU(hn::Rebind<int8_t, Floats>(), bytes));
+    return hn::ConvertTo(
+        kFloats, column < kPanelWidth / 2 ? hn::ShiftRight<28>(hn::ShiftLeft<28>(both)) : hn::ShiftRight<4>(both));
+  } else {
+    return load_as_float(kFloats, row + column);
   }
 }
 
@@ -103,14 +118,36 @@ void pack_block(const MatrixView& block, Target* panel) {
 
 template <class Element>
 void pack_unchanged(const MatrixView& block, void* panel) {
-  pack_block<Element>(block, static_cast<Element*>(panel));
+  if constexpr (std::is_same_v<Element, Nibbles>) {
+    constexpr int64_t kHalf = kPanelWidth / 2;
+    auto* target = static_cast<uint8_t*>(panel);
+    int8_t whole[kWeightGroup * kPanelWidth] = {};
+    for (int64_t first = 0; first < block.depth; first += kWeightGroup) {
+      pack_block<int8_t>(block.block(first, kWeightGroup, 0, block.columns), whole);
+      for (const int8_t* row = whole; row != std::end(whole); row += kPanelWidth, target += kHalf) {
+#pragma omp simd
+        for (int64_t i = 0; i < kHalf; ++i) target[i] = static_cast<uint8_t>((row[i] & 15) + row[kHalf + i] * 16);
+      }
+    }
+  } else {
+    pack_block<Element>(block, static_cast<Element*>(panel));
+  }
 }
 
 template <class Element, int64_t kGroup>
 void pack_as_float(const MatrixView& block, [[maybe_unused]] const float* scales, float* panel) {
-  pack_block<Element>(block, panel);
+  if constexpr (std::is_same_v<Element, Nibbles>) {
+    for (int64_t k = 0; k < block.depth; ++k) {
+      const Nibbles* row = static_cast<const Nibbles*>(block.data) + k * (kPanelWidth / 2);
+      MODELRUN_UNROLLED for (int64_t column = 0; column < kPanelWidth; column += kLanes) {
+        hn::StoreU(load_from_panel(row, column), kFloats, panel + k * kPanelWidth + column);
+      }
+    }
+  } else {
+    pack_block<Element>(block, panel);
+  }
   if constexpr (kGroup > 0) {
-    for (int64_t k = 0; k < block.depth; ++k, panel += kPanelWidth) {
+    for (int64_t k = 0; k < block.depth && scales != nullptr; ++k, panel += kPanelWidth) {
       const float* factors = scales + k / kGroup * kPanelWidth;
       for (int64_t i = 0; i < block.columns; i += kLanes) {
         hn::StoreU(hn::Mul(hn::LoadU(kFloats, panel + i), hn::LoadU(kFloats, factors + i)), kFloats, panel + i);

@@ -11,62 +11,11 @@ namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int kRowVectors = 8;
-/// A tile this short takes weights faster than the hardware fetches them, so it asks for what lies some bytes ahead.
-constexpr int kMaxStreamingRows = 4;
-constexpr int64_t kStreamAhead = 4096;
-
-#define FOR_EACH_SUM \
-  MODELRUN_UNROLLED for (int r = 0; r < kRows; ++r) MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v)
-
-/// Ends a tile whose sums are in memory, `width` floats to a row.
-HWY_NOINLINE void store_spilled(const Tile& tile, const float* sums, int rows, int64_t width) {
-  for (int64_t column = 0; column < tile.columns; column += kLanes) {
-    const int64_t count = tile.columns - column;
-    const Vector bias = load_bias(tile.epilogue.in_registers, tile.first_column + column, count);
-    for (int row = 0; row < rows; ++row) {
-      store_sum(hn::Add(load_up_to(sums + row * width + column, count), bias), tile.epilogue.in_registers, tile.output,
-                tile.output_offset + tile.row_offsets[row] + tile.first_column + column, count);
-    }
-  }
-}
-
-/// store_sum() for a whole tile, with each condition tested once. Only the last vector may be partly used.
-template <int kRows, int kVectors>
-HWY_INLINE void store_sums(const Tile& tile, Vector (&sums)[kRows][kVectors]) {
-  const int64_t last = tile.columns - (kVectors - 1) * kLanes;
-  const auto count = [last](int vector) { return vector + 1 < kVectors ? kLanes : last; };
-  const auto [bias, residual, activation, unused] = tile.epilogue.in_registers;
-  const int64_t* const rows = tile.row_offsets;
-  const int64_t origin = tile.output_offset + tile.first_column;
-  if (bias != nullptr)
-    FOR_EACH_SUM sums[r][v] = hn::Add(sums[r][v], load_up_to(bias + tile.first_column + v * kLanes, count(v)));
-  if (residual != nullptr) {
-    FOR_EACH_SUM sums[r][v] = hn::Add(sums[r][v], load_up_to(residual + origin + rows[r] + v * kLanes, count(v)));
-  }
-  if (activation) {
-    FOR_EACH_SUM sums[r][v] =
-        clamp_vector(sums[r][v], hn::Set(kFloats, activation.alpha), hn::Set(kFloats, activation.beta));
-  }
-  float* const output = tile.output + origin;
-  MODELRUN_UNROLLED for (int r = 0; r < kRows; ++r) {
-    float* const target = output + rows[r];
-    MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v) store_up_to(sums[r][v], target + v * kLanes, count(v));
-  }
-}
-
-HWY_INLINE void end_repeat(Tile& tile, size_t rows) {
-  if (tile.epilogue.has_second_pass()) {
-    apply_epilogue(tile.epilogue.in_memory, tile.output, tile.output_offset + tile.first_column,
-                   {tile.row_offsets, rows}, tile.columns);
-  }
-  tile.input_offset += tile.input_advance;
-  tile.output_offset += tile.output_advance;
-}
 
 template <class Element, int64_t kGroup, int kRows, int kVectors>
 HWY_INLINE void add_tap(Tile& tile, int64_t tap, Vector (&sums)[kRows][kVectors]) {
   const int64_t depth = tile.depth;
-  const int64_t weight_stride = tile.weight_stride;
+  const int64_t weight_stride = tile.weight_stride / kValuesIn<Element>;
   const int64_t prefetch_step = tile.prefetch_step;
   uintptr_t prefetch = tile.prefetch;
   // Counting up to zero from the ends of the runs saves a comparison.
@@ -81,9 +30,10 @@ HWY_INLINE void add_tap(Tile& tile, int64_t tap, Vector (&sums)[kRows][kVectors]
       MODELRUN_UNROLLED for (int v = 0; v < kVectors; ++v) {
         const int64_t panel = v / kPanelVectors;
         const int64_t lane = v % kPanelVectors * kLanes;
-        row[v] = load_as_float(kFloats, weights + panel * tile.panel_stride + lane);
+        const Element* const own = weights + panel * (tile.panel_stride / kValuesIn<Element>);
+        row[v] = load_from_panel(own, lane);
         if (kRows <= kMaxStreamingRows && lane * sizeof(Element) % kCacheLine == 0) {
-          __builtin_prefetch(weights + panel * tile.panel_stride + lane + kStreamAhead / sizeof(Element));
+          __builtin_prefetch(own + lane + kStreamAhead / sizeof(Element));
         }
         if constexpr (kGroup > 0) {
           row[v] = hn::Mul(row[v], hn::LoadU(kFloats, scales + panel * (tile.panel_stride / kGroup) + lane));
@@ -93,7 +43,7 @@ HWY_INLINE void add_tap(Tile& tile, int64_t tap, Vector (&sums)[kRows][kVectors]
         __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
         prefetch += prefetch_step;
       }
-      FOR_EACH_SUM sums[r][v] = hn::MulAdd(hn::Set(kFloats, ends[r][k]), row[v], sums[r][v]);
+      MODELRUN_FOR_EACH_SUM sums[r][v] = hn::MulAdd(hn::Set(kFloats, ends[r][k]), row[v], sums[r][v]);
     }
   }
   tile.prefetch = prefetch;
@@ -106,18 +56,11 @@ void multiply_tile(Tile& tile) {
   constexpr bool kMayBeMostlyEmpty = !std::is_same_v<Element, float> || kVectors > kPanelVectors;
   for (int64_t repeat = 0; repeat < tile.repeats; ++repeat) {
     Vector sums[kRows][kVectors];
-    FOR_EACH_SUM sums[r][v] = hn::Zero(kFloats);
+    MODELRUN_FOR_EACH_SUM sums[r][v] = hn::Zero(kFloats);
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
       if (tile.inputs[tap * kTileRows] != nullptr) add_tap<Element, kGroup>(tile, tap, sums);
     }
-    if (kMayBeMostlyEmpty && tile.columns <= (kVectors - 1) * kLanes) {
-      HWY_ALIGN float spilled[kRows * kVectors * kLanes];
-      FOR_EACH_SUM hn::Store(sums[r][v], kFloats, spilled + (r * kVectors + v) * kLanes);
-      store_spilled(tile, spilled, kRows, kVectors * kLanes);
-    } else {
-      store_sums(tile, sums);
-    }
-    end_repeat(tile, kRows);
+    finish_tile<kMayBeMostlyEmpty>(tile, sums);
   }
 }
 
@@ -126,7 +69,7 @@ template <int kRows, int kVectors>
 void multiply_narrow_tile(Tile& tile) {
   for (int64_t repeat = 0; repeat < tile.repeats; ++repeat) {
     Vector sums[kRows][kVectors];
-    FOR_EACH_SUM sums[r][v] = hn::Zero(kFloats);
+    MODELRUN_FOR_EACH_SUM sums[r][v] = hn::Zero(kFloats);
     for (int64_t tap = 0; tap < tile.taps; ++tap) {
       const float* const* inputs = tile.inputs + tap * kTileRows;
       if (*inputs == nullptr) continue;
@@ -143,13 +86,11 @@ void multiply_narrow_tile(Tile& tile) {
       }
     }
     float totals[kRows * kVectors + kLanes];
-    FOR_EACH_SUM totals[r * kVectors + v] = hn::ReduceSum(kFloats, sums[r][v]);
+    MODELRUN_FOR_EACH_SUM totals[r * kVectors + v] = hn::ReduceSum(kFloats, sums[r][v]);
     store_spilled(tile, totals, kRows, kVectors);
     end_repeat(tile, kRows);
   }
 }
-
-#undef FOR_EACH_SUM
 
 float dot(const float* a, const float* b, int64_t count) {
   constexpr int kSums = 4;
@@ -169,12 +110,11 @@ float dot(const float* a, const float* b, int64_t count) {
   return hn::ReduceSum(kFloats, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
-using TileIndices = std::make_integer_sequence<int, kPanelVectors * kTileRows>;
-
 template <class Element, int64_t kGroup = 0, int... kIndex>
-constexpr FormatKernels format_kernels(DType dtype, std::integer_sequence<int, kIndex...> /*tiles*/) {
+constexpr FormatKernels format_kernels(WeightFormat format, std::integer_sequence<int, kIndex...> /*tiles*/) {
   constexpr int kMinVectors = std::is_same_v<Element, float> ? 1 : kPanelVectors;
-  return {.format = {dtype, kGroup},
+  return {.format = format,
+          .panel_row_bytes = kPanelWidth * int64_t{sizeof(Element)} / kValuesIn<Element>,
           .tiles = {multiply_tile<Element, kGroup, kIndex % kTileRows + 1,
                                   std::max<int>(kMinVectors, kIndex / kTileRows + 1)>...},
           .row = multiply_tile<Element, kGroup, 1, kRowVectors>,
@@ -182,11 +122,12 @@ constexpr FormatKernels format_kernels(DType dtype, std::integer_sequence<int, k
           .pack_as_float = pack_as_float<Element, kGroup>};
 }
 
-/// Every format of weights, once.
-constexpr FormatKernels kFormats[] = {format_kernels<float>(DType::Float32, TileIndices()),
-                                      format_kernels<hwy::float16_t>(DType::Float16, TileIndices()),
-                                      format_kernels<hwy::bfloat16_t>(DType::BFloat16, TileIndices()),
-                                      format_kernels<int8_t, kInt8Weights.group>(kInt8Weights.element, TileIndices())};
+/// Every format of weights that is multiplied as floats, once.
+constexpr FormatKernels kFormats[] = {format_kernels<float>({DType::Float32}, TileIndices()),
+                                      format_kernels<hwy::float16_t>({DType::Float16}, TileIndices()),
+                                      format_kernels<hwy::bfloat16_t>({DType::BFloat16}, TileIndices()),
+                                      format_kernels<int8_t, kWeightGroup>(kInt8Weights, TileIndices()),
+                                      format_kernels<Nibbles, kWeightGroup>(kInt4Weights, TileIndices())};
 
 template <int... kIndex>
 TileKernels list_kernels(std::integer_sequence<int, kIndex...> /*tiles*/) {

@@ -34,6 +34,15 @@ struct MatrixView {
   }
 };
 
+/// Rows of integers, as integer/integer_kernels.h lays them out.
+struct RoundedRows {
+  int32_t* words = nullptr;
+  int64_t stride = 0;
+
+  int32_t* row(int64_t index) const { return words + index * stride; }
+  RoundedRows from(int64_t first) const { return {row(first), stride}; }
+};
+
 /// A few rows times one panel of weights, summed in registers. Each row is gathered from a run of floats for each tap,
 /// so a convolution never copies a window. A matrix product has one tap.
 struct Tile {
@@ -45,6 +54,9 @@ struct Tile {
   /// [tap][kTileRows]. Each run starts `input_offset` after its entry. A tap whose first entry is null is skipped.
   const float* const* inputs = nullptr;
   int64_t input_offset = 0;
+  /// What an integer tile reads instead. Its depth is in words, and its scales are the columns'. Each repeat moves on
+  /// through these rows and through `row_offsets`.
+  RoundedRows rounded;
 
   /// Rows that are padded to whole vectors, `weight_stride` elements apart. Tap t uses those from weight_rows[t] on.
   const void* weights = nullptr;
@@ -94,13 +106,14 @@ using TileTable = TileFunction[kMaxPanelVectors][kTileRows];
 /// The kernels for one format of weights.
 struct FormatKernels {
   WeightFormat format;
+  int64_t panel_row_bytes;
   /// Those for formats other than float32 always read a whole panel.
   TileTable tiles;
   /// One row by TileKernels::row_panels panels, as one panel has too few sums to hide the latency of each.
   TileFunction row;
   /// Writes a block of at most one panel's columns as [depth][panel width], with zeros up to a whole vector.
   void (*pack)(const MatrixView& block, void* panel);
-  /// The same as floats. `scales` are as in Tile.
+  /// The same as floats. `scales` are as in Tile, or null. A block of 4-bit values must be packed already.
   void (*pack_as_float)(const MatrixView& block, const float* scales, float* panel);
 };
 

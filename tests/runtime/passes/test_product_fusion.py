@@ -103,7 +103,7 @@ def test_layers_in_other_dtypes(layers, dtype, tolerance):
 @pytest.mark.parametrize("instructions", ["AVX2", "SSE41"])
 @pytest.mark.parametrize("weights", ["int8", "bfloat16", "float16"])
 def test_narrow_weights_on_older_processors(weights, instructions, tmp_path):
-    """Whole numbers, which each format holds exactly. A layer's first use reads its weight where it lies."""
+    """Whole numbers, which each format holds exactly. An int8 layer's first use reads its weight where it lies."""
 
     class Heights(nn.Module):
         def __init__(self):
@@ -118,7 +118,7 @@ def test_narrow_weights_on_older_processors(weights, instructions, tmp_path):
     modelrun.export(module, (x,), path, quantize="int8" if weights == "int8" else None, check=False)
     flags = [] if weights == "int8" else ["--dtype", weights]
     results, kernels = profiled(path, x, flags=flags, instructions=instructions)
-    assert kernels == ["gemm"] + ["gemm, packed"] * 4
+    assert kernels == ["gemm" if weights == "int8" else "gemm, packed"] + ["gemm, packed"] * 4
     # An int8 scale need not be a power of two, so those sums are held against the same weights as floats.
     expected = profiled(path, x, flags=[*flags, "--no-optimize"])[0]
     torch.testing.assert_close(results, expected, rtol=0, atol=1e-4 if weights == "int8" else 0)

@@ -1,7 +1,11 @@
 import json
 import os
+import platform
 import shutil
 from pathlib import Path
+
+import torch
+from exporting import exported
 
 from models import digits
 
@@ -53,6 +57,16 @@ def test_other_formats_go_through_graphviz(cli, monkeypatch):
     cli("inspect", cli.digits, "--graph", "model.svg")
     assert Path("model.svg").read_text() == "-Tsvg digraph model {\n"
     assert "could not draw" in cli.error("inspect", cli.digits, "--graph", "model.bad")
+
+
+def test_bench_shows_each_precisions_error_beside_its_speed(cli):
+    model = exported(torch.nn.Linear(256, 64).eval(), torch.ones(4, 256), check=False)
+    report = json.loads(cli("bench", model, "--each-precision", "--runs", 2, "--json"))
+    assert list(report) == ["highest", "high", "medium"]
+    assert report["highest"]["error"] == 0
+    assert (report["high"]["error"] > 0) == (platform.machine() == "x86_64")
+    assert report["high"]["error"] < 1e-3
+    assert "1.00x" in cli("bench", model, "--each-precision", "--runs", 2)
 
 
 def test_bench_generates_what_it_is_not_given(cli):

@@ -1,4 +1,7 @@
+#include <modelrun/random.h>
+
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -135,16 +138,83 @@ void print_report(const Dict& report) {
   print("\n" + format_table(table, "<>"));
 }
 
+double median_of(const std::vector<double>& sorted) {
+  return (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+Arguments arguments_for(const Session& session, const Options& options) {
+  ArgumentCollector collector(session.module(), session.method(), options);
+  generate_missing(session, options, collector);
+  return collector.finish();
+}
+
+/// The elements of each floating-point result.
+std::vector<std::vector<double>> floats_of(const Value& result) {
+  std::vector<std::vector<double>> floats;
+  for (const auto& [name, value] : leaves_of(result)) {
+    if (value.is_tensor() && is_floating(value.to_tensor().dtype()))
+      floats.push_back(value.to_tensor().to_vector<double>());
+  }
+  return floats;
+}
+
+/// The Euclidean distance as a share of the norm of `exact`. Infinite if they differ in size, or in what is not finite.
+double relative_error(const std::vector<double>& actual, const std::vector<double>& exact) {
+  if (actual.size() != exact.size()) return INFINITY;
+  double distance = 0;
+  double norm = 0;
+  for (size_t i = 0; i < exact.size(); ++i) {
+    if (std::isfinite(exact[i]) && std::isfinite(actual[i])) {
+      distance += (actual[i] - exact[i]) * (actual[i] - exact[i]);
+      norm += exact[i] * exact[i];
+    } else if (actual[i] != exact[i] && !(std::isnan(actual[i]) && std::isnan(exact[i]))) {
+      return INFINITY;
+    }
+  }
+  return distance == 0 ? 0 : std::sqrt(distance / norm);
+}
+
+/// Each precision has a module of its own, so that the first calls, which are compared, start from the same state.
+void compare_precisions(Options options) {
+  std::vector<std::vector<double>> exact;
+  std::vector<std::pair<Value, Value>> report;
+  std::vector<std::vector<std::string>> table{{"precision", "median", "speed", "error"}};
+  std::optional<Arguments> given;
+  double exact_milliseconds = 0;
+  for (const Precision precision : {Precision::Highest, Precision::High, Precision::Medium}) {
+    options.precision = precision_name(precision);
+    const Session session(options);
+    if (!given) given = arguments_for(session, options);
+    // The method may write its arguments.
+    Arguments arguments = *given;
+    const auto clone = [](const Tensor& tensor) { return tensor.clone(); };
+    for (Value& value : arguments.positional) value = map_tensors(value, clone);
+    for (auto& [name, value] : arguments.named) value = map_tensors(value, clone);
+    manual_seed(0);
+    const std::vector<std::vector<double>> results = floats_of(session.call(arguments));
+    const double milliseconds = median_of(time_calls(session, arguments, options));
+    if (precision == Precision::Highest) std::tie(exact, exact_milliseconds) = std::tie(results, milliseconds);
+    double error = results.size() == exact.size() ? 0 : INFINITY;
+    for (size_t i = 0; i < std::min(results.size(), exact.size()); ++i)
+      error = std::max(error, relative_error(results[i], exact[i]));
+    report.emplace_back(options.precision, Value::dict({{"median_ms", milliseconds}, {"error", error}}));
+    table.push_back({options.precision, fmt::format("{:.4f} ms", milliseconds),
+                     fmt::format("{:.2f}x", exact_milliseconds / milliseconds), fmt::format("{:.2g}", error)});
+  }
+  if (options.json) return print_json(Value::dict(report));
+  print(format_table(table, "<>>>"));
+  print_line("\nThe error is the worst result's Euclidean distance from that at highest, as a share of its norm.");
+}
+
 }  // namespace
 
 void bench_command(const Options& options) {
+  if (options.each_precision) return compare_precisions(options);
   const Clock::time_point start = Clock::now();
   Session session(options);
   const double load_milliseconds = milliseconds_since(start);
 
-  ArgumentCollector collector(session.module(), session.method(), options);
-  generate_missing(session, options, collector);
-  const Arguments arguments = collector.finish();
+  const Arguments arguments = arguments_for(session, options);
   const double first_milliseconds = time_call(session, arguments);
   const std::vector<double> times = time_calls(session, arguments, options);
   const size_t runs = times.size();
@@ -155,7 +225,7 @@ void bench_command(const Options& options) {
                    {"runs", runs},
                    {"load_ms", load_milliseconds},
                    {"first_call_ms", first_milliseconds},
-                   {"median_ms", (times[(runs - 1) / 2] + times[runs / 2]) / 2},
+                   {"median_ms", median_of(times)},
                    {"mean_ms", std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(runs)},
                    {"min_ms", times.front()},
                    {"p90_ms", times[runs * 9 / 10]},

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from modelrun._native import Error, load
 from modelrun.converter import torchscript
+from modelrun.converter.options import Options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,22 +58,26 @@ def export(
     *,
     check: bool = True,
     metadata: Mapping[str, str | bytes] | None = None,
-    quantize: Literal["int8"] | None = None,
+    quantize: Literal["int8", "int4", "w8a8"] | None = None,
+    calibration: Any = None,
+    max_error: float | None = None,
 ) -> None:
     """Traces `module(*args, **kwargs)` with torch.export, which `dynamic_shapes` is for, and writes a package.
 
     Unless `check` is false, the package must first match the module on those arguments. On any failure, an
     existing file at `path` stays as it was. The module's state does too.
+
+    `calibration` is for `quantize`: a list of batches, each a tuple or a dict of arguments, or one tensor. Layers are
+    kept wider until the results on them move by no more than `max_error`, as a share of their Euclidean norm.
     """
+    options = Options(check, metadata, quantize, calibration, max_error)
     if torchscript.is_live_program(module):
-        convert(
-            module, path, check=check, example_inputs=None if kwargs else args, metadata=metadata, quantize=quantize
-        )
+        torchscript.convert(module, Path(path), options, example_inputs=None if kwargs else args, eval=False)
         return
     _require_torch()
     from modelrun.converter import conversion
 
-    conversion.export(module, args, kwargs, dynamic_shapes, Path(path), conversion.Options(check, metadata, quantize))
+    conversion.export(module, args, kwargs, dynamic_shapes, Path(path), options)
 
 
 def convert(
@@ -82,7 +87,9 @@ def convert(
     check: bool = True,
     example_inputs: Any = None,
     metadata: Mapping[str, str | bytes] | None = None,
-    quantize: Literal["int8"] | None = None,
+    quantize: Literal["int8", "int4", "w8a8"] | None = None,
+    calibration: Any = None,
+    max_error: float | None = None,
     eval: bool = False,
 ) -> None:
     """Writes a package from an ExportedProgram, a dict of them by method name, a ScriptModule, or a .pt2 or .pt file.
@@ -90,14 +97,12 @@ def convert(
     An exported program is checked on its own example inputs, and a script's `forward` on `example_inputs`, if given.
     TorchScript needs no PyTorch otherwise. `eval` puts it in eval mode first.
     """
+    options = Options(check, metadata, quantize, calibration, max_error)
     is_file = isinstance(source, str | os.PathLike)
     if is_file and os.path.exists(path) and os.path.exists(source) and os.path.samefile(source, path):
         raise Error(f"'{path}' is the source itself: choose another name for the package")
     if _is_torchscript_file(Path(source)) if is_file else torchscript.is_live_program(source):
-        examples = example_inputs if check else None
-        torchscript.convert(
-            source, Path(path), example_inputs=examples, metadata=metadata, quantize=quantize, eval=eval
-        )
+        torchscript.convert(source, Path(path), options, example_inputs=example_inputs, eval=eval)
         return
     if example_inputs is not None:
         raise TypeError("example_inputs is for TorchScript: an exported program carries its own")
@@ -106,7 +111,7 @@ def convert(
     _require_torch()
     from modelrun.converter import conversion
 
-    conversion.convert(source, Path(path), conversion.Options(check, metadata, quantize))
+    conversion.convert(source, Path(path), options)
 
 
 def convert_pretrained(
@@ -126,11 +131,10 @@ def convert_pretrained(
     if absent := [name for name in ("torch", "transformers") if importlib.util.find_spec(name) is None]:
         message = f"Converting a pretrained model needs {' and '.join(absent)}: pip install 'modelrun[pretrained]'"
         raise ModuleNotFoundError(message, name=absent[0])
-    from modelrun.converter import conversion
     from modelrun.converter.pretrained import repository, tasks
 
     source = repository.Repository(os.fspath(id_or_folder), trust_remote_code)
-    tasks.convert(source, Path(path), context, None, conversion.Options(check, metadata, quantize))
+    tasks.convert(source, Path(path), context, None, Options(check, metadata, quantize))
 
 
 def compare(

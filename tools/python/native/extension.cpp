@@ -52,6 +52,7 @@ NB_MODULE(_native, module) {
   bind_module(module);
   bind_operators(module);
   bind_builder(module);
+  bind_quantization(module);
   module.attr("__version__") = MODELRUN_VERSION;
   module.def("device_count", &modelrun::device_count, "How many GPUs can be used.");
   module.def(

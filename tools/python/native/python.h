@@ -16,6 +16,7 @@ void bind_object(nb::module_& module);
 void bind_module(nb::module_& module);
 void bind_operators(nb::module_& module);
 void bind_builder(nb::module_& module);
+void bind_quantization(nb::module_& module);
 
 /// Takes over the result of a C API call, which is null on an error.
 inline nb::object checked(PyObject* result) {

@@ -81,10 +81,21 @@ def test_what_cannot_be_quantized_is_refused():
     layer, x = nn.Linear(4, 4).eval(), torch.ones(1, 4)
     with pytest.raises(modelrun.Error, match="nothing to quantize"):
         exported(layer, x, quantize="int8")
-    with pytest.raises(modelrun.Error, match="only choice is 'int8'"):
-        exported(layer, x, quantize="int4")
-    with pytest.raises(modelrun.Error, match="TorchScript"):
-        converted(torch.jit.trace(layer, x), quantize="int8")
+    with pytest.raises(modelrun.Error, match="the choices are 'int8', 'int4', 'w8a8'"):
+        exported(layer, x, quantize="int2")
+    layer, x = nn.Linear(64, 64).eval(), torch.randn(2, 64)
+    for options, message in [
+        ({"quantize": None, "calibration": [x]}, "say how with quantize"),
+        ({"calibration": x}, "must be a list of batches"),
+        ({"calibration": []}, "no batch"),
+        ({"calibration": [x[:, :9]]}, "'forward' fails on inputs"),
+        ({"max_error": 0}, "must be a positive share"),
+        ({"max_error": 1e-9, "quantize": "int4"}, "cannot be met"),
+    ]:
+        with pytest.raises(modelrun.Error, match=message):
+            exported(layer, x, check=False, **{"quantize": "w8a8"} | options)
+    with pytest.raises(modelrun.Error, match="give calibration"):
+        converted(torch.jit.trace(layer, x), quantize="w8a8", max_error=0.1)
 
 
 @pytest.mark.pretrained

@@ -14,6 +14,8 @@ from typing import Any
 import modelrun
 from modelrun._terminal import printable
 from modelrun.converter import reporting
+from modelrun.converter.options import WIDER_FORMATS
+from modelrun.converter.quantize.calibration import read_batch
 
 _EXAMPLES = """examples:
   modelrun-convert model.pt2 -o model.pkg
@@ -45,8 +47,14 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--no-check", action="store_true", help="do not compare with PyTorch on the example inputs")
     parser.add_argument("--eval", action="store_true", help="put a TorchScript module in eval mode")
-    parser.add_argument("--quantize", choices=["int8"], help="store large matrices as int8, and report the error")
     repeatable: dict[str, Any] = {"action": "append", "default": []}
+    parser.add_argument("--quantize", choices=WIDER_FORMATS, help="store weights in fewer bits, and report the error")
+    parser.add_argument(
+        "--calibration", metavar="FILE", type=Path, help="a batch for --quantize, as .npy or .npz", **repeatable
+    )
+    parser.add_argument(
+        "--max-error", metavar="SHARE", type=float, help="keep layers wider until the error is below this"
+    )
     parser.add_argument(
         "--import", dest="imports", metavar="MODULE", help="import a module that defines custom operators", **repeatable
     )
@@ -63,6 +71,8 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     options = parser.parse_args(argv)
     if options.pretrained is None and (options.context is not None or options.trust_remote_code):
         parser.error("--context and --trust-remote-code go with --pretrained")
+    if options.pretrained is not None and (options.calibration or options.max_error is not None):
+        parser.error("--calibration and --max-error go with a source file")
     return options
 
 
@@ -97,7 +107,10 @@ def _convert(options: argparse.Namespace) -> None:
     common = {"check": not options.no_check, "metadata": dict(options.metadata), "quantize": options.quantize}
     if options.pretrained is None:
         output = options.output or options.source.parent / f"{options.source.stem}.pkg"
-        modelrun.convert(options.source, output, eval=options.eval, **common)
+        batches = [read_batch(path) for path in options.calibration] or None
+        modelrun.convert(
+            options.source, output, calibration=batches, max_error=options.max_error, eval=options.eval, **common
+        )
         return
     output = options.output or f"{Path(options.pretrained).resolve().name}.pkg"
     modelrun.convert_pretrained(

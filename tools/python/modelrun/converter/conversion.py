@@ -18,25 +18,18 @@ from modelrun.converter.export import exported, tracing
 from modelrun.converter.export.exported import ConvertedMethod
 from modelrun.converter.export.source import Source
 from modelrun.converter.export.written import WrittenMethod
-from modelrun.converter.quantize import weights
-
-
-@dataclasses.dataclass(frozen=True)
-class Options:
-    check: bool
-    metadata: Mapping[str, str | bytes] | None
-    quantize: str | None
-
-    def __post_init__(self) -> None:
-        if self.quantize not in (None, "int8"):
-            raise Error(f"Cannot quantize to {self.quantize!r}: the only choice is 'int8'")
+from modelrun.converter.options import Options
+from modelrun.converter.quantize import packages, prequantized
+from modelrun.converter.quantize.calibration import Call
 
 
 def export(
     module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, path: Path, options: Options
 ) -> None:
-    with replacing(path) as draft:
-        convert_exported({"forward": tracing.trace(module, args, kwargs, dynamic_shapes)}, draft, options)
+    with replacing(path) as draft, prequantized.torchao_as_floats(module) as quantized_weights:
+        source = tracing.trace(module, args, kwargs, dynamic_shapes)
+        source.quantized_weights = quantized_weights
+        convert_exported({"forward": source}, draft, options)
 
 
 def convert(source: Any, path: Path, options: Options) -> None:
@@ -73,6 +66,10 @@ def convert_exported(
     verify: Callable[[Module], None] | None = None,
 ) -> None:
     """`written` adds methods to the exported ones. `verify` takes the place of the check of each against PyTorch."""
+    sources = {name: prequantized.pt2e_as_floats(source) for name, source in sources.items()}
+    quantized_weights = {name: both for each in sources.values() for name, both in each.quantized_weights.items()}
+    if quantized_weights and options.quantize:
+        raise Error(f"The model is quantized already, and stays as it is without quantize. {prequantized.ADVICE}")
     package, methods = exported.build_package(sources, written=written)
     can_run = _write(package, draft, options)
     wants_runs = can_run and (options.check or options.quantize)
@@ -88,15 +85,12 @@ def convert_exported(
             run.verify()
             sources[name].unsafe_sizes = run.unsafe_sizes()
 
-    if options.quantize:
-        state = [tensor for method in methods.values() for tensor in method.state]
-        programs = weights.quantized([source.program for source in sources.values()], state)
-        sources = {name: sources[name].with_program(program) for name, program in zip(sources, programs, strict=True)}
-    if options.quantize or any(source.unsafe_sizes for source in sources.values()):
+    if any(source.unsafe_sizes for source in sources.values()):
         _write(exported.build_package(sources, written=written)[0], draft, options)
-    for name, run in runs.items() if options.quantize else ():
-        error = weights.describe_error(run.result_of(load(draft)), run.result_of(run.loaded.clone()))
-        reporting.inform(f"int8, on the example inputs of {name}: {error}")
+    if quantized_weights:
+        packages.restore(draft, quantized_weights)
+    if options.quantize:
+        packages.quantize(draft, options, [Call(name, (), run.example_keywords()) for name, run in runs.items()])
 
 
 def _method_checks(

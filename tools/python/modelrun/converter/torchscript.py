@@ -10,6 +10,9 @@ from modelrun._native import Error, Package, load
 from modelrun.converter import reporting
 from modelrun.converter.drafts import replacing
 from modelrun.converter.missing import MissingOperator
+from modelrun.converter.options import Options
+from modelrun.converter.quantize import packages
+from modelrun.converter.quantize.calibration import calls_of
 
 _UNSAVED_CALL = "Could not export Python function call"
 
@@ -19,27 +22,19 @@ def is_live_program(source: Any) -> bool:
     return hasattr(source, "save_to_buffer")
 
 
-def convert(
-    source: Any,
-    path: Path,
-    *,
-    example_inputs: Any,
-    metadata: Mapping[str, str | bytes] | None,
-    quantize: str | None,
-    eval: bool,
-) -> None:
-    """`source` is a path or a live program. With `example_inputs`, the package must match PyTorch on them."""
-    if quantize:
-        raise Error("Only exported programs can be quantized, and this is TorchScript")
+def convert(source: Any, path: Path, options: Options, *, example_inputs: Any, eval: bool) -> None:
+    """`source` is a path or a live program. The check holds the package against PyTorch on `example_inputs`, if any."""
     file = Path(source) if isinstance(source, str | os.PathLike) else _serialize(source)
     with replacing(path) as draft:
-        if _write(file, draft, metadata or {}, eval) and example_inputs is not None:
+        if _write(file, draft, options.metadata or {}, eval) and options.check and example_inputs is not None:
             from modelrun.converter.check import checking
 
             reporting.logger.info("checking")
             checking.verify_scripted(
                 load(draft), file if isinstance(file, Path) else io.BytesIO(file), example_inputs, eval
             )
+        if options.quantize:
+            packages.quantize(draft, options, [] if example_inputs is None else calls_of([example_inputs]))
 
 
 def _serialize(program: Any) -> bytes:

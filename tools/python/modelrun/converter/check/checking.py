@@ -145,6 +145,9 @@ class MethodCheck:
             "torch.backends.mha.set_fastpath_enabled(False) first"
         )
 
+    def example_keywords(self) -> dict[str, Any]:
+        return self._keywords(self._examples)
+
     def result_of(self, module: Module, **options: Any) -> Any:
         """What a package gives for the example inputs."""
         return self._run(module, self._examples, **options)[0]
@@ -152,9 +155,11 @@ class MethodCheck:
     def _run(self, module: Module, leaves: Sequence[Any], **options: Any) -> tuple[Any, list[Any]]:
         """The package's result, and its inputs afterwards."""
         leaves = _on_cpu(list(leaves))
+        return module.run_method(self._name, (), self._keywords(leaves), **options), list(leaves)
+
+    def _keywords(self, leaves: Sequence[Any]) -> dict[str, Any]:
         arguments = self._converted.inputs.arguments
-        keywords = {each.name: nesting.fill(each.spec, iter(leaves[each.first_leaf :])) for each in arguments}
-        return module.run_method(self._name, (), keywords, **options), list(leaves)
+        return {each.name: nesting.fill(each.spec, iter(leaves[each.first_leaf :])) for each in arguments}
 
     def _state_restored(self) -> Any:
         return reference.state_restored(self._converted.state, self._source.module)

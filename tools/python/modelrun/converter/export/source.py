@@ -21,6 +21,8 @@ class Source:
     declared_minimums: dict[tuple[int, int], int] = dataclasses.field(default_factory=dict)
     # Values of the dynamic sizes, by name, at which together the program is known to be wrong.
     unsafe_sizes: list[dict[str, int]] = dataclasses.field(default_factory=list)
+    # The weights that were quantized before they became floats, by name, and whether their layers' inputs were too.
+    quantized_weights: dict[str, bool] = dataclasses.field(default_factory=dict)
 
     def with_program(self, rewritten: ExportedProgram) -> "Source":
         # A program that is made from another forgets these.

@@ -16,6 +16,7 @@ from transformers.models.auto import modeling_auto
 from modelrun._native import Error
 from modelrun.converter import conversion, reporting
 from modelrun.converter.drafts import replacing
+from modelrun.converter.options import Options
 from modelrun.converter.pretrained import decoders, encoder_decoders, text_encoders
 from modelrun.converter.pretrained.plan import Plan
 from modelrun.converter.pretrained.repository import Repository
@@ -83,7 +84,7 @@ def _quietly() -> Iterator[None]:
 
 
 def convert(
-    repository: Repository, path: Path, context: int | None, samples: Sequence[Any] | None, options: conversion.Options
+    repository: Repository, path: Path, context: int | None, samples: Sequence[Any] | None, options: Options
 ) -> None:
     with replacing(path) as draft, _quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         reporting.logger.info("reading")

@@ -1,0 +1,187 @@
+#include "backends/cpu/convolution/integer_direct.h"
+
+#include <cstring>
+#include <numeric>
+
+#include "backends/cpu/convolution/panels.h"
+
+namespace modelrun::cpu::convolution {
+namespace {
+
+/// Weights that stay in the second-level cache allow small blocks of pixels. Others must be fetched rarely.
+constexpr int64_t kCachedBytes = int64_t{384} << 10U;
+constexpr int64_t kSmallBlock = 8 * kTileRows;
+constexpr int64_t kLargeBlock = 40 * kTileRows;
+/// Windows to gather before they are rounded, which the first-level cache holds.
+constexpr int64_t kGatheredFloats = 6144;
+constexpr int64_t kMaxGatheredRows = 16;
+
+/// Whether rounding a window takes less time than it saves. Costs are in multiplications of float vectors.
+bool is_faster(const Filter& filter, int64_t depth, bool takes_bytes) {
+  constexpr int64_t kRoundingAVector = 4;
+  constexpr int64_t kGatheringAVector = 4;
+  constexpr int64_t kStartingARow = 16;
+  constexpr int64_t kScalingAVector = 2;
+  const TileKernels& kernels = tile_kernels();
+  const int64_t outputs = kernels.vectors(filter.group_outputs());
+  const int64_t each = kRoundingAVector + (is_pointwise(filter.window()) ? 0 : kGatheringAVector);
+  const int64_t cost = kernels.vectors(depth) * each + kStartingARow + outputs * kScalingAVector;
+  const int64_t saved = depth * outputs * (takes_bytes ? 3 : 2) / 4;
+  return filter.group_outputs() >= kernels.lanes && 2 * saved > 3 * cost;
+}
+
+/// The taps of each phase. Empty if some phase has none.
+std::vector<std::vector<int64_t>> taps_by_phase(const Filter& filter) {
+  const Window window = filter.window();
+  std::vector<std::vector<int64_t>> phases;
+  if (!filter.geometry.transposed) {
+    std::vector<int64_t>& taps = phases.emplace_back(volume(window.kernel));
+    std::iota(taps.begin(), taps.end(), 0);
+  } else if (std::ranges::equal(window.stride, window.kernel, std::less_equal())) {
+    for_each_index(window.stride, [&](const Extent& first) {
+      std::vector<int64_t>& taps = phases.emplace_back();
+      for_each_transposed_tap(window, first, [&](int64_t tap, const Extent& /*position*/) { taps.push_back(tap); });
+    });
+  }
+  if (std::ranges::any_of(phases, &std::vector<int64_t>::empty)) phases.clear();
+  return phases;
+}
+
+class Worker {
+ public:
+  Worker(const Phase& phase, const FloatEpilogue& epilogue, int64_t row_words)
+      : phase_(phase),
+        epilogue_(epilogue),
+        gathered_(thread_scratch(kGatheredFloats + kLargeBlock * row_words)),
+        rounded_{reinterpret_cast<int32_t*>(gathered_ + kGatheredFloats), row_words},
+        is_matrix_(phase.tap_offsets.size() == 1 && phase.lowest == phase.highest && phase.input.batch == 1 &&
+                   phase.size == Extent{1, 1, phase.interior_pixels_from({})} && phase.output_step[2] == 1) {}
+
+  void locate(Range pixels) {
+    count_ = pixels.size();
+    Cursor cursor = Cursor::at(pixels.begin, phase_.size);
+    for (int64_t row = 0; row < (is_matrix_ ? 1 : count_); ++row, cursor.advance(1, phase_.size)) {
+      places_[row] = phase_.place_of(cursor);
+      output_offsets_[row] = places_[row].output_offset;
+    }
+    for (int64_t row = 1; is_matrix_ && row < count_; ++row) {
+      output_offsets_[row] = output_offsets_[0] + row * phase_.output.channels;
+    }
+  }
+
+  void multiply(const IntegerWeight& weight, int64_t group, Range panels) {
+    const int64_t width = tile_kernels().panel_width;
+    const int64_t first = panels.begin * width;
+    const Destination destination{phase_.output.data, output_offsets_, group * weight.columns() + first,
+                                  std::min(panels.end * width, weight.columns()) - first, epilogue_};
+    for (int64_t segment = 0; segment < weight.segment_count(); ++segment) {
+      round(weight, segment, group * phase_.depth);
+      weight.multiply(segment, rounded_, count_, panels.begin, destination);
+    }
+  }
+
+ private:
+  void round(const IntegerWeight& weight, int64_t segment, int64_t first_input) {
+    const Range range = weight.segment(segment);
+    if (is_matrix_) {
+      return weight.round(segment, phase_.input.data + places_[0].input_offset + first_input + range.begin,
+                          phase_.input_step[2] * phase_.input.channels, count_, rounded_);
+    }
+    const int64_t stride = round_up(range.size(), kSegmentStep);
+    const int64_t batch = std::min(kGatheredFloats / stride, kMaxGatheredRows);
+    const int64_t first_tap = range.begin / phase_.depth;
+    for (int64_t first = 0; first < count_; first += batch) {
+      const int64_t rows = std::min(batch, count_ - first);
+      for (int64_t tap = first_tap, k = range.begin; k < range.end; k = ++tap * phase_.depth) {
+        const size_t bytes = (std::min((tap + 1) * phase_.depth, range.end) - k) * sizeof(float);
+        float* target = gathered_ + (k - range.begin);
+        for (int64_t row = first; row < first + rows; ++row, target += stride) {
+          if (const float* pixel = phase_.input_at(places_[row], tap)) {
+            std::memcpy(target, pixel + first_input + (k - tap * phase_.depth), bytes);
+          } else {
+            std::memset(target, 0, bytes);
+          }
+        }
+      }
+      weight.round(segment, gathered_, stride, rows, rounded_.from(first));
+    }
+  }
+
+  const Phase& phase_;
+  const FloatEpilogue& epilogue_;
+  float* const gathered_;
+  const RoundedRows rounded_;
+  /// Whether the windows are runs of memory at even steps, which need no gathering.
+  const bool is_matrix_;
+
+  // The located block.
+  int64_t count_ = 0;
+  Phase::Place places_[kLargeBlock];
+  int64_t output_offsets_[kLargeBlock];
+};
+
+}  // namespace
+
+std::vector<IntegerWeight> pack_integer_filter(const Filter& filter) {
+  constexpr WeightFormat kWholeBytes{DType::Int8, 8};
+  const bool takes_bytes = filter.rounding == Rounding::Bytes && IntegerWeight::takes(kWholeBytes);
+  if (filter.rounding == Rounding::None || !IntegerWeight::takes({})) return {};
+  const std::vector<std::vector<int64_t>> phases = taps_by_phase(filter);
+  const int64_t outputs = filter.weight.size(0);
+  const int64_t inputs = filter.weight.size(1);
+  const int64_t whole_depth = filter.weight.numel() / outputs;
+  if (phases.empty() || !is_faster(filter, whole_depth / std::ssize(phases), takes_bytes)) return {};
+
+  Filter source = filter;
+  const Tensor scales = filter.scale.defined() ? filter.scale : ones({outputs});
+  if (takes_bytes) source.scale = {};
+  const Tensor buffer = empty({whole_depth, outputs});
+  auto* all = buffer.data<float>();
+  source.pack(0, outputs, outputs, all);
+
+  std::vector<IntegerWeight> weights;
+  const int64_t width = tile_kernels().panel_width;
+  const int64_t columns = filter.group_outputs();
+  for (const std::vector<int64_t>& taps : phases) {
+    for (int64_t first_output = 0; first_output < outputs; first_output += columns) {
+      const auto read = [&](int64_t first, int64_t count, float* panel) {
+        for (const int64_t tap : taps) {
+          for (int64_t row = tap * inputs; row < (tap + 1) * inputs; ++row, panel += width) {
+            std::copy_n(all + row * outputs + first_output + first, count, panel);
+          }
+        }
+      };
+      std::optional<IntegerWeight> weight =
+          IntegerWeight::pack({std::ssize(taps) * inputs,
+                               columns,
+                               read,
+                               takes_bytes ? kWholeBytes : WeightFormat(),
+                               {floats_or_null(scales) + first_output, DType::Float32, 1, columns, columns, 1}});
+      if (!weight) return {};
+      weights.push_back(std::move(*weight));
+    }
+  }
+  return weights;
+}
+
+void convolve_integers(std::span<const IntegerWeight> groups, const Phase& phase, const FloatEpilogue& epilogue,
+                       int thread, int threads) {
+  const int64_t panels = groups[0].panel_count();
+  const int64_t all_panels = std::ssize(groups) * panels;
+  const Share share = share_of(phase.pixels(), all_panels, kRowCost, kPanelCost, thread, threads);
+  const Range pixels{share.first_row, share.last_row};
+  if (pixels.size() == 0) return;
+  const bool is_cached = groups[0].bytes() * (share.last_panel - share.first_panel) <= kCachedBytes * panels;
+  const int64_t blocks = divide_up(pixels.size(), is_cached ? kSmallBlock : kLargeBlock);
+  Worker worker(phase, epilogue, groups[0].row_words());
+  for (int64_t block = 0; block < blocks; ++block) {
+    worker.locate(pixels.piece(block, blocks));
+    for (int64_t group = share.first_panel / panels; group * panels < share.last_panel; ++group) {
+      worker.multiply(groups[group], group,
+                      {std::max<int64_t>(share.first_panel - group * panels, 0),
+                       std::min(share.last_panel - group * panels, panels)});
+    }
+  }
+}
+
+}  // namespace modelrun::cpu::convolution
