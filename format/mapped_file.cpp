@@ -1,7 +1,6 @@
 #include "format/mapped_file.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +8,8 @@
 #include <mutex>
 
 #include "core/tensor/zero_storage.h"
+
+#include "core/base/fork.h"
 
 namespace modelrun::format {
 namespace {
@@ -43,12 +44,7 @@ void drop_unwritten_pages(std::byte* start, size_t page_count) {
 }
 
 /// Keeps the pages of a mapping from being dropped just after they have become a private copy.
-std::mutex& remapping_mutex() {
-  static std::mutex mutex;
-  [[maybe_unused]] static const int registered =
-      ::pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
-  return mutex;
-}
+constinit ForkSafeMutex remapping_mutex;
 
 std::byte* map_private(size_t length, int flags, int descriptor, uint64_t offset) {
   void* start =
@@ -128,7 +124,7 @@ void MappedFile::check_unchanged() const {
 
 void MappedFile::detach(const Storage& storage) const {
   if (!is_mapped(storage)) return;
-  const std::scoped_lock lock(remapping_mutex());
+  const std::scoped_lock lock(remapping_mutex);
   const Mapping* mapping = find_attached(storage);
   if (mapping == nullptr) return;
   check_unchanged();
@@ -145,7 +141,7 @@ void MappedFile::detach(const Storage& storage) const {
 
 void MappedFile::release_pages(const Storage& storage) const {
   if (!is_mapped(storage)) return;
-  const std::scoped_lock lock(remapping_mutex());
+  const std::scoped_lock lock(remapping_mutex);
   if (const Mapping* mapping = find_attached(storage))
     drop_unwritten_pages(mapping->start, mapping->length / page_size());
 }

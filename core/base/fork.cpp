@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <ctime>
+#include <unordered_set>
 #include <utility>
 
 namespace modelrun {
@@ -13,6 +14,10 @@ namespace {
 constinit pthread_rwlock_t gate = PTHREAD_RWLOCK_INITIALIZER;
 constinit thread_local int guard_depth = 0;
 constinit thread_local bool has_closed_gate = false;
+
+constinit ForkSafeMutex handlers_mutex;
+/// Never destroyed: modules in static variables may outlive any destructor of ours.
+constinit std::unordered_set<const std::function<void()>*>* child_handlers = nullptr;
 
 void close_gate() {
   // Another library's handler may hold a lock that a guard's owner needs, and the parent must never hang.
@@ -27,14 +32,16 @@ void open_gate_in_parent() {
   if (std::exchange(has_closed_gate, false)) pthread_rwlock_unlock(&gate);
 }
 
-/// The lock knows its writer by a thread id, which is another in the child.
-void renew_gate_in_child() {
+void start_child() {
+  // The lock knows its writer by a thread id, which is another in the child.
   has_closed_gate = false;
   pthread_rwlock_init(&gate, nullptr);
   if (guard_depth > 0) pthread_rwlock_rdlock(&gate);
+  if (child_handlers == nullptr) return;
+  for (const std::function<void()>* handler : *child_handlers) (*handler)();
 }
 
-[[maybe_unused]] const int fork_handlers = pthread_atfork(close_gate, open_gate_in_parent, renew_gate_in_child);
+[[maybe_unused]] const int fork_handlers = pthread_atfork(close_gate, open_gate_in_parent, start_child);
 
 }  // namespace
 
@@ -48,5 +55,16 @@ void ForkGuard::leave() noexcept {
 }
 
 bool ForkGuard::is_held() noexcept { return guard_depth > 0; }
+
+ChildHandler::ChildHandler(std::function<void()> handler) : handler_(std::move(handler)) {
+  const std::scoped_lock lock(handlers_mutex);
+  if (child_handlers == nullptr) child_handlers = new std::unordered_set<const std::function<void()>*>;
+  child_handlers->insert(&handler_);
+}
+
+ChildHandler::~ChildHandler() {
+  const std::scoped_lock lock(handlers_mutex);
+  child_handlers->erase(&handler_);
+}
 
 }  // namespace modelrun

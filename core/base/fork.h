@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 
 namespace modelrun {
@@ -36,6 +37,18 @@ class ForkSafeMutex {
 
  private:
   std::mutex mutex_;
+};
+
+/// While it lives, `handler` runs in each forked child, before fork() returns there. It must not throw.
+class ChildHandler {
+ public:
+  explicit ChildHandler(std::function<void()> handler);
+  ChildHandler(const ChildHandler&) = delete;
+  ChildHandler& operator=(const ChildHandler&) = delete;
+  ~ChildHandler();
+
+ private:
+  std::function<void()> handler_;
 };
 
 }  // namespace modelrun

@@ -1,14 +1,13 @@
 #include "core/tensor/allocator.h"
 
-#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 #include <new>
 
 #include "core/base/check.h"
+#include "core/base/fork.h"
 #include "core/base/machine.h"
 #include "core/dispatch/context.h"
 
@@ -167,18 +166,13 @@ class LargeBlockList {
 };
 
 struct SharedBlocks {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   LargeBlockList list{kMaxCachedLargeBytes};
 };
 
 SharedBlocks& shared_blocks() {
   // Never destroyed: tensors in static variables are freed later than any destructor of ours could run.
-  static SharedBlocks* const shared = [] {
-    auto* created = new SharedBlocks;
-    pthread_atfork([] { shared_blocks().mutex.lock(); }, [] { shared_blocks().mutex.unlock(); },
-                   [] { shared_blocks().mutex.unlock(); });
-    return created;
-  }();
+  static auto* const shared = new SharedBlocks;
   return *shared;
 }
 

@@ -1,7 +1,5 @@
 #include "core/value/frozen.h"
 
-#include <mutex>
-
 #include "core/base/check.h"
 
 namespace modelrun {
@@ -10,7 +8,7 @@ namespace {
 constinit thread_local const FrozenSet::Use* innermost_use = nullptr;
 
 struct AllSets {
-  std::mutex mutex;
+  ForkSafeMutex mutex;
   std::unordered_set<const FrozenSet*> sets;
 };
 
@@ -22,7 +20,8 @@ AllSets& all_sets() {
 
 }  // namespace
 
-FrozenSet::FrozenSet(std::unordered_set<const RefCounted*> members) : members_(std::move(members)) {
+FrozenSet::FrozenSet(std::unordered_set<const RefCounted*> members)
+    : members_(std::move(members)), in_child_([this] { forget_other_threads(); }) {
   const std::scoped_lock lock(all_sets().mutex);
   all_sets().sets.insert(this);
 }
@@ -30,6 +29,12 @@ FrozenSet::FrozenSet(std::unordered_set<const RefCounted*> members) : members_(s
 FrozenSet::~FrozenSet() {
   const std::scoped_lock lock(all_sets().mutex);
   all_sets().sets.erase(this);
+}
+
+void FrozenSet::forget_other_threads() const {
+  int own_uses = 0;
+  for (const Use* use = innermost_use; use != nullptr; use = use->outer_) own_uses += &use->set_ == this ? 1 : 0;
+  if (uses_.exchange(own_uses) != own_uses) is_abandoned_ = true;
 }
 
 FrozenSet::Use::Use(const FrozenSet& set) : set_(set), outer_(std::exchange(innermost_use, this)) {

@@ -5,6 +5,8 @@
 #include <atomic>
 #include <unordered_set>
 
+#include "core/base/fork.h"
+
 namespace modelrun {
 
 /// Storages, lists and dicts that calls share without a lock, because analysis found that no method changes them.
@@ -34,6 +36,11 @@ class FrozenSet {
     const Use* outer_;
   };
 
+  /// For a forked child, in which the calls of other threads will never end.
+  void forget_other_threads() const;
+  /// Whether there was such a call.
+  bool is_abandoned() const { return is_abandoned_; }
+
   /// Throws if a call on any thread relies on the storage.
   static void check_writable(const Storage& storage);
   /// Throws if a call on this thread relies on the list or dict. Callers get copies of them, so no other can write.
@@ -42,6 +49,8 @@ class FrozenSet {
  private:
   const std::unordered_set<const RefCounted*> members_;
   mutable std::atomic<int> uses_{0};
+  mutable bool is_abandoned_ = false;
+  ChildHandler in_child_;
 };
 
 }  // namespace modelrun

@@ -197,6 +197,7 @@ size_t StateAnalysis::weight_bytes() const {
 }
 
 bool StateAnalysis::is_stale() const {
+  if (frozen_->is_abandoned()) return true;
   const uint64_t count = Storage::watched_write_count();
   if (count == checked_write_count_.load(std::memory_order_relaxed)) return false;
   if (std::ranges::any_of(weights_, &Weight::has_changed)) return true;

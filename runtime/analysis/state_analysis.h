@@ -34,7 +34,8 @@ class StateAnalysis {
   bool is_written(const Value& value) const;
   const LiveValues& live() const { return live_; }
   MethodEffects effects(size_t module_index, const Routine& method) const;
-  /// Whether the user has written to a weight since the analysis. Thread-safe, and cheap until some weight is written.
+  /// Whether the user has written to a weight since the analysis, or a fork has cut off a call that may have held the
+  /// locks of what was derived from it. Thread-safe, and cheap until some weight is written.
   bool is_stale() const;
   /// The storages that make it so.
   std::unordered_set<const RefCounted*> changed_weights() const;

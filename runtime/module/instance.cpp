@@ -18,7 +18,7 @@
 namespace modelrun {
 namespace {
 
-constexpr double kLongestTimeout = 1e9;
+constexpr double kMaxTimeout = 1e9;
 /// The call that packs large weights. A process that makes only one copies nothing.
 constexpr int kLastWarmUpCall = 2;
 /// How much memory a module may spend to be free of its file. Calls on one thread are what real-time hosts make.
@@ -31,7 +31,7 @@ std::optional<std::chrono::steady_clock::time_point> deadline_of(const CallOptio
   if (!options.timeout) return std::nullopt;
   const double seconds = options.timeout->count();
   MODELRUN_CHECK(seconds > 0, "a timeout must be positive, not {}", seconds);
-  const std::chrono::duration<double> timeout(std::min(seconds, kLongestTimeout));
+  const std::chrono::duration<double> timeout(std::min(seconds, kMaxTimeout));
   return std::chrono::steady_clock::now() + std::chrono::duration_cast<std::chrono::nanoseconds>(timeout);
 }
 
@@ -102,7 +102,31 @@ Instance::Instance(const Instance& original, ValueCopier& copier)
   for (const Place& place : initial_state_.as_places(places_)) *place.value = own_modules.copy(*place.value);
 }
 
+void Instance::recover_in_child() noexcept {
+  if (!access_.try_lock_shared() || !state_.try_lock()) is_lost_to_fork_ = true;
+  std::construct_at(&access_);
+  std::construct_at(&turnstile_);
+  std::construct_at(&state_);
+  waiting_writers_ = 0;
+  // A fork from a handler returns to its call, which will unlock.
+  if (const Environment* running = current_environment(); running != nullptr && running->root == root_.get()) {
+    access_.lock_shared();
+  }
+  if (is_lost_to_fork_ || !specializations_) return;
+  const FrozenSet& weights = specializations_->state().frozen();
+  weights.forget_other_threads();
+  // What a call was building may be half done, so it is never destroyed. The next call begins a new epoch.
+  if (weights.is_abandoned()) [[maybe_unused]]
+    const auto* leaked = new (std::nothrow) auto(specializations_);
+}
+
+void Instance::check_survived_fork() const {
+  MODELRUN_CHECK(!is_lost_to_fork_,
+                 "the process was forked while another thread was changing the module or its state; load it again");
+}
+
 Instance::SharedAccess Instance::lock_shared() {
+  check_survived_fork();
   if (waiting_writers_.load(std::memory_order_relaxed) > 0 && !is_inside_call())
     const std::scoped_lock queue(turnstile_);
   return SharedAccess(access_);
@@ -122,6 +146,7 @@ void Instance::lock_exclusive(FunctionRef<void()> writer) {
   const Environment* running = current_environment();
   MODELRUN_CHECK(running == nullptr || running->root != root_.get(),
                  "a module cannot be changed from inside its own call");
+  check_survived_fork();
   ++waiting_writers_;
   const std::scoped_lock queue(turnstile_);
   const std::scoped_lock lock(access_);
@@ -441,6 +466,7 @@ Value Instance::call(Object& self, const Routine& method, const std::vector<Valu
 ir::Graph Instance::optimized_graph(Object& self, const Routine& method) {
   const CallOptions options;
   const SharedAccess lock = lock_for_call(options, {});
+  const FrozenSet::Use weights(specializations_->state().frozen());
   const ContextScope scope(make_context(options, {}));
   Specializations::Method* entry = find_method(self, method);
   if (entry == nullptr || !options_.optimize) return method.graph().clone();

@@ -77,6 +77,9 @@ class Instance {
   /// Copies what is still mapped, if that is little enough, so that later calls need not ask the system about the file.
   void leave_file();
   void check_state_is_whole() const;
+  /// Frees the locks of the threads that a fork has left behind, and notes what they were in the middle of.
+  void recover_in_child() noexcept;
+  void check_survived_fork() const;
   Context make_context(const CallOptions& options, Deadline deadline) const;
 
   Plan plan_call(Object& self, const Routine& method, const ValueList& arguments);
@@ -140,6 +143,10 @@ class Instance {
   bool is_torn_ = false;
   /// Each module's place in named_modules(), which is the same in clones.
   std::unordered_map<const Object*, size_t> module_indexes_;
+  /// Whether this is a child that was forked while another thread was changing the module.
+  bool is_lost_to_fork_ = false;
+  /// Last, so that it sees only a whole object.
+  ChildHandler in_child_{[this] { recover_in_child(); }};
 };
 
 }  // namespace modelrun

@@ -19,7 +19,7 @@ dnnl::stream& thread_stream() {
 }
 
 std::string_view intern(const char* name) {
-  static std::mutex mutex;
+  static ForkSafeMutex mutex;
   static std::set<std::string, std::less<>> names;
   const std::lock_guard lock(mutex);
   return *names.emplace(name).first;
@@ -52,7 +52,7 @@ class PrimitiveCache {
  private:
   using Order = std::list<std::pair<ProblemKey, Entry>>;
 
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Order recent_;
   std::map<ProblemKey, Order::iterator> index_;
 };
@@ -130,6 +130,8 @@ std::shared_ptr<const Primitive> prepare(ProblemKey key, FunctionRef<dnnl::primi
 
   PrimitiveCache::Entry primitive = translate_errors([&]() -> PrimitiveCache::Entry {
     const OpenMpScope threads;
+    // oneDNN has locks of its own around its caches.
+    const ForkGuard no_fork;
     const dnnl::primitive_desc_base description = describe();
     if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) return nullptr;
     return std::make_shared<const Primitive>(description);

@@ -4,10 +4,10 @@
 
 #include <dnnl.hpp>
 #include <memory>
-#include <mutex>
 #include <span>
 
 #include "core/base/check.h"
+#include "core/base/fork.h"
 #include "core/base/function_ref.h"
 
 /// What every use of oneDNN shares. Include this only from source files.
@@ -60,7 +60,7 @@ class Primitive {
   dnnl::primitive primitive_;
   std::string_view name_;
   size_t scratchpad_bytes_;
-  mutable std::mutex mutex_;
+  mutable ForkSafeMutex mutex_;
   mutable std::vector<Bindings> idle_bindings_;
 };
 
