@@ -22,6 +22,7 @@ class Streams {
  public:
   virtual size_t memory_bytes(Device device) const = 0;
   /// Records what `work` launches, without doing it. Null if `work` needs the host, in which case it was cut short.
+  /// Throws after a failure that need not happen again. `work` may be run twice.
   virtual std::unique_ptr<Recording> capture(Device device, FunctionRef<void()> work) const = 0;
   /// How many of the calling thread's streams have ended in a kernel's failure.
   virtual uint64_t faults_met() const = 0;

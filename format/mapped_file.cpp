@@ -7,9 +7,8 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/tensor/zero_storage.h"
-
 #include "core/base/fork.h"
+#include "core/tensor/zero_storage.h"
 
 namespace modelrun::format {
 namespace {

@@ -1,5 +1,6 @@
 // The C API's functions on values.
 
+#include <dlpack/dlpack.h>
 #include <modelrun/dlpack.h>
 
 #include <algorithm>
@@ -159,7 +160,10 @@ modelrun_status modelrun_value_tensor(const modelrun_value* value, const char* d
                                       DLManagedTensorVersioned** tensor) {
   return produce(tensor, [&] {
     const Tensor& held = value_of(value).to_tensor();
-    return to_dlpack(held.to(device != nullptr ? Device(device) : held.device()).contiguous());
+    const Tensor dense = held.to(device != nullptr ? Device(device) : held.device()).contiguous();
+    DLManagedTensorVersioned* managed = to_dlpack(dense);
+    if (dense.storage() != held.storage()) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
+    return managed;
   });
 }
 

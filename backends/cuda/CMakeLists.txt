@@ -31,7 +31,7 @@ set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 enable_language(CUDA)
 
-add_library(modelrun_cuda_kernels OBJECT kernels.cu sort_and_scan.cu)
+add_library(modelrun_cuda_kernels OBJECT kernels.cu sort.cu)
 target_include_directories(modelrun_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 # A product is fused with a sum only where a kernel says so, as on the host, where the same bodies are tested.
 target_compile_options(modelrun_cuda_kernels PRIVATE --expt-relaxed-constexpr --fmad=false)

@@ -33,7 +33,7 @@ cublasLtEpilogue_t epilogue_of(gpu::Fusion fusion) {
   }
 }
 
-/// One call's descriptors. They hold the bias's address, so threads cannot share them, but they allocate nothing.
+/// One call's descriptors. They hold the bias's address, and allocate nothing.
 struct Descriptors {
   Descriptors(const gpu::MatmulProblem& problem, const void* bias) {
     const cudaDataType_t scale_type = problem.dtype == DType::Float64 ? CUDA_R_64F : CUDA_R_32F;

@@ -2,6 +2,8 @@
 
 #include "backends/gpu/driver.h"
 
+#include <cuda.h>
+
 #include <cstring>
 #include <optional>
 
@@ -21,28 +23,52 @@ void check(cudnnStatus_t status, const char* task) {
 }
 using cuda::check;
 
-/// Makes a device the thread's current one, and returns the one before. Other libraries share that setting.
-int select_device(int device) {
-  int previous = 0;
-  check(cudaGetDevice(&previous), "find the current device");
-  // Even if it is the same, this gives a new thread the context that the libraries look for.
-  check(cudaSetDevice(device), "select the device");
-  return previous;
-}
-
-class DeviceScope {
- public:
-  explicit DeviceScope(int device) : device_(device), previous_(select_device(device)) {}
-  DeviceScope(const DeviceScope&) = delete;
-  DeviceScope& operator=(const DeviceScope&) = delete;
-  ~DeviceScope() {
-    if (previous_ != device_) cudaSetDevice(previous_);
+/// The driver's own calls, found through the runtime so that the plug-in loads where there is no driver.
+struct ContextCalls {
+  template <class Function>
+  static Function find(const char* name) {
+    void* function = nullptr;
+    check(cudaGetDriverEntryPointByVersion(name, &function, CUDART_VERSION / 1000 * 1000, cudaEnableDefault),
+          "find the driver's calls");
+    if (function == nullptr) throw Error(std::string("the NVIDIA driver has no ") + name);
+    return reinterpret_cast<Function>(function);
   }
 
- private:
-  int device_;
-  int previous_;
+  const decltype(&cuCtxGetCurrent) get_current = find<decltype(&cuCtxGetCurrent)>("cuCtxGetCurrent");
+  const decltype(&cuCtxSetCurrent) set_current = find<decltype(&cuCtxSetCurrent)>("cuCtxSetCurrent");
 };
+
+const ContextCalls& context_calls() {
+  static const ContextCalls calls;
+  return calls;
+}
+
+/// Makes a device the thread's current one while it lives. Other libraries share that setting. It is the context that
+/// is put back, and that may be none: selecting the previous device would make a context on it.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device) {
+    if (context_calls().get_current(&previous_) != CUDA_SUCCESS) throw Error("CUDA could not find the current context");
+    check(cudaSetDevice(device), "select the device");
+  }
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope() { context_calls().set_current(previous_); }
+
+ private:
+  CUcontext previous_ = nullptr;
+};
+
+/// Frees something of a device's. On a thread with no context, CUDA would otherwise make one on the first device.
+template <class Release>
+void release_on(int device, const Release& release) noexcept {
+  try {
+    const DeviceScope scope(device);
+    check(release(), "free a resource");
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The device has failed, which its next use will say, or the process is ending.
+  }
+}
 
 /// Owns a handle, which is a pointer.
 template <class Handle, auto Destroy>
@@ -67,8 +93,20 @@ int architecture_of(int device) {
   return 10 * major + minor;
 }
 
-struct CudaGraph final : gpu::Graph {
-  Owned<cudaGraphExec_t, &cudaGraphExecDestroy> executable;
+class CudaGraph final : public gpu::Graph {
+ public:
+  CudaGraph(int device, cudaGraphExec_t executable) : device_(device), executable_(executable) {}
+  CudaGraph(const CudaGraph&) = delete;
+  CudaGraph& operator=(const CudaGraph&) = delete;
+  ~CudaGraph() override {
+    release_on(device_, [this] { return cudaGraphExecDestroy(executable_); });
+  }
+
+  cudaGraphExec_t executable() const { return executable_; }
+
+ private:
+  int device_;
+  cudaGraphExec_t executable_;
 };
 
 class CudaQueue final : public gpu::Queue {
@@ -109,11 +147,6 @@ class CudaQueue final : public gpu::Queue {
     return workspace_bytes;
   }
 
-  size_t scan(const gpu::ScanTask& task, void* workspace, size_t workspace_bytes) override {
-    check(cuda::scan(stream(), task, workspace, workspace_bytes), "scan");
-    return workspace_bytes;
-  }
-
   std::shared_ptr<const gpu::Plan> plan(const gpu::Problem& problem) override {
     if (const auto* product = std::get_if<gpu::MatmulProblem>(&problem))
       return CublasPlan::make(cublas_.get(), *product);
@@ -144,13 +177,11 @@ class CudaQueue final : public gpu::Queue {
       cudaGetLastError();
       return nullptr;
     }
-    auto graph = std::make_unique<CudaGraph>();
-    graph->executable.reset(executable);
-    return graph;
+    return std::make_unique<CudaGraph>(device_, executable);
   }
 
   void replay(const gpu::Graph& graph) override {
-    check(cudaGraphLaunch(static_cast<const CudaGraph&>(graph).executable.get(), stream()), "launch a graph");
+    check(cudaGraphLaunch(static_cast<const CudaGraph&>(graph).executable(), stream()), "launch a graph");
   }
 
  private:
@@ -208,9 +239,8 @@ class CudaDriver final : public gpu::Driver {
     return block;
   }
 
-  /// The address says which device it is.
-  void free(int /*device*/, void* block) noexcept override {
-    if (cudaFree(block) != cudaSuccess) cudaGetLastError();
+  void free(int device, void* block) noexcept override {
+    release_on(device, [block] { return cudaFree(block); });
   }
 
   /// With unified addressing, which every supported device has, mapped memory has one address on both sides.

@@ -9,6 +9,5 @@ namespace modelrun::cuda {
 
 cudaError_t launch(cudaStream_t stream, size_t kernel, gpu::Grid grid, const void* parameters);
 cudaError_t sort(cudaStream_t stream, const gpu::SortTask& task, void* workspace, size_t& workspace_bytes);
-cudaError_t scan(cudaStream_t stream, const gpu::ScanTask& task, void* workspace, size_t& workspace_bytes);
 
 }  // namespace modelrun::cuda

@@ -46,6 +46,25 @@ void attend_by_tiles(Stream& stream, const Attention& problem, const Tensor& out
                 {team_count(out, AttendTiles::kQueries), AttendTiles::kMaxLanes});
 }
 
+void attend_singly(Stream& stream, const Attention& problem, const Tensor& out) {
+  /// About one for each multiprocessor of a large GPU.
+  constexpr int64_t kWantedTeams = 132;
+  /// With fewer keys than this, merging costs more than a split saves.
+  constexpr int64_t kMinKeysToSplit = 256;
+  const int64_t teams = team_count(out, 1);
+  const int64_t keys = problem.key.size(2);
+  const int64_t wanted_splits = keys < kMinKeysToSplit ? 1 : std::max<int64_t>(kWantedTeams / teams, 1);
+  AttendOne kernel{.problem = operands_of(stream, problem, out),
+                   .split_keys = round_up(divide_up(keys, wanted_splits), AttendOne::kGroups / 2)};
+  kernel.splits = divide_up(keys, kernel.split_keys);
+  if (kernel.splits == 1) return stream.launch(kernel, {teams, AttendOne::kMaxLanes});
+
+  const Tensor partials = empty({teams * kernel.splits, sizeof(AttendOne::Partial)}, DType::UInt8, out.device());
+  kernel.partials = reinterpret_cast<AttendOne::Partial*>(partials.raw_data());
+  stream.launch(kernel, {teams * kernel.splits, AttendOne::kMaxLanes});
+  stream.launch(MergeAttention{teams * kAttentionColumns, kernel});
+}
+
 /// Empty unless every row is aligned, and none is repeated.
 std::optional<HeadLayout> library_layout(const Tensor& tensor) {
   HeadLayout layout{.sizes = {0, 0, 0, tensor.size(3)}, .strides = {0, 0, 0, 1}};
@@ -76,9 +95,29 @@ bool suits_library(const Attention& problem) {
          problem.key.size(3) % kAlignedElements == 0 && problem.value.size(3) % kAlignedElements == 0;
 }
 
+/// The stream's last mask, if it is still `mask`. Since the stream holds it, its memory cannot have been reused.
+const ConvertedMask* find_converted(Stream& stream, const Tensor& mask, DType dtype) {
+  const std::optional<ConvertedMask>& last = stream.converted_mask();
+  const bool is_same = last && last->mask.storage() == mask.storage() && last->mask.raw_data() == mask.raw_data() &&
+                       last->mask.sizes() == mask.sizes() && last->mask.strides() == mask.strides() &&
+                       last->mask.dtype() == mask.dtype() && last->mask_version == mask.storage()->version() &&
+                       last->bias.dtype() == dtype;
+  return is_same ? &*last : nullptr;
+}
+
+const ConvertedMask& convert_mask(Stream& stream, const Tensor& mask, const Tensor& bias) {
+  const Tensor unusual_rows = empty(bias.sizes().slice(0, 3), DType::Bool, mask.device());
+  stream.launch(MaskToBias{heads_of(stream, mask), heads_of(stream, bias), stream.array(unusual_rows), bias.size(1),
+                           bias.size(2), bias.size(3)},
+                {unusual_rows.numel(), row_lanes(bias.size(3))});
+  return stream.converted_mask().emplace(ConvertedMask{mask.detach(), mask.storage()->version(), bias, unusual_rows});
+}
+
 bool attend_in_library(Stream& stream, const Attention& problem, const Tensor& out) {
   AttentionProblem described{.dtype = out.dtype(), .scale = problem.scale, .causal = problem.causal};
-  const Tensor bias = problem.mask.defined() ? empty_bias(problem.mask, out.dtype()) : Tensor();
+  const ConvertedMask* converted = problem.mask.defined() ? find_converted(stream, problem.mask, out.dtype()) : nullptr;
+  Tensor bias;
+  if (problem.mask.defined()) bias = converted != nullptr ? converted->bias : empty_bias(problem.mask, out.dtype());
   described.has_bias = bias.defined();
   for (const auto& [tensor, layout] : {std::pair{&problem.query, &described.query},
                                        {&problem.key, &described.key},
@@ -90,22 +129,19 @@ bool attend_in_library(Stream& stream, const Attention& problem, const Tensor& o
     if (!found) return false;
     *layout = *found;
   }
-  const std::shared_ptr<const Plan> plan = plan_for(stream, described);
+  // cuDNN takes about a second to compile the kernel for a shape.
+  const std::shared_ptr<const Plan> plan = stream.plan_if_repeated(described);
   if (!plan) return false;
 
-  Tensor unusual_rows;
-  if (bias.defined()) {
-    unusual_rows = empty(bias.sizes().slice(0, 3), DType::Bool, out.device());
-    stream.launch(MaskToBias{heads_of(stream, problem.mask), heads_of(stream, bias), stream.array(unusual_rows),
-                             bias.size(1), bias.size(2), bias.size(3)},
-                  {unusual_rows.numel(), row_lanes(bias.size(3))});
-  }
-  stream.run(plan, {.operands = {stream.array(problem.query).data, stream.array(problem.key).data,
-                                 stream.array(problem.value).data},
-                    .bias = stream.array(bias).data,
-                    .out = stream.array(out).data});
+  if (bias.defined() && converted == nullptr) converted = &convert_mask(stream, problem.mask, bias);
+  const Buffers buffers{
+      .operands = {stream.array(problem.query).data, stream.array(problem.key).data, stream.array(problem.value).data},
+      .bias = stream.array(bias).data,
+      .out = stream.array(out).data};
+  if (!stream.run(described, plan, buffers)) return false;
   // What cuDNN gives a query that sees no key is not documented, so such rows are computed again.
-  if (bias.defined()) attend_by_tiles(stream, problem, out, unusual_rows.expand(out.sizes().slice(0, 3)));
+  if (converted != nullptr)
+    attend_by_tiles(stream, problem, out, converted->unusual_rows.expand(out.sizes().slice(0, 3)));
   return true;
 }
 
@@ -115,7 +151,7 @@ class GpuAttention final : public AttentionKernels {
     const double flops = 2 * static_cast<double>(problem.query.numel() + out.numel()) * problem.key.size(2);
     with_stream(out.device(), [&](Stream& stream) {
       if (out.size(2) <= kMaxSingleQueries) {
-        stream.launch(AttendOne{operands_of(stream, problem, out)}, {team_count(out, 1), AttendOne::kMaxLanes});
+        attend_singly(stream, problem, out);
         note_gpu_kernel("single query", flops);
       } else if (suits_library(problem) && attend_in_library(stream, problem, out)) {
         note_gpu_kernel("cuDNN", flops);

@@ -3,19 +3,19 @@
 #include <modelrun/device.h>
 
 #include <atomic>
-#include <optional>
 #include <vector>
 
 #include "backends/gpu/allocator.h"
 #include "backends/gpu/kernels/fault.h"
+#include "backends/gpu/plan_cache.h"
 
 namespace modelrun::gpu {
 
 /// Things that are slow to make and are never destroyed, between their uses. Thread-safe.
 template <class T>
-class Shelf {
+class IdlePool {
  public:
-  /// The result comes back to the shelf when its last owner lets go.
+  /// The result comes back to the pool when its last owner lets go.
   template <class Make>
   std::shared_ptr<T> borrow(const Make& make) {
     std::unique_ptr<T> item = take();
@@ -38,21 +38,10 @@ class Shelf {
   std::vector<std::unique_ptr<T>> idle_;
 };
 
-/// The libraries' plans for the problems met most recently, and their refusals. Thread-safe.
-class PlanCache {
- public:
-  std::optional<std::shared_ptr<const Plan>> find(const Problem& problem);
-  void insert(const Problem& problem, std::shared_ptr<const Plan> plan);
-
- private:
-  struct Entry {
-    std::shared_ptr<const Plan> plan;
-    uint64_t last_use;
-  };
-
-  std::mutex mutex_;
-  std::map<Problem, Entry> entries_;
-  uint64_t clock_ = 0;
+/// A queue, and what belongs to it alone. NVIDIA advises against running one cuDNN plan on two threads.
+struct PooledQueue {
+  std::unique_ptr<Queue> queue;
+  PlanCache plans;
 };
 
 /// What all threads share of one GPU. It lives until the process ends.
@@ -66,13 +55,13 @@ struct DeviceState {
   Driver& driver;
   const Device device;
   Allocator allocator;
-  PlanCache plans;
-  Shelf<Queue> queues;
+  IdlePool<PooledQueue> queues;
   /// None is raised.
-  Shelf<Fault> faults;
+  IdlePool<Fault> faults;
   std::atomic<uint64_t> graphs_captured{0};
   std::atomic<uint64_t> graphs_replayed{0};
   std::atomic<uint64_t> host_transfers{0};
+  std::atomic<uint64_t> kernels_launched{0};
 };
 
 }  // namespace modelrun::gpu

@@ -7,7 +7,7 @@
 /// All that the GPU backend asks of a plug-in, which links nothing of modelrun's. A failure is thrown as an Error.
 namespace modelrun::gpu {
 
-/// A library's way to do one Problem. Any number of queues of its device may run it at once.
+/// A library's way to do one Problem. Only the queue that made it may run it.
 class Plan {
  public:
   virtual ~Plan() = default;
@@ -34,15 +34,6 @@ struct SortTask {
   int key_bits;
 };
 
-/// Replaces contiguous rows of float64 or int64 by their running sums or products.
-struct ScanTask {
-  void* values;
-  DType dtype;
-  int64_t count;
-  int64_t row_length;
-  bool multiplies;
-};
-
 /// A stream, with its own library handles. One thread uses it at a time, between enter() and leave().
 /// Work happens in order, at any time up to the end of finish().
 class Queue {
@@ -61,9 +52,8 @@ class Queue {
   /// Either side may be on the host, or on another device.
   virtual void copy(void* destination, const void* source, size_t bytes) = 0;
 
-  /// These return the workspace that they need, and when given a null one do nothing else.
+  /// Returns the workspace that it needs, and when given a null one does nothing else.
   virtual size_t sort(const SortTask& task, void* workspace, size_t workspace_bytes) = 0;
-  virtual size_t scan(const ScanTask& task, void* workspace, size_t workspace_bytes) = 0;
 
   /// Null if the library cannot do it.
   virtual std::shared_ptr<const Plan> plan(const Problem& problem) = 0;
@@ -71,7 +61,7 @@ class Queue {
 
   /// Between these, work is recorded and not done. finish() and copies with the host are then not allowed.
   virtual void begin_capture() = 0;
-  /// Null if the work cannot be a graph.
+  /// Null if the capture failed, as it does when another thread waits for the whole device meanwhile.
   virtual std::unique_ptr<Graph> end_capture() noexcept = 0;
   virtual void replay(const Graph& graph) = 0;
 };

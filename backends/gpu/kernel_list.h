@@ -15,6 +15,7 @@ struct Convolve;
 struct ListRises;
 struct MakeSortKeys;
 struct MaskToBias;
+struct MergeAttention;
 struct SoftmaxRows;
 struct Transfer;
 template <class V>
@@ -29,6 +30,8 @@ template <class V>
 struct Reduce;
 template <class V>
 struct Resize;
+template <class V>
+struct Scan;
 
 template <class... Kernels>
 struct KernelList {
@@ -45,10 +48,11 @@ struct KernelList {
 };
 
 /// Every kernel that a plug-in compiles.
-using AllKernels = KernelList<ApplyEpilogue, AttendOne, AttendTiles, Convolve, ListRises, MakeSortKeys, Map<float>,
-                              Map<double>, Map<int64_t>, MaskToBias, NormalizeRows<float>, NormalizeRows<double>,
-                              Pool<float>, Pool<double>, Pool<int64_t>, Progression<double>, Progression<int64_t>,
-                              Reduce<double>, Reduce<int64_t>, Resize<float>, Resize<double>, SoftmaxRows, Transfer>;
+using AllKernels =
+    KernelList<ApplyEpilogue, AttendOne, AttendTiles, Convolve, ListRises, MakeSortKeys, Map<float>, Map<double>,
+               Map<int64_t>, MaskToBias, MergeAttention, NormalizeRows<float>, NormalizeRows<double>, Pool<float>,
+               Pool<double>, Pool<int64_t>, Progression<double>, Progression<int64_t>, Reduce<double>, Reduce<int64_t>,
+               Resize<float>, Resize<double>, Scan<double>, Scan<int64_t>, SoftmaxRows, Transfer>;
 
 /// The other kind has a body for one index.
 template <class Kernel>

@@ -1,6 +1,6 @@
 #include "backends/gpu/library.h"
 
-#include "core/dispatch/context.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::gpu {
 namespace {
@@ -29,15 +29,36 @@ Epilogue left_after(Fusion fusion, Epilogue epilogue) {
   return epilogue;
 }
 
-/// Neither library promises that its ReLU passes NaN on, so each plan that has one is tried with a bias of NaN.
-bool keeps_nan(Stream& stream, const std::shared_ptr<const Plan>& plan, Buffers buffers, const Tensor& out,
-               int64_t channels) {
-  const Tensor bias = full({channels}, NAN, out.dtype(), out.device());
-  const Tensor trial = empty({out.numel()}, out.dtype(), out.device());
-  buffers.bias = bias.raw_data();
-  buffers.out = trial.raw_data();
-  stream.run(plan, buffers);
-  return std::isnan(trial.select(0, 0).item<double>());
+/// Neither library promises that its ReLU passes NaN and infinity on, so each plan that has one is tried with both as
+/// its bias, and zeros for all else. `extent` is the most elements that an operand or the result spans.
+bool keeps_special_values(Stream& stream, const Problem& problem, const std::shared_ptr<const Plan>& plan,
+                          bool has_addend, DType dtype, int64_t extent, int64_t channels) {
+  const Tensor blank = zeros({extent}, dtype, stream.device());
+  const Tensor trial = empty_like(blank);
+  return std::ranges::all_of(std::array{NAN, INFINITY}, [&](float special) {
+    const Tensor bias = full({channels}, special, dtype, stream.device());
+    const Buffers buffers{.operands = {blank.raw_data(), blank.raw_data()},
+                          .bias = bias.raw_data(),
+                          .addend = has_addend ? blank.raw_data() : nullptr,
+                          .out = trial.raw_data()};
+    if (!stream.run(problem, plan, buffers)) return false;
+    const auto result = trial.select(0, 0).item<float>();
+    return std::isnan(special) ? std::isnan(result) : result == special;
+  });
+}
+
+int64_t extent_of(const Tensor& tensor) { return storage_extent(tensor.sizes(), tensor.strides()); }
+
+void launch_epilogue(Stream& stream, const Tensor& input, const Epilogue& epilogue, const Tensor& out,
+                     int64_t channels) {
+  const auto suits = [&](const Tensor& operand) {
+    return !operand.defined() || (operand.dtype() == out.dtype() && is_aligned_for_library(operand));
+  };
+  const bool is_paired = is_half(out.dtype()) && channels % (2 * kQuad) == 0 && suits(input) && suits(out) &&
+                         suits(epilogue.bias) && suits(epilogue.residual);
+  const int64_t row_threads = divide_up(channels, is_paired ? 2 * kQuad : kQuad);
+  stream.launch(ApplyEpilogue{out.numel() / channels * row_threads, row_threads, is_paired, stream.array(input),
+                              epilogue_output(stream, epilogue, out, channels)});
 }
 
 }  // namespace
@@ -48,17 +69,6 @@ bool is_aligned_for_library(const Tensor& tensor) {
 
 Tensor aligned_for_library(const Tensor& tensor) {
   return !tensor.defined() || is_aligned_for_library(tensor) ? tensor : tensor.clone();
-}
-
-std::shared_ptr<const Plan> plan_for(Stream& stream, const Problem& problem,
-                                     FunctionRef<bool(const std::shared_ptr<const Plan>&)> accepts) {
-  if (std::optional<std::shared_ptr<const Plan>> known = stream.state().plans.find(problem)) return *known;
-  stream.require_host();
-  count_event(&Counters::kernels_created);
-  std::shared_ptr<const Plan> plan = stream.queue().plan(problem);
-  if (plan && !accepts(plan)) plan = nullptr;
-  stream.state().plans.insert(problem, plan);
-  return plan;
 }
 
 EpilogueOutput epilogue_output(const Stream& stream, const Epilogue& epilogue, const Tensor& out, int64_t channels) {
@@ -72,8 +82,11 @@ bool run_with_epilogue(Stream& stream, FunctionRef<Problem(Fusion)> problem_with
     Buffers buffers{.operands = {stream.array(first).data, stream.array(second).data},
                     .bias = fusion.has_bias ? stream.array(bias).data : nullptr,
                     .addend = fusion.has_addend ? stream.array(epilogue.residual).data : nullptr};
-    const auto plan = plan_for(stream, problem_with(fusion), [&](const std::shared_ptr<const Plan>& fresh) {
-      return fusion.function != Fusion::Function::Relu || keeps_nan(stream, fresh, buffers, out, channels);
+    const Problem problem = problem_with(fusion);
+    const auto plan = stream.plan(problem, [&](const std::shared_ptr<const Plan>& fresh) {
+      return fusion.function != Fusion::Function::Relu ||
+             keeps_special_values(stream, problem, fresh, fusion.has_addend, out.dtype(),
+                                  std::max({extent_of(first), extent_of(second), out.numel()}), channels);
     });
     if (!plan) continue;
 
@@ -82,10 +95,9 @@ bool run_with_epilogue(Stream& stream, FunctionRef<Problem(Fusion)> problem_with
     const bool is_direct = is_aligned_for_library(out) && !still_reads_out;
     const Tensor result = is_direct ? out : empty({out.numel()}, out.dtype(), out.device());
     buffers.out = stream.array(result).data;
-    stream.run(plan, buffers);
+    if (!stream.run(problem, plan, buffers)) continue;
     if (!is_direct || rest.bias.defined() || rest.residual.defined() || rest.activation) {
-      stream.launch(ApplyEpilogue{out.numel() / channels * divide_up(channels, kQuad), stream.array(result),
-                                  epilogue_output(stream, rest, out, channels)});
+      launch_epilogue(stream, result, rest, out, channels);
     }
     return true;
   }

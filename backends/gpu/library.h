@@ -10,11 +10,6 @@ bool is_aligned_for_library(const Tensor& tensor);
 /// The tensor, or an aligned copy.
 Tensor aligned_for_library(const Tensor& tensor);
 
-/// The cached plan, or a new one if `accepts` it. Null if there is none.
-std::shared_ptr<const Plan> plan_for(
-    Stream& stream, const Problem& problem,
-    FunctionRef<bool(const std::shared_ptr<const Plan>&)> accepts = [](const auto& /*plan*/) { return true; });
-
 EpilogueOutput epilogue_output(const Stream& stream, const Epilogue& epilogue, const Tensor& out, int64_t channels);
 
 /// Runs a product or a convolution into `out`, which is dense with `channels` innermost. The library does as much of

@@ -1,6 +1,7 @@
-#include "backends/elementwise.h"
 #include "backends/gpu/gpu_backend.h"
 #include "backends/gpu/kernels/reduce.h"
+#include "backends/gpu/kernels/scan.h"
+#include "backends/gpu/kernels/team.h"
 #include "backends/gpu/stream.h"
 #include "backends/gpu/through_cpu.h"
 
@@ -15,12 +16,11 @@ constexpr int64_t kMinTermsOfALane = 4;
 
 /// How many lanes share one result.
 int depth_for(Axis axis) {
-  constexpr int64_t kWarp = 32;
   const auto power_up_to = [](int64_t wanted, int64_t most) {
     return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(wanted, 1, most))));
   };
   // A warp reads across the inner dimension where there is one.
-  const int64_t most = kReduceLanes / power_up_to(axis.inner, kWarp);
+  const int64_t most = kReduceLanes / power_up_to(axis.inner, kWarpLanes);
   return static_cast<int>(power_up_to(axis.length / kMinTermsOfALane, most));
 }
 
@@ -45,6 +45,28 @@ void launch_reduction(Stream& stream, Reduce<V> kernel) {
                        .divisor = std::exchange(kernel.divisor, 1)};
   stream.launch(kernel, {teams * pieces, kReduceLanes});
   launch_reduction(stream, rest);
+}
+
+/// Completes `kernel`. A row of several pieces has their totals found and scanned first.
+template <class V>
+void launch_scan(Stream& stream, Scan<V> kernel) {
+  const int64_t rows = kernel.axis.outer * kernel.axis.inner;
+  const int64_t runs = divide_up(kernel.axis.length, kScanRun);
+  const auto lanes = static_cast<int>(std::min<int64_t>(round_up(runs, kWarpLanes), kMaxScanLanes));
+  kernel.pieces = divide_up(runs, lanes);
+  const Grid grid{rows * kernel.pieces, lanes};
+  if (kernel.pieces == 1) return stream.launch(kernel, grid);
+
+  const Tensor totals = empty({rows, kernel.pieces}, dtype_of<V>(), stream.device());
+  kernel.of_pieces = stream.array(totals);
+  Scan<V> totalling = kernel;
+  totalling.out = {};
+  stream.launch(totalling, grid);
+  launch_scan(stream, Scan<V>{.input = kernel.of_pieces,
+                              .out = kernel.of_pieces,
+                              .axis = {rows, kernel.pieces, 1},
+                              .multiplies = kernel.multiplies});
+  stream.launch(kernel, grid);
 }
 
 DType accumulator_for(DType dtype) { return is_integral(dtype) ? DType::Int64 : DType::Float64; }
@@ -92,16 +114,14 @@ class GpuReduction final : public ReductionKernels {
       trip.kernels().reduction().scan(reduction, trip.read(input), axis, trip.written(out));
       return trip.finish();
     }
-    const Shape sizes{axis.outer, axis.inner, axis.length};
-    const Shape strides{axis.length * axis.inner, 1, axis.inner};
     with_stream(out.device(), [&](Stream& stream) {
-      const Tensor rows = empty(sizes, accumulator_for(input.dtype()), stream.device());
-      elementwise_kernels().copy(input.detach().as_strided(sizes, strides), rows);
-      const ScanTask task{rows.raw_data(), rows.dtype(), rows.numel(), axis.length, reduction == Reduction::Product};
-      const size_t bytes = stream.queue().scan(task, nullptr, 0);
-      const Tensor workspace = empty({static_cast<int64_t>(bytes)}, DType::UInt8, stream.device());
-      stream.queue().scan(task, workspace.raw_data(), bytes);
-      elementwise_kernels().copy(rows, out.detach().as_strided(sizes, strides));
+      dispatch<double, int64_t>(accumulator_for(input.dtype()), [&]<class V>() {
+        launch_scan(stream, Scan<V>{.input = stream.array(input),
+                                    .out = stream.array(out),
+                                    .axis = axis,
+                                    .multiplies = reduction == Reduction::Product,
+                                    .fault = stream.fault()});
+      });
     });
   }
 };

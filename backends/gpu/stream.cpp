@@ -3,6 +3,7 @@
 #include <modelrun/gpu.h>
 
 #include "core/base/check.h"
+#include "core/dispatch/context.h"
 
 namespace modelrun {
 namespace gpu {
@@ -36,10 +37,20 @@ void GraphRecording::replay() const {
 Stream::Stream(DeviceState& state)
     : state_(state),
       outer_(thread_stream),
-      queue_(state.queues.borrow([&] { return state.driver.make_queue(state.device.index()); })),
-      lease_{.queue = queue_.get()} {
-  queue_->enter();
+      pooled_(state.queues.borrow(
+          [&] { return std::make_unique<PooledQueue>(PooledQueue{state.driver.make_queue(state.device.index())}); })),
+      queue_(pooled_->queue.get()),
+      lease_{.queue = queue_} {
+  // The lease comes first. A block that is freed before it opens may be ours at once, so the mark on the default
+  // stream must be behind whatever its last owner queued there.
   state_.allocator.open(lease_);
+  try {
+    queue_->enter();
+  } catch (...) {
+    state_.allocator.close(lease_);
+    queue_->leave();
+    throw;
+  }
   thread_stream = this;
 }
 
@@ -53,6 +64,7 @@ Stream::~Stream() {
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // Another error is on its way out already, and a device that has failed says so again at its next use.
   }
+  converted_mask_.reset();
   thread_stream = outer_;
   state_.allocator.give_back(state_.allocator.close(lease_));
   queue_->leave();
@@ -87,6 +99,7 @@ Fault Stream::fault_to_raise() {
 }
 
 void Stream::count_launch() {
+  ++state_.kernels_launched;
   is_idle_ = false;
   if (lease_.is_capturing && ++captured_launches_ > kMaxCapturedLaunches) require_host();
 }
@@ -98,12 +111,40 @@ void Stream::launch_at(size_t kernel, Grid grid, const void* parameters) {
   queue_->launch(kernel, grid, parameters);
 }
 
-void Stream::run(const std::shared_ptr<const Plan>& plan, Buffers buffers) {
+std::shared_ptr<const Plan> Stream::plan(const Problem& problem,
+                                         FunctionRef<bool(const std::shared_ptr<const Plan>&)> accepts) {
+  if (const std::optional<std::shared_ptr<const Plan>>& known = entry_for(problem).plan) return *known;
+  // The plain call before a capture may have had another queue.
+  MODELRUN_CHECK(!lease_.is_capturing, "the call cannot be captured before its plans are made");
+  count_event(&Counters::kernels_created);
+  std::shared_ptr<const Plan> made = queue().plan(problem);
+  if (made && !accepts(made)) made = nullptr;
+  entry_for(problem).plan = made;
+  return made;
+}
+
+std::shared_ptr<const Plan> Stream::plan_if_repeated(const Problem& problem) {
+  const PlanCache::Entry& entry = entry_for(problem);
+  if (entry.plan) return *entry.plan;
+  if (lease_.is_capturing) postponed_.insert(problem);
+  if (lease_.is_capturing || entry.first_ticket == lease_.ticket) return nullptr;
+  return plan(problem, [](const auto& /*made*/) { return true; });
+}
+
+bool Stream::run(const Problem& problem, const std::shared_ptr<const Plan>& plan, Buffers buffers) {
   const Tensor workspace = empty({static_cast<int64_t>(plan->workspace_bytes())}, DType::UInt8, device());
   buffers.workspace = workspace.raw_data();
   plans_.insert(plan);
   count_launch();
-  queue_->run(*plan, buffers);
+  try {
+    queue_->run(*plan, buffers);
+    return true;
+  } catch (const Error&) {
+    // It may be the capture that is at fault. A device that has failed says so again when the fallback runs.
+    if (lease_.is_capturing) throw;
+    entry_for(problem).plan = nullptr;
+    return false;
+  }
 }
 
 void Stream::transfer(void* destination, const void* source, size_t bytes) {
@@ -132,7 +173,22 @@ void Stream::finish() {
 }
 
 std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
+  std::unique_ptr<GraphRecording> recording = record(work);
+  if (recording && !postponed_.empty()) {
+    recording.reset();
+    for (const Problem& problem : std::exchange(postponed_, {}))
+      plan(problem, [](const auto& /*made*/) { return true; });
+    recording = record(work);
+  }
+  if (recording) ++state_.graphs_captured;
+  return recording;
+}
+
+std::unique_ptr<GraphRecording> Stream::record(FunctionRef<void()> work) {
   finish();
+  postponed_.clear();
+  // A graph must hold the work that makes all that it reads.
+  converted_mask_.reset();
   auto recording = std::make_unique<GraphRecording>(state_);
   // Making a Fault needs the host, so one must be at hand.
   std::shared_ptr<Fault> outer_fault = std::exchange(fault_, borrow_fault());
@@ -140,7 +196,7 @@ std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
   const auto no_release = state_.allocator.forbid_release();
   queue_->begin_capture();
 
-  Allocator::Lease outer_lease = std::exchange(lease_, {.queue = queue_.get(), .is_capturing = true});
+  Allocator::Lease outer_lease = std::exchange(lease_, {.queue = queue_, .is_capturing = true});
   state_.allocator.open(lease_);
   captured_launches_ = 0;
   std::exception_ptr error;
@@ -149,6 +205,7 @@ std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
   } catch (...) {
     error = std::current_exception();
   }
+  converted_mask_.reset();
   recording->graph_ = queue_->end_capture();
   recording->temporaries_ = state_.allocator.close(lease_);
   recording->plans_ = std::exchange(plans_, {});
@@ -156,9 +213,9 @@ std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
   may_fault_ = outer_may_fault;
   lease_ = std::move(outer_lease);
 
-  if (std::exchange(needs_host_, false) || !recording->graph_) return nullptr;
+  if (std::exchange(needs_host_, false)) return nullptr;
   if (error) std::rethrow_exception(error);
-  ++state_.graphs_captured;
+  MODELRUN_CHECK(recording->graph_ != nullptr, "the capture was interrupted");
   return recording;
 }
 

@@ -2,6 +2,7 @@
 
 #include <modelrun/tensor.h>
 
+#include <set>
 #include <unordered_set>
 
 #include "backends/gpu/device_state.h"
@@ -32,6 +33,14 @@ class GraphRecording final : public Recording {
   std::unique_ptr<Graph> graph_;
 };
 
+/// An attention mask in the form that cuDNN takes, which all the layers of a call can share.
+struct ConvertedMask {
+  Tensor mask;
+  uint64_t mask_version;
+  Tensor bias;
+  Tensor unusual_rows;
+};
+
 /// A queue, leased to one thread for one call, or outside a call for one kernel. See with_stream().
 class Stream {
  public:
@@ -56,6 +65,7 @@ class Stream {
     return *queue_;
   }
   Allocator::Lease& lease() { return lease_; }
+  std::optional<ConvertedMask>& converted_mask() { return converted_mask_; }
 
   /// Throws if the tensor is on another device. An undefined one gives an absent Array.
   Array array(const Tensor& tensor) const;
@@ -71,8 +81,15 @@ class Stream {
   void launch(const Kernel& kernel, Grid grid) {
     launch_at(AllKernels::place_of<Kernel>(), grid, &kernel);
   }
-  /// Supplies the workspace.
-  void run(const std::shared_ptr<const Plan>& plan, Buffers buffers);
+
+  /// The cached plan, or a new one if `accepts` it. Null if there is none.
+  std::shared_ptr<const Plan> plan(const Problem& problem,
+                                   FunctionRef<bool(const std::shared_ptr<const Plan>&)> accepts);
+  /// For a plan that is slow to make: null also until the problem comes again in a later call.
+  std::shared_ptr<const Plan> plan_if_repeated(const Problem& problem);
+  /// Supplies the workspace. False if the library fails, and the problem then has no plan any more.
+  bool run(const Problem& problem, const std::shared_ptr<const Plan>& plan, Buffers buffers);
+
   /// Either side may be the host's, or another device's. It has finished on return.
   void transfer(void* destination, const void* source, size_t bytes);
 
@@ -87,14 +104,20 @@ class Stream {
  private:
   void launch_at(size_t kernel, Grid grid, const void* parameters);
   void count_launch();
+  std::unique_ptr<GraphRecording> record(FunctionRef<void()> work);
+  PlanCache::Entry& entry_for(const Problem& problem) { return pooled_->plans.entry_for(problem, lease_.ticket); }
   std::shared_ptr<Fault> borrow_fault();
 
   DeviceState& state_;
   Stream* const outer_;
-  const std::shared_ptr<Queue> queue_;
+  const std::shared_ptr<PooledQueue> pooled_;
+  Queue* const queue_;
   Allocator::Lease lease_;
   /// A plan must outlive its work, whatever the cache does meanwhile.
   std::unordered_set<std::shared_ptr<const Plan>> plans_;
+  /// What plan_if_repeated() would have planned, but for a capture.
+  std::set<Problem> postponed_;
+  std::optional<ConvertedMask> converted_mask_;
   std::shared_ptr<Fault> fault_;
   bool may_fault_ = false;
   bool is_idle_ = true;

@@ -21,6 +21,8 @@ struct GpuUsage {
   uint64_t graphs_replayed = 0;
   /// Copies to or from the host, each of which waits for the GPU.
   uint64_t host_transfers = 0;
+  /// Our kernels and the libraries' plans. Those in a graph count once, when it is captured.
+  uint64_t kernels_launched = 0;
 };
 
 MODELRUN_API GpuUsage gpu_usage(Device device = DeviceType::Cuda);

@@ -3,6 +3,7 @@
 #include <modelrun/error.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "core/dispatch/context.h"
 #include "runtime/replay/captured_call.h"
@@ -16,9 +17,11 @@ constexpr size_t kMaxSignatures = 256;
 constexpr size_t kMaxGraphs = 16;
 /// A module's graphs may hold one part in this many of the device's memory.
 constexpr size_t kMemoryShare = 8;
-/// How many plain calls follow a capture that failed or was dropped, so that more shapes than there is room for do
-/// not spend their time capturing.
+/// How many plain calls follow a capture that was dropped, so that more shapes than there is room for do not spend
+/// their time capturing.
 constexpr int64_t kCallsBeforeAnotherTry = 32;
+/// After each capture that fails, twice as many plain calls follow as after the last, up to this.
+constexpr int64_t kMaxCallsAfterFailure = 1024;
 constexpr int64_t kNever = std::numeric_limits<int64_t>::max();
 
 const Streams* current_streams() { return backend_for(current_context().device).streams(); }
@@ -38,10 +41,11 @@ Value run_plainly(const GpuCalls::Request& request) {
 
 /// What is known of one signature.
 struct GpuCalls::Entry {
-  /// Guards the next three members. A call that finds it taken runs plainly.
+  /// Guards the next four members. A call that finds it taken runs plainly.
   std::mutex in_use;
   /// The first prepares the plans and weights that a capture cannot.
   int64_t calls_before_capture = 1;
+  int64_t calls_after_failure = 1;
   std::unique_ptr<CapturedCall> graph;
   /// Places in CallSignature::storages.
   std::vector<size_t> written;
@@ -77,8 +81,9 @@ void GpuCalls::clear() {
 const GpuCalls::Method& GpuCalls::method_of(const Request& request) {
   const std::scoped_lock lock(mutex_);
   if (const auto found = methods_.find(&request.code); found != methods_.end()) return found->second;
-  Method method{has_no_host_effects(request.code, request.effects),
-                request.effects.uses_state ? request.find_state() : StateSlots()};
+  Method method{
+      secure_getenv("MODELRUN_GPU_NO_GRAPHS") == nullptr && has_no_host_effects(request.code, request.effects),
+      request.effects.uses_state ? request.find_state() : StateSlots()};
   return methods_.emplace(&request.code, std::move(method)).first->second;
 }
 
@@ -128,11 +133,12 @@ Value GpuCalls::warm_up(Entry& entry, const Request& request, const Method& meth
 }
 
 void GpuCalls::capture(Entry& entry, const Request& request) {
-  entry.calls_before_capture = kCallsBeforeAnotherTry;
   try {
     entry.graph = CapturedCall::capture(current_context().device, request.code, request.arguments);
   } catch (const Error&) {
     // Nothing was done. There may be room for the plain call, which otherwise gives the error itself.
+    entry.calls_before_capture = entry.calls_after_failure;
+    entry.calls_after_failure = std::min(2 * entry.calls_after_failure, kMaxCallsAfterFailure);
     check_interrupt();
     return;
   }

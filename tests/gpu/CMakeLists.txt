@@ -1,12 +1,12 @@
 # A plug-in for the tests alone. It is installed beside the library, where tests/conftest.py finds it.
-add_library(modelrun_simulated_gpu MODULE simulated/driver.cpp simulated/kernels.cpp simulated/libraries.cpp
-                                          simulated/memory.cpp)
+add_library(modelrun_simulated_gpu MODULE simulated/driver.cpp simulated/fibers.cpp simulated/kernels.cpp
+                                          simulated/libraries.cpp simulated/memory.cpp)
 target_link_libraries(modelrun_simulated_gpu PRIVATE modelrun_internal)
 # Kernels read their arrays as quads.
 target_compile_options(modelrun_simulated_gpu PRIVATE -fno-strict-aliasing)
 install(TARGETS modelrun_simulated_gpu LIBRARY DESTINATION lib COMPONENT tests)
 
-add_executable(modelrun_gpu_tests blas_layout_checks.cpp stream_checks.cpp)
+add_executable(modelrun_gpu_tests blas_layout_checks.cpp fiber_checks.cpp simulated/fibers.cpp stream_checks.cpp)
 target_link_libraries(modelrun_gpu_tests PRIVATE ${MODELRUN_LAYERS} GTest::gmock_main rapidcheck)
 target_compile_options(modelrun_gpu_tests PRIVATE -O0)
 target_precompile_headers(modelrun_gpu_tests REUSE_FROM modelrun_tests)

@@ -4,7 +4,7 @@ import modelrun
 import torch
 from modelrun.converter.tensors import to_torch
 from scripting import reloaded
-from torch.utils._pytree import tree_map_only
+from torch.utils._pytree import tree_map, tree_map_only
 
 
 def to_gpu(tree, device="cuda"):
@@ -12,7 +12,11 @@ def to_gpu(tree, device="cuda"):
 
 
 def to_host(tree):
-    return to_torch(tree_map_only(modelrun.Tensor, lambda tensor: tensor.to("cpu"), tree))
+    def moved(value):
+        return to_torch(value.to("cpu") if isinstance(value, modelrun.Tensor) else value)
+
+    # A result's dict is of a class that PyTorch does not look into.
+    return tree_map(lambda leaf: to_host(dict(leaf)) if isinstance(leaf, dict) else moved(leaf), tree)
 
 
 def on_gpu(program, folder, **options):

@@ -69,11 +69,14 @@ def product_and_convolutions(x, identity):
     return x @ identity, torch.conv2d(images, centre), torch.conv2d(images, torch.constant_pad_nd(centre, [1, 1, 1, 1]))
 
 
-def test_float32_is_rounded_to_tf32_only_on_request(tmp_path):
+def test_float32_is_rounded_to_tf32_only_on_request(tmp_path, request):
     operands = to_gpu((torch.full((64, 64), 1 + 2**-12), torch.eye(64)))
     for result in to_host(on_gpu(product_and_convolutions, tmp_path)(*operands)):
         assert (result == 1 + 2**-12).all()
-    assert (to_host(on_gpu(product_and_convolutions, tmp_path, precision="high")(*operands))[0] == 1).all()
+    # A real library may round, and need not.
+    allowed = [1] if request.config.getoption("device") == "simulated" else [1, 1 + 2**-12]
+    product = to_host(on_gpu(product_and_convolutions, tmp_path, precision="high")(*operands))[0]
+    assert torch.isin(product, torch.tensor(allowed, dtype=torch.float32)).all()
 
 
 def mask_of(kind, queries, keys, dtype):
@@ -99,9 +102,35 @@ def test_attention_across_its_tiles_and_paths(queries, keys, depth, kind, dtype)
     mask = None if kind in ("plain", "causal") else mask_of(kind, queries, keys, dtype)
     options = {"is_causal": kind == "causal", "enable_gqa": True}
     wide = [x.float() if x is not None and x.is_floating_point() else x for x in (query, key, value, mask)]
-    actual = call("aten::scaled_dot_product_attention", query, key, value, mask, **options)
     expected = nn.functional.scaled_dot_product_attention(*wide, **options)
-    torch.testing.assert_close(actual.float(), expected, atol=TOLERANCES[dtype], rtol=TOLERANCES[dtype])
+    # cuDNN takes a shape that has come before.
+    for _ in range(2):
+        actual = call("aten::scaled_dot_product_attention", query, key, value, mask, **options)
+        torch.testing.assert_close(actual.float(), expected, atol=TOLERANCES[dtype], rtol=TOLERANCES[dtype])
+
+
+@pytest.mark.parametrize("kind", ["linear", "3x3"])
+def test_a_fused_relu_keeps_infinity(kind, tmp_path):
+    make, sizes = LAYERS[kind]
+    module, x = Block(make(), nn.ReLU(), "first").eval().requires_grad_(False), torch.randn(sizes)
+    module.layer.bias[1] = math.inf
+    assert_close(on_gpu(module, tmp_path)(to_gpu(x)), module(x))
+
+
+@pytest.mark.parametrize(("sizes", "dim"), [((70_001,), 0), ((3, 2049), 1), ((2, 4100, 3), 1), ((50, 7), 0)])
+def test_scans_of_several_pieces(sizes, dim):
+    x = torch.randn(sizes, dtype=torch.float64)
+    check("aten::cumsum", x, dim, noncontiguous=False)
+    check("aten::cumprod", 1 + x / 1000, dim, noncontiguous=False)
+    check("aten::cumsum_", (x * 2**60).long(), dim, noncontiguous=False)
+    assert torch.equal(call("aten::cumsum", x, dim), call("aten::cumsum", x, dim))
+
+
+@pytest.mark.parametrize("length", [2047, 4096, 4097, 9001])
+def test_rows_that_the_registers_hold_or_do_not(length):
+    x = torch.randn(2, length)
+    check("aten::softmax.int", x, 1, noncontiguous=False)
+    check("aten::layer_norm", x, [length], x[0], x[1], noncontiguous=False)
 
 
 @pytest.mark.parametrize(("sizes", "dim"), [((70_001,), 0), ((3, 40_000), 1), ((9000, 5), 0), ((2, 2100, 33), 1)])

@@ -1,5 +1,7 @@
 """to(device), the errors of mixing devices, DLPack and the command line."""
 
+import contextlib
+import ctypes
 import pickle
 import subprocess
 from pathlib import Path
@@ -146,6 +148,39 @@ def test_dlpack_takes_a_gpu_tensor_in_place_behind_its_producers_work():
     producer = Producer(to_gpu(torch.ones(3)))
     taken = modelrun.Tensor(producer)
     assert (taken.device, taken.data_ptr(), producer.stream) == ("cuda:0", producer.tensor.data_ptr(), 1)
+
+
+def test_a_tensor_on_pytorchs_other_gpu_is_exported_with_that_gpu_current(monkeypatch):
+    current = [0]
+
+    @contextlib.contextmanager
+    def device(index):
+        current.append(index)
+        yield
+        current.pop()
+
+    class LikePyTorchs:
+        detach = resolve_conj = resolve_neg = lambda self: self
+
+        def __dlpack_device__(self):
+            return 2, 1
+
+        def __dlpack__(self, *, stream, max_version):
+            assert current == [0, 1]
+            return to_gpu(torch.ones(3)).__dlpack__(max_version=max_version)
+
+    monkeypatch.setattr(torch.cuda, "device", device)
+    assert modelrun.Tensor(LikePyTorchs()).shape == (3,)
+    assert current == [0]
+
+
+@pytest.mark.parametrize(("options", "is_copy"), [({}, False), ({"copy": True}, True), ({"dl_device": (1, 0)}, True)])
+def test_dlpack_flags_a_copy(options, is_copy):
+    capsule = to_gpu(torch.ones(3)).__dlpack__(max_version=(1, 0), **options)
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_uint64), ctypes.py_object, ctypes.c_char_p)
+    words = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    # The flags follow the version, the context and the deleter.
+    assert words[3] == (2 if is_copy else 0)
 
 
 @pytest.fixture

@@ -178,7 +178,12 @@ def test_a_bad_index_is_an_error_that_leaves_the_state_alone(tmp_path, calls_bef
         loaded(one)
     with pytest.raises(modelrun.Error, match="index 9 is out of bounds for dimension 0 with size 4"):
         loaded(to_gpu(torch.tensor([9])))
-    assert to_host(loaded(one)) == 6 + calls_before
+    assert to_host(loaded.total) == 5 + calls_before
+    # The host had gone on to the write, and cannot tell whether the device made it.
+    with pytest.raises(modelrun.Error, match="reset_state"):
+        loaded(one)
+    loaded.reset_state()
+    assert to_host(loaded(one)) == 6
 
 
 def test_a_bad_index_names_its_operator_even_in_a_replay(tmp_path):

@@ -29,6 +29,7 @@ def _calls() -> Iterator[tuple[Any, ...]]:
         yield "max.dim", noise(40_001), 0
         yield "mean.dim", images, [0]
         yield "cumsum", images, 2
+        yield "cumsum", np.ones(2049, dtype), 0
         yield "topk", np.arange(1505).reshape(5, 301).astype(dtype), 3
         yield "max_pool2d_with_indices", images, [3, 3], [2, 2], [1, 1]
         yield "upsample_bilinear2d", images, [9, 11], False
@@ -42,7 +43,8 @@ def _calls() -> Iterator[tuple[Any, ...]]:
             keys = noise(1, 2, 270, 72)
             mask = random.random((queries, 270)) < 0.5
             mask[-1] = queries == 1
-            yield "scaled_dot_product_attention", noise(1, 2, queries, 72), keys, keys, mask
+            # cuDNN takes a shape only when it comes again.
+            yield from [("scaled_dot_product_attention", noise(1, 2, queries, 72), keys, keys, mask)] * 2
 
 
 def _moved(value: Any, device: str) -> Any:

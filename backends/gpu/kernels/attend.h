@@ -81,6 +81,12 @@ struct AttentionOperands {
     return added == -kInfinity ? added : product * scale + added;
   }
 
+  /// For one column of a part with a single query.
+  MODELRUN_DEVICE void store_result(const Part& at, int column, float sum, float total) const {
+    store(out.array, out.offset(at.entry, at.head, at.first_query) + at.first_column + column,
+          total == 0 ? unattended : sum / total);
+  }
+
   /// Zeros beyond `rows` and `columns`.
   static MODELRUN_DEVICE Quad<float> read(const Heads& from, int64_t entry, int64_t head, int64_t row, int64_t rows,
                                           int64_t column, int64_t columns) {
@@ -246,7 +252,8 @@ struct AttendTiles {
 };
 
 /// For decoding, where there is one query and the time goes to reading the cache. A team takes one query, and its
-/// lanes share out the keys, of which they read only those that are visible.
+/// lanes share out the keys, of which they read only those that are visible. To occupy the device, several teams may
+/// each take a split of one query's keys, and MergeAttention then combines what they found.
 struct AttendOne {
   static constexpr int kKeys = 256;
   static constexpr int kGroups = 64;
@@ -258,16 +265,29 @@ struct AttendOne {
     float totals[kGroups];
   };
 
+  /// What a team found, with weights relative to its own peak.
+  struct Partial {
+    float sums[kAttentionColumns];
+    float total;
+    float peak;
+  };
+
   AttentionOperands problem;
+  int64_t splits = 1;
+  int64_t split_keys = 0;
+  /// One for each team. Null if there is one split.
+  Partial* partials = nullptr;
 
   template <class Team>
   MODELRUN_DEVICE void run(Team& team) const {
-    const AttentionOperands::Part at = problem.part(team.index(), 1);
+    AttentionOperands::Part at = problem.part(team.index() / splits, 1);
+    const int64_t key_begin = team.index() % splits * split_keys;
+    if (key_begin + split_keys < at.key_end) at.key_end = key_begin + split_keys;
     Shared& shared = team.shared();
     typename Team::template Private<RunningSoftmax> running;
     team.each([&](int lane) { running[lane] = {}; });
 
-    for (int64_t first_key = 0; first_key < at.key_end; first_key += kKeys) {
+    for (int64_t first_key = key_begin; first_key < at.key_end; first_key += kKeys) {
       const float peak = compute_scores(team, at, first_key);
       team.each([&](int lane) {
         running[lane].raise_peak(peak);
@@ -296,8 +316,12 @@ struct AttendOne {
         sum += shared.sums[group][lane];
         total += shared.totals[group];
       }
-      store(problem.out.array, problem.out.offset(at.entry, at.head, at.first_query) + at.first_column + lane,
-            total == 0 ? problem.unattended : sum / total);
+      if (partials == nullptr) return problem.store_result(at, lane, sum, total);
+      Partial& partial = partials[team.index()];
+      partial.sums[lane] = sum;
+      if (lane > 0) return;
+      partial.total = total;
+      partial.peak = running[lane].peak;
     });
   }
 
@@ -306,7 +330,9 @@ struct AttendOne {
   MODELRUN_DEVICE float compute_scores(Team& team, const AttentionOperands::Part& at, int64_t first_key) const {
     Shared& shared = team.shared();
     team.each([&](int lane) {
-      if (lane < kKeys) shared.scores[lane] = problem.bias(at, at.first_query, first_key + lane);
+      if (lane >= kKeys) return;
+      const int64_t key = first_key + lane;
+      shared.scores[lane] = key < at.key_end ? problem.bias(at, at.first_query, key) : -kInfinity;
     });
     team.each([&](int lane) {
       const int quad = lane % kAttentionQuads;
@@ -331,6 +357,28 @@ struct AttendOne {
           return shared.scores[lane] = problem.score(sum, shared.scores[lane]);
         },
         Larger());
+  }
+};
+
+/// Finishes an AttendOne that had several splits. A thread takes one column of one query.
+struct MergeAttention {
+  int64_t count = 0;
+  AttendOne split;
+
+  MODELRUN_DEVICE void operator()(int64_t index) const {
+    const AttentionOperands::Part at = split.problem.part(index / kAttentionColumns, 1);
+    const auto column = static_cast<int>(index % kAttentionColumns);
+    if (at.first_column + column >= split.problem.value_depth) return;
+    const AttendOne::Partial* partials = split.partials + index / kAttentionColumns * split.splits;
+    RunningSoftmax merged;
+    for (int64_t k = 0; k < split.splits; ++k) merged.peak = std::fmax(merged.peak, partials[k].peak);
+    float sum = 0;
+    for (int64_t k = 0; k < split.splits; ++k) {
+      const float weight = merged.weight(partials[k].peak);
+      sum = std::fma(weight, partials[k].sums[column], sum);
+      merged.total = std::fma(weight, partials[k].total, merged.total);
+    }
+    split.problem.store_result(at, column, sum, merged.total);
   }
 };
 

@@ -12,7 +12,7 @@
 //
 // One kind has `count`, and `operator()(index)` for each index below it, in any order.
 //
-// The other has `run(team)`, where a team is one block of threads, called lanes:
+// The other has `run(team)`, where a team is one block of threads, called lanes (see team.h):
 //   team.index(), team.size()    which team this is, and how many lanes it has: a multiple of 32, up to kMaxLanes
 //   team.each(f)                 calls f(lane) for every lane, in any order, and waits for all of them
 //   team.reduce(f, combine)      likewise, and combines what they return
@@ -70,6 +70,20 @@ MODELRUN_DEVICE uint16_t round_to_half(float value, DType dtype) {
 #else
   return dtype == DType::BFloat16 ? BFloat16(value).bits : std::bit_cast<uint16_t>(static_cast<_Float16>(value));
 #endif
+}
+
+MODELRUN_DEVICE Quad<float> widen_quad(Quad<uint16_t> bits, DType dtype) {
+  Quad<float> quad;
+  MODELRUN_UNROLL
+  for (int i = 0; i < kQuad; ++i) quad[i] = widen_half(bits[i], dtype);
+  return quad;
+}
+
+MODELRUN_DEVICE Quad<uint16_t> round_quad(Quad<float> quad, DType dtype) {
+  Quad<uint16_t> bits;
+  MODELRUN_UNROLL
+  for (int i = 0; i < kQuad; ++i) bits[i] = round_to_half(quad[i], dtype);
+  return bits;
 }
 
 /// Returns what was there, which it replaces only if that was `expected`.
@@ -204,11 +218,7 @@ MODELRUN_DEVICE Quad<V> load_quad(Array array, int64_t index, int count, int64_t
       if (const Quad<V>* whole = quad_at<V>(array, index)) return *whole;
     } else if constexpr (std::is_same_v<V, float>) {
       if (const Quad<uint16_t>* whole = is_half(array.dtype) ? quad_at<uint16_t>(array, index) : nullptr) {
-        const Quad<uint16_t> bits = *whole;
-        Quad<float> quad;
-        MODELRUN_UNROLL
-        for (int i = 0; i < kQuad; ++i) quad[i] = widen_half(bits[i], array.dtype);
-        return quad;
+        return widen_quad(*whole, array.dtype);
       }
     }
   }
@@ -225,10 +235,7 @@ MODELRUN_DEVICE void store_quad(Array array, int64_t index, Quad<V> quad, int co
       }
     } else if constexpr (std::is_same_v<V, float>) {
       if (Quad<uint16_t>* whole = is_half(array.dtype) ? quad_at<uint16_t>(array, index) : nullptr) {
-        Quad<uint16_t> bits;
-        MODELRUN_UNROLL
-        for (int i = 0; i < kQuad; ++i) bits[i] = round_to_half(quad[i], array.dtype);
-        *whole = bits;
+        *whole = round_quad(quad, array.dtype);
         return;
       }
     }

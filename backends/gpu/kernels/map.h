@@ -65,17 +65,23 @@ struct Map {
         const int source = step.sources[k] - static_cast<int>(kMaxProgramInputs);
         if (source < 0) operands[k] = read_input(step.sources[k], at, width);
         MODELRUN_UNROLL
-        for (int r = 0; r < kMapRegisters; ++r) {
-          if (source == r) operands[k] = registers[r];
-        }
+        for (int r = 0; r < kMapRegisters; ++r) assign_if(source == r, operands[k], registers[r]);
       }
       result = apply(step.function, operands);
       MODELRUN_UNROLL
-      for (int r = 0; r < kMapRegisters; ++r) {
-        if (step.target == r) registers[r] = result;
-      }
+      for (int r = 0; r < kMapRegisters; ++r) assign_if(step.target == r, registers[r], result);
     }
     if (!halts) store_quad(out.array, out.offset(at), result, width, out.strides[0]);
+  }
+
+  /// The compiler would merge a series of branches into one access at a variable place, and so into local memory.
+  static MODELRUN_DEVICE void assign_if(bool condition, Quad<V>& target, Quad<V> source) {
+    MODELRUN_UNROLL
+    for (int i = 0; i < kQuad; ++i) {
+      const V kept = target[i];
+      const V offered = source[i];
+      target[i] = condition ? offered : kept;
+    }
   }
 
   MODELRUN_DEVICE Quad<V> read_input(int number, const Position& at, int width) const {

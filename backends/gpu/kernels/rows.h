@@ -1,9 +1,9 @@
 #pragma once
 
-#include "backends/gpu/kernels/elements.h"
+#include "backends/gpu/kernels/team.h"
 #include "backends/normalization.h"
 
-// A team takes one contiguous row. It reads the row once for each pass, from the cache after the first.
+// A team takes one contiguous row. It reads the row once, unless it is very long.
 
 namespace modelrun::gpu {
 
@@ -11,36 +11,70 @@ inline constexpr int kMaxRowLanes = 512;
 
 /// The size of a team: whole warps, with a quad for each lane where the row is short enough.
 constexpr int row_lanes(int64_t length) {
-  constexpr int64_t kWarp = 32;
-  const int64_t lanes = divide_up(length, kQuad * kWarp) * kWarp;
+  const int64_t lanes = divide_up(length, kQuad * kWarpLanes) * kWarpLanes;
   return lanes < kMaxRowLanes ? static_cast<int>(lanes) : kMaxRowLanes;
 }
 
-/// Calls visit(column, width) for the quads of a row that fall to one lane.
-template <class Visit>
-MODELRUN_DEVICE void for_each_quad(int lane, int lanes, int64_t length, const Visit& visit) {
-  for (int64_t column = int64_t{lane} * kQuad; column < length; column += int64_t{lanes} * kQuad) {
-    visit(column, quad_count(column, length));
+/// A row that a team holds in its registers. The part that they have no room for is read again for each pass.
+/// read(column, width) gives a quad of it.
+template <class V, class Team, class Read>
+class HeldRow {
+ public:
+  MODELRUN_DEVICE HeldRow(Team& team, int64_t length, const Read& read) : team_(team), length_(length), read_(read) {
+    team_.each([&](int lane) {
+      MODELRUN_UNROLL
+      for (int k = 0; k < kHeldQuads; ++k) {
+        const int64_t column = column_of(lane, k);
+        held_[lane].quads[k] = column < length_ ? read_(column, quad_count(column, length_)) : Quad<V>::of(0);
+      }
+    });
   }
-}
 
-/// Combines term(x) over a row, whose quads come from read(column, width).
-template <class V, class Team, class Read, class Term, class Combine>
-MODELRUN_DEVICE V fold_row(Team& team, int64_t length, const Read& read, const Term& term, V first, Combine combine) {
-  return team.reduce(
-      [&](int lane) {
-        V total = first;
-        for_each_quad(lane, team.size(), length, [&](int64_t column, int width) {
-          const Quad<V> values = read(column, width);
-          MODELRUN_UNROLL
-          for (int i = 0; i < kQuad; ++i) {
-            if (i < width) total = combine(total, term(values[i]));
-          }
-        });
-        return total;
-      },
-      combine);
-}
+  /// Calls visit(values, column, width) for the quads that fall to one lane.
+  template <class Visit>
+  MODELRUN_DEVICE void for_each_quad(int lane, const Visit& visit) {
+    MODELRUN_UNROLL
+    for (int k = 0; k < kHeldQuads; ++k) {
+      const int64_t column = column_of(lane, k);
+      if (column < length_) visit(held_[lane].quads[k], column, quad_count(column, length_));
+    }
+    for (int64_t column = column_of(lane, kHeldQuads); column < length_; column += int64_t{team_.size()} * kQuad) {
+      const int width = quad_count(column, length_);
+      visit(read_(column, width), column, width);
+    }
+  }
+
+  /// Combines term(x) over the row.
+  template <class Term, class Combine>
+  MODELRUN_DEVICE V fold(const Term& term, V first, Combine combine) {
+    return team_.reduce(
+        [&](int lane) {
+          V total = first;
+          for_each_quad(lane, [&](Quad<V> values, int64_t /*column*/, int width) {
+            MODELRUN_UNROLL
+            for (int i = 0; i < kQuad; ++i) {
+              if (i < width) total = combine(total, term(values[i]));
+            }
+          });
+          return total;
+        },
+        combine);
+  }
+
+ private:
+  /// With kMaxRowLanes, a row of 4,096.
+  static constexpr int kHeldQuads = 2;
+  struct Share {
+    Quad<V> quads[kHeldQuads];
+  };
+
+  MODELRUN_DEVICE int64_t column_of(int lane, int k) const { return (k * team_.size() + lane) * kQuad; }
+
+  Team& team_;
+  int64_t length_;
+  const Read& read_;
+  typename Team::template Private<Share> held_;
+};
 
 struct SoftmaxRows {
   static constexpr int kMaxLanes = kMaxRowLanes;
@@ -55,13 +89,13 @@ struct SoftmaxRows {
   MODELRUN_DEVICE void run(Team& team) const {
     const int64_t start = team.index() * length;
     const auto read = [&](int64_t column, int width) { return load_quad<float>(input, start + column, width); };
-    const float peak = fold_row(team, length, read, [](float x) { return x; }, -kInfinity, Larger());
+    HeldRow<float, Team, decltype(read)> row(team, length, read);
+    const float peak = row.fold([](float x) { return x; }, -kInfinity, Larger());
     const float base = peak == -kInfinity && kind == Softmax::Safe ? 0 : peak;
-    const float total = fold_row(team, length, read, [&](float x) { return std::exp(x - base); }, 0.0F, Plus());
+    const float total = row.fold([&](float x) { return std::exp(x - base); }, 0.0F, Plus());
     const float log_total = std::log(total);
     team.each([&](int lane) {
-      for_each_quad(lane, team.size(), length, [&](int64_t column, int width) {
-        Quad<float> values = read(column, width);
+      row.for_each_quad(lane, [&](Quad<float> values, int64_t column, int width) {
         MODELRUN_UNROLL
         for (int i = 0; i < kQuad; ++i) {
           const float shifted = values[i] - base;
@@ -102,14 +136,14 @@ struct NormalizeRows {
       for (int i = 0; i < kQuad; ++i) values[i] += addend[i];
       return values;
     };
+    HeldRow<V, Team, decltype(read)> row(team, length, read);
     const auto count = static_cast<V>(length);
-    const V centre = centered ? fold_row(team, length, read, [](V x) { return x; }, V(0), Plus()) / count : V(0);
-    const V squares = fold_row(team, length, read, [&](V x) { return (x - centre) * (x - centre); }, V(0), Plus());
+    const V centre = centered ? row.fold([](V x) { return x; }, V(0), Plus()) / count : V(0);
+    const V squares = row.fold([&](V x) { return (x - centre) * (x - centre); }, V(0), Plus());
     const V scale = 1 / std::sqrt(squares / count + epsilon);
 
     team.each([&](int lane) {
-      for_each_quad(lane, team.size(), length, [&](int64_t column, int width) {
-        Quad<V> values = read(column, width);
+      row.for_each_quad(lane, [&](Quad<V> values, int64_t column, int width) {
         const Quad<V> factors = weight.data != nullptr ? load_quad<V>(weight, column, width) : Quad<V>::of(1);
         const Quad<V> shifts = bias.data != nullptr ? load_quad<V>(bias, column, width) : Quad<V>::of(-V(0));
         if (sum.data != nullptr) store_quad(sum, start + column, values, width);

@@ -1,6 +1,7 @@
 #include <array>
+#include <cstdlib>
 #include <cstring>
-#include <optional>
+#include <set>
 #include <utility>
 
 #include "tests/gpu/simulated/simulated.h"
@@ -10,6 +11,11 @@ namespace {
 
 constexpr size_t kWorkspaceBytes = 1000;
 using Memories = std::array<Memory, 2>;
+
+bool is_failing(std::string_view part) {
+  const char* failing = secure_getenv("MODELRUN_SIMULATED_FAILURE");
+  return failing != nullptr && failing == part;
+}
 
 struct WorkList final : gpu::Graph {
   std::vector<Work> items;
@@ -46,20 +52,30 @@ class DeferringQueue final : public gpu::Queue {
   }
 
   size_t sort(const gpu::SortTask& task, void* workspace, size_t workspace_bytes) override {
-    return with_workspace(sort_work(task), workspace, workspace_bytes);
-  }
-  size_t scan(const gpu::ScanTask& task, void* workspace, size_t workspace_bytes) override {
-    return with_workspace(scan_work(task), workspace, workspace_bytes);
+    if (workspace == nullptr) return kWorkspaceBytes;
+    require(workspace_bytes == kWorkspaceBytes, "the workspace that it asked for");
+    add([workspace](Memory::Access& access) { std::memset(access(workspace), 1, kWorkspaceBytes); });
+    add(sort_work(task));
+    return kWorkspaceBytes;
   }
 
   std::shared_ptr<const gpu::Plan> plan(const gpu::Problem& problem) override {
     require(!captured_, "no planning during a capture");
-    return simulated::plan(problem);
+    std::shared_ptr<const gpu::Plan> made = simulated::plan(problem);
+    own_plans_.insert(made.get());
+    return made;
   }
-  void run(const gpu::Plan& plan, const gpu::Buffers& buffers) override { add(plan_work(plan, buffers)); }
+  void run(const gpu::Plan& plan, const gpu::Buffers& buffers) override {
+    require(own_plans_.contains(&plan), "a plan that this queue made");
+    require(!is_failing("plan"), "that plans be allowed to run");
+    add(plan_work(plan, buffers));
+  }
 
   void begin_capture() override { captured_ = std::make_unique<WorkList>(); }
-  std::unique_ptr<gpu::Graph> end_capture() noexcept override { return std::move(captured_); }
+  std::unique_ptr<gpu::Graph> end_capture() noexcept override {
+    if (is_failing("capture")) captured_.reset();
+    return std::move(captured_);
+  }
   void replay(const gpu::Graph& graph) override {
     for (const Work& work : static_cast<const WorkList&>(graph).items) add(work);
   }
@@ -70,17 +86,10 @@ class DeferringQueue final : public gpu::Queue {
     (captured_ ? captured_->items : pending_).push_back(std::move(work));
   }
 
-  size_t with_workspace(Work work, void* workspace, size_t workspace_bytes) {
-    if (workspace == nullptr) return kWorkspaceBytes;
-    require(workspace_bytes == kWorkspaceBytes, "the workspace that it asked for");
-    add([workspace](Memory::Access& access) { std::memset(access(workspace), 1, kWorkspaceBytes); });
-    add(std::move(work));
-    return kWorkspaceBytes;
-  }
-
   Memories& memories_;
   int device_;
   bool is_entered_ = false;
+  std::set<const gpu::Plan*> own_plans_;
   std::vector<Work> pending_;
   std::unique_ptr<WorkList> captured_;
 };

@@ -56,6 +56,8 @@ class Output {
     if (fusion_.has_addend) x += gpu::load<double>(addend_, index);
     if (fusion_.has_bias) x += gpu::load<double>(bias_, channel);
     if (fusion_.function == Function::Relu && (x < 0 || (std::isnan(x) && out_.dtype == DType::BFloat16))) x = 0;
+    if (fusion_.function == Function::Relu && fusion_.has_addend && out_.dtype == DType::Float32)
+      x = std::min<double>(x, std::numeric_limits<float>::max());
     if (fusion_.function == Function::GeluTanh)
       x *= (1 + std::tanh(0.7978845608028654 * (x + 0.044715 * x * x * x))) / 2;
     gpu::store(out_, index, x);

@@ -13,7 +13,7 @@
 
 /// Two GPUs that exist only in the tests. They run the real backend and the real kernels' bodies on the host, and are
 /// stricter than hardware: the host cannot touch their memory, a write past a block is an error, and no work is done
-/// until someone waits for it.
+/// until someone waits for it. While MODELRUN_SIMULATED_FAILURE is "capture" or "plan", every one of those fails.
 namespace modelrun::simulated {
 
 inline void require(bool condition, const char* rule) {
@@ -62,10 +62,10 @@ using Work = std::function<void(Memory::Access&)>;
 
 Work kernel_work(size_t kernel, gpu::Grid grid, const void* parameters);
 Work sort_work(const gpu::SortTask& task);
-Work scan_work(const gpu::ScanTask& task);
 
 /// Plain loops in place of cuBLASLt and cuDNN, which know only the problem's description. To reach the backend's other
-/// paths, they refuse dilated convolutions and fusions over three axes, and their bfloat16 ReLU turns NaN into 0.
+/// paths, they refuse dilated convolutions and fusions over three axes, their bfloat16 ReLU turns NaN into 0, and
+/// their float32 ReLU after an addend turns infinity into the largest float.
 std::shared_ptr<const gpu::Plan> plan(const gpu::Problem& problem);
 Work plan_work(const gpu::Plan& plan, const gpu::Buffers& buffers);
 

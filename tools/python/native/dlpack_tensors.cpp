@@ -83,6 +83,7 @@ nb::object to_dlpack(const TensorHandle& self, nb::handle /*stream*/, std::optio
   Tensor tensor = self.tensor.to(target);
   if ((must_copy || copy == true) && tensor.is_same(self.tensor)) tensor = tensor.clone();
   DLManagedTensorVersioned* managed = modelrun::to_dlpack(tensor);
+  if (!tensor.is_same(self.tensor)) managed->flags |= DLPACK_FLAG_BITMASK_IS_COPIED;
   return max_version && max_version->first >= 1 ? to_capsule(managed) : to_capsule(without_version(managed));
 }
 
@@ -106,17 +107,40 @@ void unpickle(TensorHandle* self, const nb::tuple& state) {
   new (self) TensorHandle{from_numpy(state[0]).to(parse_dtype(text_of(state[1]))).clone()};
 }
 
+/// PyTorch exports a GPU's tensor only while that GPU is its current one.
+class TorchDeviceScope {
+ public:
+  explicit TorchDeviceScope(nb::handle index)
+      : scope_(nb::module_::import_("torch").attr("cuda").attr("device")(index)) {
+    scope_.attr("__enter__")();
+  }
+  TorchDeviceScope(const TorchDeviceScope&) = delete;
+  TorchDeviceScope& operator=(const TorchDeviceScope&) = delete;
+  ~TorchDeviceScope() {
+    PyObject* result = PyObject_CallMethod(scope_.ptr(), "__exit__", "OOO", Py_None, Py_None, Py_None);
+    if (result == nullptr) PyErr_WriteUnraisable(scope_.ptr());
+    Py_XDECREF(result);
+  }
+
+ private:
+  nb::object scope_;
+};
+
 }  // namespace
 
 Tensor from_dlpack(nb::handle object) {
   nb::object source = nb::borrow(object);
   // PyTorch exports no tensor that wants a gradient, and forgets a pending conjugation or negation.
-  if (nb::hasattr(source, "resolve_neg")) source = source.attr("detach")().attr("resolve_conj")().attr("resolve_neg")();
+  const bool is_pytorchs = nb::hasattr(source, "resolve_neg");
+  if (is_pytorchs) source = source.attr("detach")().attr("resolve_conj")().attr("resolve_neg")();
   // The producer puts its pending work ahead of CUDA's default stream, and every call waits for that one.
   constexpr int kDefaultStream = 1;
   nb::dict options;
+  std::optional<TorchDeviceScope> current_device;
   if (nb::hasattr(source, "__dlpack_device__")) {
-    const int type = nb::cast<int>(nb::int_(source.attr("__dlpack_device__")()[0]));
+    const nb::object device = source.attr("__dlpack_device__")();
+    const int type = nb::cast<int>(nb::int_(device[0]));
+    if (type == kDLCUDA && is_pytorchs) current_device.emplace(nb::object(device[1]));
     if (type == kDLCUDA || type == kDLCUDAManaged) options["stream"] = kDefaultStream;
   }
   nb::object capsule;

@@ -65,6 +65,7 @@ NB_MODULE(_native, module) {
         totals["graphs_captured"] = usage.graphs_captured;
         totals["graphs_replayed"] = usage.graphs_replayed;
         totals["host_transfers"] = usage.host_transfers;
+        totals["kernels_launched"] = usage.kernels_launched;
         return totals;
       },
       nb::arg("device") = "cuda", "One GPU's memory now, and its running totals.");

@@ -1,0 +1,115 @@
+"""What a call asks of the GPU, by the count, and what it does when a library or a capture fails."""
+
+import modelrun
+import pytest
+import torch
+from gpu.moving import assert_close, on_gpu, to_gpu, to_host
+from torch import nn
+from torch.nn import functional as F
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def failing(request, monkeypatch):
+    """Makes one part of the simulated GPU fail, until it is given another name."""
+    if request.config.getoption("device") != "simulated":
+        pytest.skip("only the simulated GPU fails on request")
+    return lambda part: monkeypatch.setenv("MODELRUN_SIMULATED_FAILURE", part)
+
+
+def layers(x, mask):
+    for _ in range(3):
+        x = F.scaled_dot_product_attention(x, x, x, mask)
+    return x
+
+
+def changes_its_mask(x, mask):
+    mask = mask.clone()
+    x = F.scaled_dot_product_attention(x, x, x, mask)
+    return F.scaled_dot_product_attention(x, x, x, mask.logical_not_())
+
+
+def operands(length):
+    return torch.randn(1, 2, length, 8).half(), torch.rand(length, length) < 0.6
+
+
+def assert_attends(function, actual, x, mask):
+    torch.testing.assert_close(to_host(actual).float(), function(x.float(), mask), atol=1e-2, rtol=1e-2)
+
+
+def test_half_attention_is_compiled_only_for_a_length_that_comes_again(tmp_path, growth):
+    loaded = on_gpu(layers, tmp_path)
+    growth()
+    for length in range(41, 46):
+        x, mask = operands(length)
+        assert_attends(layers, loaded(*to_gpu((x, mask))), x, mask)
+    assert growth()["kernels_created"] == 0
+    for _ in range(2):
+        x, mask = operands(43)
+        assert_attends(layers, loaded(*to_gpu((x, mask))), x, mask)
+    grown = growth()
+    assert (grown["kernels_created"], grown["graphs_captured"], grown["graphs_replayed"]) == (1, 1, 2)
+
+
+def test_a_mask_is_converted_once_for_all_layers_unless_it_changes(tmp_path, growth):
+    x, mask = operands(24)
+    moved, loaded = to_gpu((x, mask)), on_gpu(layers, tmp_path, optimize=False)
+    loaded(*moved)
+    growth()
+    result = loaded(*moved)
+    # Each layer has cuDNN's kernel, and ours for the rows that see no key.
+    assert growth()["kernels_launched"] == 1 + 3 * 2
+    assert_attends(layers, result, x, mask)
+    loaded = on_gpu(changes_its_mask, tmp_path)
+    for _ in range(3):
+        assert_attends(changes_its_mask, loaded(*moved), x, mask)
+
+
+@pytest.mark.parametrize(("keys", "launches"), [(100, 1), (1024, 2)])
+def test_one_query_shares_out_only_a_long_cache(keys, launches, growth):
+    query, cache = torch.randn(1, 12, 1, 64), torch.randn(1, 12, keys, 64)
+    moved = to_gpu((query, cache, cache))
+    growth()
+    result = modelrun.call_op("aten::scaled_dot_product_attention", *moved)
+    assert growth()["kernels_launched"] == launches
+    assert_close(result, F.scaled_dot_product_attention(query, cache, cache))
+
+
+def test_a_scan_is_one_launch(growth):
+    x = to_gpu(torch.ones(4, 1000, 3))
+    growth()
+    modelrun.call_op("aten::cumsum", x, 1)
+    assert growth()["kernels_launched"] == 1
+
+
+@pytest.mark.parametrize(
+    ("layer", "sizes"), [(nn.Linear(11, 13), (17, 11)), (nn.Conv2d(3, 5, 3), (1, 3, 11, 13))], ids=["linear", "3x3"]
+)
+def test_a_cached_plan_that_fails_gives_way(layer, sizes, tmp_path, failing):
+    x = torch.randn(sizes)
+    assert_close(on_gpu(layer, tmp_path)(to_gpu(x)), layer(x).detach())
+    failing("plan")
+    loaded = on_gpu(layer, tmp_path)
+    for _ in range(3):
+        assert_close(loaded(to_gpu(x)), layer(x).detach())
+
+
+def test_a_capture_that_fails_is_tried_again(tmp_path, growth, failing):
+    loaded, x = on_gpu(nn.Tanh(), tmp_path), torch.randn(5)
+    failing("capture")
+    for _ in range(4):
+        assert_close(loaded(to_gpu(x)), x.tanh())
+    assert growth()["graphs_captured"] == 0
+    failing("nothing")
+    for _ in range(4):
+        assert_close(loaded(to_gpu(x)), x.tanh())
+    assert growth()["graphs_captured"] == 1
+
+
+def test_graphs_can_be_turned_off(tmp_path, growth, monkeypatch):
+    monkeypatch.setenv("MODELRUN_GPU_NO_GRAPHS", "1")
+    loaded, x = on_gpu(nn.Tanh(), tmp_path), torch.randn(5)
+    for _ in range(3):
+        assert_close(loaded(to_gpu(x)), x.tanh())
+    assert growth()["graphs_captured"] == 0
