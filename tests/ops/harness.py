@@ -13,6 +13,8 @@ from modelrun.converter.tensors import SharedStorages, to_torch
 from ops.on_device import call_on_gpu
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+# The GPU check also runs beside older releases, which lack a few operators and differ in a few corners.
+HAS_RECENT_TORCH = torch.__version__ >= "2.13"
 # Set by pytest's --device option.
 ON_GPU = False
 

@@ -18,7 +18,7 @@ from tools.gpu_check.rows import Row, reported_in, table, verdict
 MODELS = ["gpt2", "bert", "resnet50", "whisper", "vit", "mobilenet-v2"]
 TIMED_MODELS = ["resnet50", "bert", "gpt2"]
 # These tests do not follow --device.
-CPU_ONLY = {"test_gradients", "test_prims", "test_schemas"}
+CPU_ONLY = {"gradients", "prims", "test_schemas"}
 # More would only take turns on the GPU.
 OPERATOR_PROCESSES = 3
 # The rest of the time is the benchmark's, which needs the GPU to itself.
@@ -89,7 +89,9 @@ class Check:
 
     def everything(self) -> list[Row]:
         operators = [
-            file for file in sorted(processes.ROOT.glob("tests/ops/**/test_*.py")) if file.stem not in CPU_ONLY
+            file
+            for file in sorted(processes.ROOT.glob("tests/ops/**/test_*.py"))
+            if not CPU_ONLY & {file.stem, file.parent.name}
         ]
         parts: list[Callable[[], list[Row]]] = [
             self.machine,
@@ -129,7 +131,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="modelrun-gpu-check-") as packages:
         rows = Check(options, Path(packages)).everything()
     (options.logs / "table.txt").write_text(table(rows) + "\n")
-    print(table(rows))
+    logs = options.logs.resolve()
+    archive = shutil.make_archive(str(logs), "gztar", logs.parent, logs.name)
+    print(f"{table(rows)}\n\nThe table and the logs are in {archive}")
     return int(any(row.result == "FAILED" for row in rows))
 
 

@@ -1,9 +1,10 @@
 import pytest
 import torch
+from ops.harness import HAS_RECENT_TORCH, torch_operator
 from ops.harness import call as run
-from ops.harness import torch_operator
 from ops.rows import channels_last, distinct, refused, row, table
 
+HALVES = [torch.float16, torch.bfloat16] if HAS_RECENT_TORCH else []
 X = distinct(5, 7)
 CHANCES = X.sigmoid()
 
@@ -19,7 +20,7 @@ def draw(name, /, *args, **kwargs):
             draw(name, [count], dtype=dtype)
             for name in ["rand", "randn"]
             for count in [0, 5, 16, 41]
-            for dtype in [torch.float32, torch.float64, torch.complex64, torch.float16, torch.bfloat16]
+            for dtype in [torch.float32, torch.float64, torch.complex64, *HALVES]
         ],
         *[draw(name, channels_last(2, 3, 2, 2)) for name in ["rand_like", "randn_like"]],
         *[draw("randint", high, [9]) for high in [10, 2**30, 2**40]],

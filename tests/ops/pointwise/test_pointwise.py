@@ -6,7 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.harness import call, check, check_error, torch_operator
+from ops.harness import HAS_RECENT_TORCH, call, check, check_error, torch_operator
 from ops.samples import COMPLEX, DTYPES, FLOATS, INTEGERS, SPECIAL, channels_last, sample
 
 UNARY = """
@@ -168,7 +168,7 @@ def test_promotion():
         ("addcdiv_", (sample(9), sample(9, seed=1), sample(9, seed=2)), {"value": 2}),
         ("clamp", (sample(9), -1, 0.5), {}),
         ("clamp", (sample(9), 1, -1), {}),
-        ("clamp", (sample(9), None, math.nan), {}),
+        *([("clamp", (sample(9), None, math.nan), {})] if HAS_RECENT_TORCH else []),
         ("clamp", (sample(9, dtype=torch.int64), 0.5), {}),
         ("clamp_.Tensor", (sample(2, 9), sample(9, seed=1), sample(2, 1, seed=2)), {}),
         ("where.self", (sample(3, 1, dtype=torch.bool), sample(4), sample(3, 4, dtype=torch.float64)), {}),

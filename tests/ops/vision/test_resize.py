@@ -2,14 +2,15 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops.harness import call, check, check_error
+from ops.harness import HAS_RECENT_TORCH, call, check, check_error
 from ops.images import both_layouts, noise
 
 NEAREST = [(f"{name}{rank}d", rank) for name in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)]
 PLANAR = [
     "upsample_bilinear2d",
     "upsample_bicubic2d",
-    *(f"_upsample_{name}2d_aa" for name in ("bilinear", "bicubic", "lanczos")),
+    *(f"_upsample_{name}2d_aa" for name in ("bilinear", "bicubic")),
+    *(["_upsample_lanczos2d_aa"] if HAS_RECENT_TORCH else []),
 ]
 SMOOTH = [("upsample_linear1d", 1), ("upsample_trilinear3d", 3), *((name, 2) for name in PLANAR)]
 seeded = settings(derandomize=True, max_examples=25, deadline=None)
