@@ -145,7 +145,7 @@ Tensor tensor_solve(const Tensor& given, const Tensor& b, const std::optional<Sh
   MODELRUN_CHECK(b.dim() <= a.dim(), "Expected self to have at least the dimensions of other");
   const Shape sizes = a.sizes().slice(b.dim(), a.dim());
   MODELRUN_CHECK(
-      sizes.product() == a.sizes().slice(0, b.dim()).product(),
+      sizes.product() == b.numel(),
       "Expected self to satisfy the requirement prod(self.shape[other.ndim:]) == prod(self.shape[:other.ndim])");
   return std::get<0>(solve(a.reshape({sizes.product(), sizes.product()}), b.reshape({b.numel()}), true, true))
       .reshape(sizes);

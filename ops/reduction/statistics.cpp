@@ -102,14 +102,19 @@ Tensor norm(const Tensor& x, const OptionalScalar& order, const Dims& dims, bool
   return vector_norm(x, order.value_or(2), dims, keepdim, dtype);
 }
 
+/// The greatest of no norms is 0.
+Tensor reduce_norms(const Tensor& norms, Reduction reduction, const Shape& dims, bool keepdim) {
+  const ReductionPlan plan(norms, listed_dimensions(dims, norms.dim()));
+  if (reduction == Reduction::Minimum) plan.check_not_empty("linalg.norm");
+  return plan.finish(plan.reduce(norms.numel() == 0 ? Reduction::Sum : reduction, norms.dtype()), keepdim);
+}
+
 /// Reduces the singular values of the matrices that lie along `dims`.
 Tensor spectral_norm(const Tensor& x, Reduction reduction, const Shape& dims, bool keepdim, OptionalDType dtype) {
   const Tensor matrices = op<"aten::movedim.intlist">(x.to(dtype.value_or(x.dtype())), dims, Shape{-2, -1});
   const Tensor values =
       op<"aten::movedim.intlist">(op<"aten::linalg_svdvals">(matrices).unsqueeze(-1), Shape{-2, -1}, dims);
-  const ReductionPlan plan(values, listed_dimensions(dims, x.dim()));
-  if (reduction != Reduction::Sum) plan.check_not_empty("linalg.norm");
-  return plan.finish(plan.reduce(reduction, values.dtype()), keepdim);
+  return reduce_norms(values, reduction, dims, keepdim);
 }
 
 Tensor matrix_norm(const Tensor& x, const Scalar& given_order, const Shape& dims, bool keepdim, OptionalDType dtype) {
@@ -119,10 +124,8 @@ Tensor matrix_norm(const Tensor& x, const Scalar& given_order, const Shape& dims
     return spectral_norm(x, order > 0 ? Reduction::Maximum : Reduction::Minimum, dims, keepdim, dtype);
   MODELRUN_CHECK(std::abs(order) == 1 || std::isinf(order), "linalg.norm: the matrix norm of order {} is not supported",
                  order);
-  const ReductionPlan plan(vector_norm(x, 1, Shape{dims[std::isinf(order) ? 1 : 0]}, true, dtype),
-                           listed_dimensions(dims, x.dim()));
-  plan.check_not_empty("linalg.norm");
-  return plan.finish(plan.reduce(order > 0 ? Reduction::Maximum : Reduction::Minimum, plan.input().dtype()), keepdim);
+  return reduce_norms(vector_norm(x, 1, Shape{dims[std::isinf(order) ? 1 : 0]}, true, dtype),
+                      order > 0 ? Reduction::Maximum : Reduction::Minimum, dims, keepdim);
 }
 
 Tensor linalg_norm(const Tensor& x, const OptionalScalar& order, const Dims& dims, bool keepdim, OptionalDType dtype) {

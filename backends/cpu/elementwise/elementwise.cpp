@@ -9,7 +9,7 @@
 #include "backends/cpu/contraction/contraction.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/elementwise/block_walk.h"
-#include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/elementwise/tile_complex.h"
 #include "core/tensor/layout.h"
 
 namespace modelrun::cpu {
@@ -40,7 +40,7 @@ class Scratch {
 
 /// Fills one vector with a number, in a compute dtype.
 TileOperand repeat_number(const Scalar& number, DType compute, std::byte* vector) {
-  dispatch<float, int64_t, double, std::complex<double>>(
+  dispatch<float, int64_t, double, std::complex<double>, std::complex<float>>(
       compute, [&]<class T>() { std::fill_n(reinterpret_cast<T*>(vector), kVectorBytes / sizeof(T), number.to<T>()); });
   return {vector, 0};
 }
@@ -214,10 +214,21 @@ bool multiply_short_rows(std::span<const Step> steps, std::span<const Operand> i
          sum_products(*a, *b, out);
 }
 
+/// Whether a program is plain arithmetic on single-precision numbers, for which widening would cost more than the work.
+bool stays_single(std::span<const Step> steps, std::span<const Operand> inputs, const Tensor& out) {
+  const auto is_single = [](const Operand& input) {
+    return input.tensor == nullptr || input.tensor->dtype() == DType::Complex64 ||
+           input.tensor->dtype() == DType::Float32;
+  };
+  return out.dtype() == DType::Complex64 && std::ranges::all_of(steps, has_complex_lanes, &Step::function) &&
+         std::ranges::all_of(inputs, is_single);
+}
+
 class CpuElementwise final : public ElementwiseKernels {
  public:
   void evaluate(std::span<const Step> steps, DType compute, std::span<const Operand> inputs,
                 const Tensor& out) const override {
+    if (compute == DType::Complex128 && stays_single(steps, inputs, out)) compute = DType::Complex64;
     if (out.numel() == 0 || evaluate_directly(steps, compute, inputs, out)) return;
     BlockWalk walk(inputs, out);
     if (multiply_short_rows(steps, inputs, walk, out)) return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/elementwise/tile_complex.h"
 #include "backends/cpu/elementwise/tile_doubles.h"
 #include "backends/scalar_formulas.h"
 #include "core/base/check.h"
@@ -22,14 +23,6 @@ void run_tile(const TileOperand* operands, void* out, int64_t count) {
     static_cast<T*>(out)[i] = static_cast<T>(Formula::of(load(a, i), load(b, i), load(c, i), load(d, i)));
   }
 }
-
-/// Spelled out, as in PyTorch. The C++ library's product goes on to recover infinities from a NaN.
-struct ComplexProduct {
-  static constexpr Math kFunction = Math::Multiply;
-  static scalar::Complex of(scalar::Complex a, scalar::Complex b, auto... /*unused*/) {
-    return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-  }
-};
 
 /// Leaves hypot() to the few numbers whose squares overflow or vanish.
 struct ComplexSize {
@@ -57,6 +50,7 @@ TileKernel scalar_kernel(Math function) {
 }
 
 TileKernel find_kernel(Math function, DType compute) {
+  if (is_complex(compute) && has_complex_lanes(function)) return complex_lane_kernel(function, compute);
   switch (compute) {
     case DType::Float32:
       if (is_defined_for(function, kLanes)) return lane_kernel(function);
@@ -67,7 +61,6 @@ TileKernel find_kernel(Math function, DType compute) {
     case DType::Int64:
       return scalar_kernel<int64_t, kInteger>(function);
     case DType::Complex128:
-      if (function == Math::Multiply) return &run_tile<ComplexProduct, scalar::Complex>;
       if (function == Math::Abs) return &run_tile<ComplexSize, scalar::Complex>;
       return scalar_kernel<scalar::Complex, kComplex>(function);
     default:

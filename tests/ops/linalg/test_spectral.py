@@ -77,6 +77,7 @@ SINGULAR = torch.tensor([[1.0, 2.0], [2.0, 4.0]])
     row("linalg_cond.p_str", SINGULAR, "fro"),
     row("linalg_tensorinv", distinct(4, 2, 2), 1, rtol=1e-4, atol=1e-5),
     row("linalg_tensorsolve", distinct(2, 3, 6), distinct(2, 3), rtol=1e-4, atol=1e-5),
+    *[row("linalg_matrix_norm", distinct(5, 0), order) for order in (1, 2, torch.inf)],
     row("linalg_vander", distinct(2, 3), N=4),
     refused("linalg_svd", SINGULAR * torch.nan, match="non-finite"),
     refused("linalg_eigh", distinct(2, 3)),
