@@ -50,6 +50,15 @@ TEST(Module, RefusesArgumentsInTorchScriptsWords) {
   EXPECT_ERROR(module.run_method("encode"), "forward");
 }
 
+TEST(Tensor, TakesItsDtypeFromItsMemoryAndItsOverloadsFromItsArguments) {
+  double numbers[] = {1, 2, 3};
+  const Tensor x = from_blob(numbers, {3});
+  EXPECT_EQ(x.dtype(), DType::Float64);
+  EXPECT_THAT(call_op("aten::gt", {x, 1.5}).to_tensor().to_vector<int64_t>(), ElementsAre(0, 1, 1));
+  EXPECT_NEAR(call_op("aten::softmax", {x, -1}).to_tensor().sum().item<double>(), 1, 1e-12);
+  EXPECT_ERROR(call_op("aten::softmax", {x}), "aten::softmax.int(");
+}
+
 TEST(Module, BindsDefaultsAndKeywords) {
   const Module module = make_module();
   EXPECT_THAT(run(module), ElementsAre(30, 10));

@@ -11,6 +11,7 @@ import torch
 from exporting import assert_same, both_ways, converted, exported, module_of
 from runtime.graphs import packed
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 X = np.ones(2, np.float32)
 
@@ -297,8 +298,19 @@ def test_fields_of_a_result_are_attributes():
     result = modelrun.load(exported(module_of(lambda self, x: {"last_hidden_state": x + 1}), X))(X)
     assert result.last_hidden_state is result["last_hidden_state"]
     assert pickle.loads(pickle.dumps(result)).last_hidden_state.tolist() == [2, 2]
+    assert tree_map(np.sum, result) == {"last_hidden_state": 4}
     with pytest.raises(AttributeError, match="its fields are: last_hidden_state"):
         result.logits  # noqa: B018
+
+
+def test_a_bfloat16_result_takes_subscripts():
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    logits = modelrun.load(exported(lambda self, x: x.bfloat16().transpose(0, 1), x))(x)
+    x = x.transpose(1, 0, 2)
+    for key in (np.s_[:, -1], np.s_[2, 1, 3], np.s_[..., None, ::-2], np.s_[[2, 0], :, [1, 1]], x > 20, np.s_[3:]):
+        assert logits[key].dtype == "bfloat16" and np.array_equal(np.asarray(logits[key]), x[key])
+    with pytest.raises(IndexError):
+        logits[3]
 
 
 def test_call_op_chooses_the_overload():

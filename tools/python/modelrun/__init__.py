@@ -1,6 +1,6 @@
 """Runs PyTorch modules from .pkg files. Loading needs NumPy alone; making a package needs torch."""
 
-from modelrun import _openmp, _own_names  # noqa: F401
+from modelrun import _indexing, _openmp, _own_names  # noqa: F401
 from modelrun._conversion import Divergence, compare, convert, convert_pretrained, export
 from modelrun._gradients import no_grad
 from modelrun._native import (

@@ -1,5 +1,7 @@
 """The class of the dicts with string keys that models return."""
 
+import contextlib
+import sys
 from typing import Any
 
 
@@ -15,3 +17,15 @@ class Fields(dict[str, Any]):
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *(key for key in self if isinstance(key, str))]
+
+
+def make() -> Fields:
+    # PyTorch's tree_map() goes by exact types, and would take this one for a leaf.
+    trees = sys.modules.get("torch.utils._pytree")
+    if trees is not None and hasattr(trees, "tree_map") and Fields not in trees.SUPPORTED_NODES:
+        node = trees.SUPPORTED_NODES[dict]
+        with contextlib.suppress(ValueError):  # Another thread has just done it.
+            trees.register_pytree_node(
+                Fields, node.flatten_fn, node.unflatten_fn, flatten_with_keys_fn=node.flatten_with_keys_fn
+            )
+    return Fields()

@@ -207,7 +207,7 @@ class ValueWriter {
     const bool has_fields = !entries.empty() && std::ranges::all_of(entries, [](const Dict::Entry& entry) {
       return entry.first.is_string();
     });
-    nb::object result = has_fields ? nb::module_::import_("modelrun._fields").attr("Fields")() : nb::dict();
+    nb::object result = has_fields ? nb::module_::import_("modelrun._fields").attr("make")() : nb::dict();
     for (auto& [key, snapshot] : entries) {
       // The snapshot's own reference would make the item look shared.
       snapshot = Value();
