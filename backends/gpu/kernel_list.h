@@ -16,6 +16,7 @@ struct ListRises;
 struct MakeSortKeys;
 struct MaskToBias;
 struct MergeAttention;
+struct MultiplyFewRows;
 struct SoftmaxRows;
 struct Transfer;
 template <class V>
@@ -50,9 +51,9 @@ struct KernelList {
 /// Every kernel that a plug-in compiles.
 using AllKernels =
     KernelList<ApplyEpilogue, AttendOne, AttendTiles, Convolve, ListRises, MakeSortKeys, Map<float>, Map<double>,
-               Map<int64_t>, MaskToBias, MergeAttention, NormalizeRows<float>, NormalizeRows<double>, Pool<float>,
-               Pool<double>, Pool<int64_t>, Progression<double>, Progression<int64_t>, Reduce<double>, Reduce<int64_t>,
-               Resize<float>, Resize<double>, Scan<double>, Scan<int64_t>, SoftmaxRows, Transfer>;
+               Map<int64_t>, MaskToBias, MergeAttention, MultiplyFewRows, NormalizeRows<float>, NormalizeRows<double>,
+               Pool<float>, Pool<double>, Pool<int64_t>, Progression<double>, Progression<int64_t>, Reduce<double>,
+               Reduce<int64_t>, Resize<float>, Resize<double>, Scan<double>, Scan<int64_t>, SoftmaxRows, Transfer>;
 
 /// The other kind has a body for one index.
 template <class Kernel>

@@ -15,6 +15,7 @@ MAX_FRAMES = {
     "Map<float>": 80,
     "Map<int64_t>": 0,
     "MergeAttention": 0,
+    "MultiplyFewRows": 0,
     "NormalizeRows<float>": 0,
     "SoftmaxRows": 0,
 }

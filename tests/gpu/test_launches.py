@@ -1,9 +1,13 @@
 """What a call asks of the GPU, by the count, and what it does when a library or a capture fails."""
 
+import gc
+
 import modelrun
 import pytest
 import torch
+from exporting import exported
 from gpu.moving import assert_close, on_gpu, to_gpu, to_host
+from modelrun.converter.tensors import to_torch
 from torch import nn
 from torch.nn import functional as F
 
@@ -74,6 +78,47 @@ def test_one_query_shares_out_only_a_long_cache(keys, launches, growth):
     result = modelrun.call_op("aten::scaled_dot_product_attention", *moved)
     assert growth()["kernels_launched"] == launches
     assert_close(result, F.scaled_dot_product_attention(query, cache, cache))
+
+
+class Projections(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.query, self.key, self.value = nn.Linear(width, 72), nn.Linear(width, 35, bias=False), nn.Linear(width, 67)
+        self.out = nn.Linear(width, width)
+
+    def forward(self, x):
+        return self.query(x), F.silu(self.key(x)), self.value(x), F.relu(self.out(-x) + x)
+
+
+@pytest.mark.parametrize(("quantize", "width"), [(None, 131), ("int8", 160), ("int4", 160), ("w8a8", 128)])
+def test_layers_that_share_a_few_rows_are_one_launch(quantize, width, growth, monkeypatch):
+    monkeypatch.setenv("MODELRUN_GPU_NO_GRAPHS", "1")
+    rows = torch.export.Dim("rows")
+    path = exported(
+        Projections(width).eval(), torch.randn(9, width), dynamic=[{0: rows}], quantize=quantize, check=False
+    )
+    plain, loaded = modelrun.load(path, optimize=False), modelrun.load(path).to("cuda")
+    for count in (9, 5, 4, 3, 1):
+        x = torch.randn(width, count).t() if count == 3 else torch.randn(count, width)
+        for _ in range(2):
+            assert_close(loaded(to_gpu(x)), to_torch(plain(x)), atol=1e-4, rtol=1e-4)
+    x = to_gpu(torch.randn(2, width))
+    loaded(x)
+    growth()
+    loaded(x)
+    # The others are the negation and the last layer, whose ReLU the simulated library leaves to us.
+    assert growth()["kernels_launched"] == (3 if quantize in ("int8", "int4") else 4)
+    halves = to_host(loaded.to("float16")(x))
+    torch.testing.assert_close(halves, to_torch(plain(to_host(x))), atol=1e-2, rtol=1e-2, check_dtype=False)
+
+
+def test_int8_weights_stay_small(growth):
+    path = exported(nn.Linear(512, 512).eval(), torch.randn(9, 512), quantize="int8", check=False)
+    gc.collect()
+    growth()
+    loaded, x = modelrun.load(path).to("cuda"), to_gpu(torch.randn(9, 512))
+    loaded(x)
+    assert growth()["bytes_in_use"] < 1.5 * 512 * 512
 
 
 def test_a_scan_is_one_launch(growth):

@@ -4,6 +4,7 @@
 #include "backends/gpu/kernels/attend.h"
 #include "backends/gpu/kernels/convolve.h"
 #include "backends/gpu/kernels/epilogue.h"
+#include "backends/gpu/kernels/few_rows.h"
 #include "backends/gpu/kernels/index.h"
 #include "backends/gpu/kernels/map.h"
 #include "backends/gpu/kernels/reduce.h"

@@ -95,12 +95,6 @@ struct AttentionOperands {
   }
 };
 
-MODELRUN_DEVICE float add_dot(float sum, const Quad<float>& a, const Quad<float>& b) {
-  MODELRUN_UNROLL
-  for (int i = 0; i < kQuad; ++i) sum = std::fma(a[i], b[i], sum);
-  return sum;
-}
-
 /// A quad of the weighted sum of the values so far, with weights relative to the highest score so far.
 struct RunningSoftmax {
   Quad<float> sums = {};

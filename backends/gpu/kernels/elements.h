@@ -243,6 +243,12 @@ MODELRUN_DEVICE void store_quad(Array array, int64_t index, Quad<V> quad, int co
   store_one_by_one(array, index, quad, count, stride);
 }
 
+MODELRUN_DEVICE float add_dot(float sum, const Quad<float>& a, const Quad<float>& b) {
+  MODELRUN_UNROLL
+  for (int i = 0; i < kQuad; ++i) sum = std::fma(a[i], b[i], sum);
+  return sum;
+}
+
 struct Plus {
   template <class V>
   MODELRUN_DEVICE V operator()(V a, V b) const {
