@@ -14,7 +14,7 @@ namespace {
 using ClassesByName = std::map<std::string_view, const Class*>;
 
 /// Each attribute and method of each submodule gets its own records, and objects that share a class multiply them.
-constexpr size_t kMostMembers = 2'000'000;
+constexpr size_t kMaxMembers = 2'000'000;
 
 /// Literals and defaults are read by all calls at once, so they must not lead to anything that a method can change.
 class LiteralChecker {
@@ -138,8 +138,7 @@ void verify_package(const Package& package) {
                        object.slots.size() == object.type->attributes.size(),
                    "an object does not match its class, '{}'", object.type->name);
     if (is_module(value)) members += object.slots.size() + object.type->methods.size();
-    MODELRUN_CHECK(members <= kMostMembers, "its modules have more than {} attributes and methods in all",
-                   kMostMembers);
+    MODELRUN_CHECK(members <= kMaxMembers, "its modules have more than {} attributes and methods in all", kMaxMembers);
   });
 }
 

@@ -82,7 +82,7 @@ std::string percent_field(const std::string& specification, const Value& argumen
 }
 
 void percent_format(Call call) {
-  constexpr size_t kLongestSpecification = 8;
+  constexpr size_t kMaxSpecificationLength = 8;
   const std::string& pattern = call[0].to_string();
   const ValueList given = arguments_from(call, 1);
   const std::span<const Value> arguments = given.size() == 1 && given[0].is_tuple() ? given[0].items() : given;
@@ -97,7 +97,7 @@ void percent_format(Call call) {
     const size_t point = pattern.find_first_not_of("0123456789", width);
     const bool has_point = point != std::string::npos && pattern[point] == '.';
     const size_t end = has_point ? pattern.find_first_not_of("0123456789", point + 1) : point;
-    MODELRUN_CHECK(end != std::string::npos && end - i < kLongestSpecification, "ValueError: incomplete format");
+    MODELRUN_CHECK(end != std::string::npos && end - i < kMaxSpecificationLength, "ValueError: incomplete format");
     if (pattern[end] == '%') {
       text += '%';
     } else {

@@ -116,8 +116,7 @@ void Instance::recover_in_child() noexcept {
   const FrozenSet& weights = specializations_->state().frozen();
   weights.forget_other_threads();
   // What a call was building may be half done, so it is never destroyed. The next call begins a new epoch.
-  if (weights.is_abandoned()) [[maybe_unused]]
-    const auto* leaked = new (std::nothrow) auto(specializations_);
+  if (weights.is_abandoned()) std::ignore = new (std::nothrow) auto(specializations_);
 }
 
 void Instance::check_survived_fork() const {

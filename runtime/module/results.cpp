@@ -11,7 +11,7 @@
 namespace modelrun {
 namespace {
 
-constexpr int kDeepestResult = 256;
+constexpr int kMaxResultDepth = 256;
 
 using Identities = std::set<const RefCounted*, std::less<>, CachedAllocator<const RefCounted*>>;
 
@@ -39,7 +39,7 @@ class Survey {
       return count(tensor.device().is_cpu() ? tensor.nbytes() : 0);
     }
     if (!is_container(value) || (!exclusive && !shared_containers_.insert(value.identity()).second)) return;
-    MODELRUN_CHECK(depth < kDeepestResult, "the result is nested more than {} deep", kDeepestResult);
+    MODELRUN_CHECK(depth < kMaxResultDepth, "the result is nested more than {} deep", kMaxResultDepth);
     if (!value.is_dict()) {
       for (const Value& item : value.items()) visit(item, exclusive, depth + 1);
       return;

@@ -9,9 +9,9 @@
 namespace modelrun {
 namespace {
 
-constexpr int kDeepestCopy = 512;
+constexpr int kMaxCopyDepth = 512;
 /// A path is spelled out again for everything below it, which would otherwise make a small package list gigabytes.
-constexpr size_t kLongestModulePath = 1024;
+constexpr size_t kMaxModulePathLength = 1024;
 
 }  // namespace
 
@@ -60,8 +60,8 @@ std::vector<NamedModule> named_modules(const Program& program, Object& root) {
     NamedModule next = std::move(pending.back());
     pending.pop_back();
     if (!seen.insert(next.object.get()).second) continue;
-    MODELRUN_CHECK(next.path.size() <= kLongestModulePath, "a submodule's path is longer than {} bytes",
-                   kLongestModulePath);
+    MODELRUN_CHECK(next.path.size() <= kMaxModulePathLength, "a submodule's path is longer than {} bytes",
+                   kMaxModulePathLength);
     for (size_t slot = next.object->slots.size(); slot-- > 0;) {
       const Value& child = next.object->slots[slot];
       if (!is_child_slot(program, *next.object, slot)) continue;
@@ -79,7 +79,7 @@ std::string join_path(std::string_view parent, std::string_view name) {
 
 Value ValueCopier::copy_at_depth(const Value& value, int depth) {
   if (memory_identity(value) == nullptr) return value;
-  MODELRUN_CHECK(depth < kDeepestCopy, "a value is nested more than {} deep", kDeepestCopy);
+  MODELRUN_CHECK(depth < kMaxCopyDepth, "a value is nested more than {} deep", kMaxCopyDepth);
   if (const auto found = copies_.find(value.identity()); found != copies_.end()) return found->second;
   // Mutable containers are recorded before they are filled, since they may contain themselves.
   const auto record = [&](Value copy) { return copies_[value.identity()] = std::move(copy); };
