@@ -6,7 +6,7 @@ import modelrun
 import pytest
 import torch
 import torchvision
-from scripting import assert_same, check_calls, reloaded
+from scripting import assert_same, check_calls, reloaded, saved
 
 from models import samples
 from models.wheels import silero_file
@@ -33,10 +33,56 @@ def test_silero_vad(tmp_path):
             module(chunks[0], 44100)
 
 
+@pytest.mark.large
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "resnet18",
+        "mobilenet_v3_small",
+        "efficientnet_b0",
+        "shufflenet_v2_x0_5",
+        "squeezenet1_1",
+        "densenet121",
+        "googlenet",
+        "regnet_y_400mf",
+        "convnext_tiny",
+        "swin_v2_t",
+        "vit_b_32",
+        "maxvit_t",
+    ],
+)
+def test_classifiers(name):
+    classifier = torchvision.models.get_model(name)
+    images = samples.photographs(2, 224, 224)
+    for layer in classifier.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+        if isinstance(layer, torch.nn.Linear) and not layer.weight.any():
+            layer.reset_parameters()
+    with torch.no_grad():
+        classifier(images)
+        module = modelrun.load(saved(torch.jit.script(classifier))).eval()
+        expected = classifier.eval()(images)
+    result = module(images)
+    assert_same(getattr(result, "logits", result), expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
+
+
 @pytest.mark.filterwarnings("ignore:RCNN always returns")
-def test_faster_rcnn(tmp_path):
-    detector = torchvision.models.detection.fasterrcnn_mobilenet_v3_large_320_fpn(
-        weights=None, weights_backbone=None, num_classes=5, min_size=96, max_size=160, rpn_score_thresh=0.0
+@pytest.mark.parametrize(
+    "name", ["fasterrcnn_mobilenet_v3_large_320_fpn", pytest.param("maskrcnn_resnet50_fpn", marks=pytest.mark.large)]
+)
+def test_detectors(name):
+    detector = torchvision.models.get_model(
+        name,
+        box_detections_per_img=20,
+        rpn_post_nms_top_n_test=100,
+        weights=None,
+        weights_backbone=None,
+        num_classes=5,
+        min_size=96,
+        max_size=160,
+        rpn_score_thresh=0.0,
     )
     images = [samples.photographs(2, *size)[index].sigmoid() for index, size in enumerate([(120, 150), (140, 100)])]
     # With its first statistics, the backbone's activations vanish and every box has the same score.
@@ -51,7 +97,6 @@ def test_faster_rcnn(tmp_path):
         program = reloaded(torch.jit.script(detector.eval()))
         _, expected = program(images)
     assert all(len(each["boxes"]) > 10 for each in expected)
-    modelrun.convert(program, tmp_path / "m.pkg")
     for optimize in (True, False):
-        result = modelrun.load(tmp_path / "m.pkg", optimize=optimize)(images)
+        result = modelrun.load(saved(program), optimize=optimize)(images)
         assert_same(result, ({}, expected), rtol=1e-3, atol=1e-2)
