@@ -178,7 +178,8 @@ std::string why_unresolved(const ir::Node& node) {
 }
 
 std::string_view advice_on_missing(std::string_view name) {
-  if (name.starts_with("quantized::")) return "\nIt is a quantized model: use it as it was before quantization.";
+  if (name.starts_with("quantized::"))
+    return "\nIt is a statically quantized model: convert it as it was before quantization, with --quantize.";
   if (name.starts_with("prepacked::"))
     return "\nIt is mobile-optimised: use the model as it was before optimize_for_mobile().";
   if (name.starts_with("aten::") || name.starts_with("prim::") || name.starts_with("modelrun::")) return "";

@@ -38,8 +38,9 @@ Type Definitions::type_of_name(const std::string& name) {
   if (simple != std::end(kSimpleTypes)) return simple->second;
   if (name == "tuple") return Type::variable(name);
   // Streams, storages and the objects of C++ classes can only be passed around.
-  if (!name.starts_with("__torch__.") || name.starts_with("__torch__.torch.classes.")) return TypeKind::Any;
   ClassDefinition* definition = find_class(name);
+  if (definition == nullptr && (!name.starts_with("__torch__.") || name.starts_with("__torch__.torch.classes.")))
+    return TypeKind::Any;
   MODELRUN_CHECK(definition != nullptr, "its code does not define the class '{}'", name);
   return type_of_class(*definition);
 }

@@ -6,6 +6,7 @@
 #include "core/syntax/lexer.h"
 #include "loader/torchscript/compiler/function_compiler.h"
 #include "loader/torchscript/compiler/hooks.h"
+#include "loader/torchscript/compiler/quantized.h"
 #include "loader/torchscript/compiler/types.h"
 
 namespace modelrun::torchscript {
@@ -65,7 +66,8 @@ Variables FunctionCompiler::call_meaning(const Meaning& callee, std::span<const 
   const std::string_view path = callee.path;
   if (std::string name = operator_name(path); !name.empty())
     return call_operator(std::move(name), arguments_of(arguments), result_count);
-  if (FunctionDefinition* function = definitions_.find_function(path)) return {call_function(*function, arguments)};
+  if (FunctionDefinition* function = definitions_.find_function(path))
+    return {call_function(*function, arguments_of(arguments, &definitions_.signature(*function)))};
 
   constexpr std::string_view kNew = ".__new__";
   const bool only_allocates = path.ends_with(kNew);
@@ -81,12 +83,32 @@ Variables FunctionCompiler::call_meaning(const Meaning& callee, std::span<const 
 }
 
 Variables FunctionCompiler::call_operator(std::string name, Arguments arguments, size_t result_count) {
+  constexpr std::string_view kQuantized = "quantized::";
+  if (name.starts_with(kQuantized)) {
+    const std::string own = fmt::format("{}.{}", kQuantizedModule, name.substr(kQuantized.size()));
+    if (FunctionDefinition* function = definitions_.find_function(own)) return {call_function(*function, arguments)};
+  }
+  if (name == "aten::quantized_lstm" || name == "aten::quantized_gru") {
+    name.erase(name.find("quantized_"), std::size("quantized"));
+    use_float_cells(arguments);
+  }
   const OperatorCall call{std::move(name), std::move(arguments), result_count, [this] { return in_training(); }};
   const Variables results = emit_operator(builder_, call);
   scope_->always_leaves |= call.name == "prim::RaiseException";
   scope_->has_guesses |=
       !results.empty() && results[0]->type.kind() == TypeKind::Any && find_overloads(call.name).empty();
   return results;
+}
+
+/// Turns the arguments of a quantized recurrent layer into those of a plain one, which always has biases.
+void FunctionCompiler::use_float_cells(Arguments& arguments) {
+  Variables& given = arguments.positional;
+  const Type cells = Type::list(Type::of_class(fmt::format("{}.CellParamsBase", kRecurrentModule)));
+  const auto found = std::ranges::find(given, cells, &ir::Variable::type);
+  MODELRUN_CHECK(given.end() - found > 1, "its recurrent layers are quantized in a form older than torch 1.6's");
+  found[0] = call_function(*definitions_.find_function(fmt::format("{}.flat_weights", kRecurrentModule)), {{*found}});
+  found[1] = builder_.constant(true);
+  arguments.keywords.clear();
 }
 
 ir::Variable* FunctionCompiler::call_method(ir::Variable* self, std::string_view name,
@@ -106,9 +128,9 @@ ir::Variable* FunctionCompiler::call_method(ir::Variable* self, std::string_view
                              bind_or_fail(builder_, signature, given), signature.returns[0].type);
 }
 
-ir::Variable* FunctionCompiler::call_function(FunctionDefinition& function, std::span<const Expression> arguments) {
+ir::Variable* FunctionCompiler::call_function(FunctionDefinition& function, const Arguments& arguments) {
   const Schema& signature = definitions_.signature(function);
-  Variables inputs = bind_or_fail(builder_, signature, arguments_of(arguments, &signature));
+  Variables inputs = bind_or_fail(builder_, signature, arguments);
   inputs.push_back(in_training());
   inputs.insert(inputs.begin(),
                 builder_.emit_named(ir::kinds::kConstant, definitions_.use(function).name, {}, TypeKind::Function));

@@ -6,6 +6,7 @@
 
 #include "core/base/check.h"
 #include "core/syntax/literal.h"
+#include "loader/torchscript/compiler/quantized.h"
 #include "loader/torchscript/compiler/types.h"
 #include "loader/torchscript/limits.h"
 
@@ -39,13 +40,14 @@ SourceFile* Definitions::find_file(std::string_view module) {
   std::string name = fmt::format("code/{}", module);
   std::ranges::replace(name, '.', '/');
   name += ".py";
-  const std::optional<uint64_t> bytes = archive_.size_of(name);
+  const std::string_view built_in = built_in_code(module);
+  const std::optional<uint64_t> bytes = built_in.empty() ? archive_.size_of(name) : built_in.size();
   if (!bytes) return nullptr;
   MODELRUN_CHECK(*bytes <= kMaxCodeBytes - code_bytes_, "its code is larger than the limit of {} MiB",
                  kMaxCodeBytes / format::kMebibyte);
   code_bytes_ += *bytes;
   steps_left_ += kCompileStepsPerByte * static_cast<int64_t>(*bytes);
-  std::string text = archive_.read_program(name);
+  std::string text = built_in.empty() ? archive_.read_program(name) : std::string(built_in);
   SourceFile& file = files_[std::string(module)];
   file.name = std::move(name);
   file.text = std::move(text);

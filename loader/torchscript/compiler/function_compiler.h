@@ -82,8 +82,9 @@ class FunctionCompiler {
   Arguments arguments_of(std::span<const Expression> expressions, const Schema* schema = nullptr, size_t first = 0);
   Variables call_meaning(const Meaning& callee, std::span<const Expression> arguments, size_t result_count);
   Variables call_operator(std::string name, Arguments arguments, size_t result_count);
+  void use_float_cells(Arguments& arguments);
   ir::Variable* call_method(ir::Variable* self, std::string_view name, std::span<const Expression> arguments);
-  ir::Variable* call_function(FunctionDefinition& function, std::span<const Expression> arguments);
+  ir::Variable* call_function(FunctionDefinition& function, const Arguments& arguments);
   ir::Variable* construct(ClassDefinition& definition, std::span<const Expression> arguments);
   ir::Variable* call_closure(const Statement& closure);
 

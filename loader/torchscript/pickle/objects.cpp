@@ -4,6 +4,7 @@
 
 #include "core/base/check.h"
 #include "core/syntax/literal.h"
+#include "loader/torchscript/compiler/quantized.h"
 #include "loader/torchscript/limits.h"
 #include "loader/torchscript/pickle/tensors.h"
 #include "loader/torchscript/pickle/unpickler.h"
@@ -12,6 +13,7 @@ namespace modelrun::torchscript {
 namespace {
 
 constexpr std::string_view kRebuildTensor = "torch._utils._rebuild_tensor_v2";
+constexpr std::string_view kRebuildQuantized = "torch._utils._rebuild_qtensor";
 constexpr std::string_view kRestoreTypeTag = "torch.jit._pickle.restore_type_tag";
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 constexpr std::string_view kDevice = "torch.device";
@@ -25,8 +27,6 @@ constexpr std::pair<std::string_view, std::string_view> kListBuilders[] = {
     {"torch.jit._pickle.build_tensorlist", "List[Tensor]"},
 };
 
-constexpr std::string_view kQuantized =
-    "it is a quantized model, which modelrun does not run: use the model as it was before quantization";
 /// By how a global's name begins.
 constexpr std::pair<std::string_view, std::string_view> kRefusals[] = {
     {"__torch__.torch.classes.xnnpack.",
@@ -35,10 +35,8 @@ constexpr std::pair<std::string_view, std::string_view> kRefusals[] = {
      "it is mobile-optimised, with weights packed for Vulkan: use the model as it was before optimize_for_mobile()"},
     {"__torch__.torch.classes.metal.",
      "it is mobile-optimised, with weights packed for Metal: use the model as it was before optimize_for_mobile()"},
-    {"__torch__.torch.classes.quantized.", kQuantized},
-    {"__torch__.torch.classes.rnn.", kQuantized},
-    {"torch._utils._rebuild_qtensor", kQuantized},
-    {"torch.Q", kQuantized},
+    {"__torch__.torch.classes.quantized.", kOtherQuantization},
+    {"torch.Q", kOtherQuantization},
     {"__torch__.torch.classes.", "it holds an object of a C++ class"},
     {"torch._utils._rebuild_sparse", "it holds a sparse tensor"},
 };
@@ -56,17 +54,21 @@ class ObjectReader::Host final : public PickleHost {
       : reader_(reader), definitions_(reader.definitions_), tensors_(reader.archive_, name + "/") {}
 
   void check_global(const std::string& global) override {
+    const bool is_known = global == kRebuildTensor || global == kRebuildQuantized ||
+                          global == "torch.per_tensor_affine" || global == "torch.per_channel_affine" ||
+                          global == kRestoreTypeTag || global == kOrderedDict || global == kDevice ||
+                          global == kComplex || find_list_type(global) != nullptr || storage_dtype(global) ||
+                          definitions_.find_class(global) != nullptr;
+    if (is_known) return;
     for (const auto& [start, reason] : kRefusals) MODELRUN_CHECK(!global.starts_with(start), "{} ({})", reason, global);
-    const bool is_known = global == kRebuildTensor || global == kRestoreTypeTag || global == kOrderedDict ||
-                          global == kDevice || global == kComplex || find_list_type(global) != nullptr ||
-                          storage_dtype(global) || definitions_.find_class(global) != nullptr;
-    MODELRUN_CHECK(is_known || !global.starts_with("torch.") || !global.ends_with("Storage"),
+    MODELRUN_CHECK(!global.starts_with("torch.") || !global.ends_with("Storage"),
                    "it holds a tensor of a dtype that modelrun lacks ({})", global);
-    if (!is_known) PickleHost::check_global(global);
+    PickleHost::check_global(global);
   }
 
   Value call(const std::string& global, std::span<const Value> arguments) override {
     if (global == kRebuildTensor) return TensorReader::tensor(arguments);
+    if (global == kRebuildQuantized) return tensors_.quantized_tensor(arguments);
     if (global == kOrderedDict && arguments.empty()) return Value::dict();
     if (global == kComplex && arguments.size() == 2)
       return std::complex(arguments[0].to_double(), arguments[1].to_double());
@@ -97,8 +99,13 @@ class ObjectReader::Host final : public PickleHost {
     return object;
   }
 
-  void set_state(Object& object, const Value& state) override {
+  void set_state(Object& object, const Value& given) override {
     ClassDefinition& definition = *definitions_.find_class(object.type->name);
+    Value state = given;
+    if (definition.name.starts_with(kQuantizedModule) && given.items().size() == 2) {
+      const auto [values, scales] = tensors_.as_stored(given.items()[0]);
+      state = Value::tuple({values, scales, given.items()[1]});
+    }
     if (const auto method = definition.methods.find("__setstate__"); method != definition.methods.end()) {
       const Schema& signature = definitions_.signature(definitions_.use(method->second));
       MODELRUN_CHECK(signature.arguments.size() == 2, "'{}' does not take one state", method->second.name);

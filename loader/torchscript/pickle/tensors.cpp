@@ -1,8 +1,11 @@
 #include "loader/torchscript/pickle/tensors.h"
 
+#include <modelrun/tensor_math.h>
+
 #include <algorithm>
 
 #include "core/base/check.h"
+#include "core/dispatch/builtin.h"
 #include "format/stored_tensor.h"
 #include "loader/torchscript/limits.h"
 #include "loader/torchscript/pickle/unpickler.h"
@@ -19,6 +22,7 @@ constexpr std::pair<std::string_view, DType> kStorageClasses[] = {
     {"torch.IntStorage", DType::Int32},
     {"torch.ShortStorage", DType::Int16},
     {"torch.CharStorage", DType::Int8},
+    {"torch.QInt8Storage", DType::Int8},
     {"torch.ByteStorage", DType::UInt8},
     {"torch.BoolStorage", DType::Bool},
     {"torch.ComplexFloatStorage", DType::Complex64},
@@ -75,6 +79,32 @@ Tensor TensorReader::tensor(std::span<const Value> arguments) {
   MODELRUN_CHECK(!is_set("conj") && !is_set("neg"),
                  "it holds a lazily conjugated or negated tensor: call resolve_conj() and resolve_neg() before saving");
   return tensor;
+}
+
+Tensor TensorReader::quantized_tensor(std::span<const Value> arguments) {
+  const Tensor values = tensor(arguments.first(std::min<size_t>(arguments.size(), 4)));
+  const std::span<const Value> scheme = arguments.size() > 4 ? arguments[4].items() : std::span<const Value>();
+  MODELRUN_CHECK(values.dim() == 2 && (scheme.size() == 3 || (scheme.size() == 4 && scheme[3].to_int() == 0)), "{}",
+                 kOtherQuantization);
+  // Each is four times its storage, which many may share.
+  dequantized_ += values.numel();
+  MODELRUN_CHECK(dequantized_ <= max_setstate_bytes(archive_.size()) / sizeof(float),
+                 "its quantized tensors have more elements than the file could hold");
+  const auto by_row = [&](const Value& given) {
+    const Tensor column = given.is_tensor() ? given.to_tensor().reshape({-1, 1}) : full({1, 1}, given.to_double());
+    return column.to(DType::Float32).expand({values.size(0), 1}).contiguous();
+  };
+  const Tensor scales = by_row(scheme[1]);
+  const Tensor zero_points = by_row(scheme[2]);
+  const Value floats = (values - zero_points) * scales;
+  if (values.dtype() == DType::Int8 && !op<"aten::any">(zero_points).item<bool>())
+    int8_matrices_[floats.identity()] = {values, scales, floats};
+  return floats.to_tensor();
+}
+
+std::pair<Value, Value> TensorReader::as_stored(const Value& weight) const {
+  const auto found = int8_matrices_.find(weight.identity());
+  return found == int8_matrices_.end() ? std::pair(weight, Value()) : std::pair(found->second[0], found->second[1]);
 }
 
 }  // namespace modelrun::torchscript

@@ -203,7 +203,7 @@ def test_a_storage_that_is_too_short_is_refused():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("torch._utils\n_rebuild_qtensor", "quantized"),
+        ("__torch__.torch.classes.quantized\nConv2dPackedParamsBase", "quantized"),
         ("__torch__.torch.classes.xnnpack\nConv2dOpContext", "mobile-optimised"),
         ("__torch__.torch.classes.mine\nQueue", r"C\+\+ class"),
     ],
