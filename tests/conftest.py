@@ -4,16 +4,8 @@ from pathlib import Path
 import modelrun
 import pytest
 import torch
-from modelrun._fields import Fields
-from torch.utils import _pytree
 
 pytest.register_assert_rewrite("exporting", "installs.checks", "ops.harness", "outside")
-# PyTorch takes any subclass of dict for a leaf.
-_pytree.register_pytree_node(
-    Fields,
-    lambda fields: (list(fields.values()), list(fields)),
-    lambda items, keys: Fields(zip(keys, items, strict=True)),
-)
 
 
 def pytest_addoption(parser):
@@ -39,6 +31,8 @@ def pytest_configure(config):
 
 def pytest_runtest_setup(item):
     device = item.config.getoption("device")
+    if item.get_closest_marker("scripts") and not hasattr(torch.jit, "trace"):
+        pytest.skip("this PyTorch cannot make TorchScript")
     if device == "cpu" and item.get_closest_marker("gpu"):
         pytest.skip("needs a GPU: run with --device cuda")
     if device == "cuda" and modelrun.device_count() == 0:

@@ -5,7 +5,7 @@ import dataclasses
 import importlib.util
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -122,11 +122,14 @@ def convert_pretrained(
     *,
     check: bool = True,
     metadata: Mapping[str, str | bytes] | None = None,
+    calibration: Sequence[Any] | None = None,
+    max_error: float | None = None,
     trust_remote_code: bool = False,
 ) -> None:
     """Writes a package for pipeline(), from a model's name on the Hugging Face hub or a folder laid out like one.
 
-    `context` is the most tokens that a text may have, and is otherwise the model's own limit.
+    `context` is the most tokens that a text may have, and is otherwise the model's own limit. `calibration` is for
+    `quantize`: a list of inputs as the pipeline takes them, in which a Path may stand for a file of text.
     """
     if absent := [name for name in ("torch", "transformers") if importlib.util.find_spec(name) is None]:
         message = f"Converting a pretrained model needs {' and '.join(absent)}: pip install 'modelrun[pretrained]'"
@@ -134,7 +137,7 @@ def convert_pretrained(
     from modelrun.converter.pretrained import repository, tasks
 
     source = repository.Repository(os.fspath(id_or_folder), trust_remote_code)
-    tasks.convert(source, Path(path), context, None, Options(check, metadata, quantize))
+    tasks.convert(source, Path(path), context, Options(check, metadata, quantize, calibration, max_error))
 
 
 def compare(

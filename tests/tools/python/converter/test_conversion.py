@@ -106,7 +106,7 @@ def test_progress_shows_on_a_terminal(archive, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert main([str(archive), "-o", str(tmp_path / "out.pkg")]) == 0
     shown = capsys.readouterr().err
-    assert "[###############-----] checking" in shown and shown.endswith("\r\x1b[K")
+    assert "[###############----------] checking" in shown and shown.endswith("\r\x1b[K")
 
 
 def test_bad_sources_and_destinations(layer, archive, tmp_path, capsys):

@@ -77,6 +77,7 @@ def test_the_command_quantizes(tmp_path):
     assert modelrun.load(tmp_path / "model.pkg").body.get_submodule("0").weight.dtype == np.int8
 
 
+@pytest.mark.scripts
 def test_what_cannot_be_quantized_is_refused():
     layer, x = nn.Linear(4, 4).eval(), torch.ones(1, 4)
     with pytest.raises(modelrun.Error, match="nothing to quantize"):

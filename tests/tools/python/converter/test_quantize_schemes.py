@@ -126,9 +126,12 @@ def network():
     return nn.Sequential(*layers, nn.Conv2d(130, 48, 1), nn.Conv2d(48, 96, 2), nn.ConvTranspose2d(96, 48, 2, 2)).eval()
 
 
+@pytest.mark.scripts
 @names_kernels
 @pytest.mark.cpu_only("it names the CPU's kernels")
-@pytest.mark.parametrize("compile", [torch.jit.trace, lambda module, _: torch.jit.script(module)])
+@pytest.mark.parametrize(
+    "compile", [lambda module, x: torch.jit.trace(module, x), lambda module, _: torch.jit.script(module)]
+)
 def test_convolutions_from_torchscript(compile):
     module, batches = network(), torch.randn(3, 2, 3, 24, 24)
     path = converted(compile(module, batches[0]), quantize="w8a8", calibration=list(batches[1:]))
@@ -141,6 +144,7 @@ def test_convolutions_from_torchscript(compile):
     assert error_of(modelrun.load(path, optimize=False)(batches[0]), module(batches[0])) < 0.01
 
 
+@pytest.mark.scripts
 def test_a_torchscript_file_is_quantized_without_torch(tmp_path):
     layer, x = nn.Linear(64, 64).eval(), torch.randn(8, 64)
     torch.jit.script(layer).save(tmp_path / "model.pt")
@@ -151,6 +155,7 @@ def test_a_torchscript_file_is_quantized_without_torch(tmp_path):
     assert 1e-3 < error_of(modelrun.load(tmp_path / "model.pkg")(x), layer(x)) < 0.02
 
 
+@pytest.mark.scripts
 def test_a_weight_that_a_method_writes_or_returns_stays_a_float():
     class Adapting(nn.Module):
         def __init__(self):

@@ -116,3 +116,12 @@ def test_wave_files(width, channels, rate, tmp_path):
         writer.setparams((channels, width, rate, 0, "NONE", ""))
         writer.writeframes((whole ^ 0x80 if width == 1 else whole).tobytes())
     np.testing.assert_allclose(read_audio(tmp_path / "a.wav", 16000), tone(16000), atol=max(4 / 256**width, 1e-6))
+
+
+def test_a_quantized_translator_stays_close():
+    model = seeded_model("AutoModelForSeq2SeqLM", "bart", d_model=64, **LAYERS, initializer_range=0.05)
+    loaded = modelrun.load(package_of(saved(model, byte_tokenizer()), quantize="int8", calibration=TEXTS[:2]))
+    source, target = torch.randint(3, VOCABULARY, (2, 2, 9))
+    loaded.encode(source)
+    expected = model(source, decoder_input_ids=target).logits.detach().numpy()
+    assert 1e-4 < np.linalg.norm(loaded.score(target) - expected) / np.linalg.norm(expected) < 0.02

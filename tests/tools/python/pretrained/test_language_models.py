@@ -235,12 +235,14 @@ def test_the_cpp_example(chat, tmp_path):
     assert list(map(int, run(tmp_path / "generate", chat.path, 12, 1, 50, 60).split())) == expected[0, 3:].tolist()
 
 
-def test_quantized_weights_and_a_shorter_context(capsys):
+def test_calibration_makes_int4_closer_on_text_like_its_own(tmp_path):
     model = seeded_model("AutoModelForCausalLM", "llama", **SMALL | {"num_hidden_layers": 1, "intermediate_size": 128})
-    loaded = modelrun.load(package_of(saved(model, byte_tokenizer()), quantize="int8", context=32))
-    assert "int8" in capsys.readouterr().out and any(each.dtype == np.int8 for each in loaded.parameters())
-    tokens = torch.randint(VOCABULARY, (2, 32))
-    expected = model(tokens).logits.detach().numpy()
-    assert np.linalg.norm(loaded.score(tokens) - expected) < 0.03 * np.linalg.norm(expected)
-    with pytest.raises(modelrun.Error, match="context of 32"):
-        loaded(tokens[:, :1])
+    folder, tokens = saved(model, tokenizer := byte_tokenizer()), torch.tensor([tokenizer("9 7 1 3 0 2").input_ids])
+    (tmp_path / "digits.txt").write_text(" ".join(map(str, np.random.default_rng(0).integers(10, size=400))))
+    expected, errors = model(tokens).logits.detach().numpy(), []
+    for calibration in (None, [tmp_path / "digits.txt"]):
+        loaded = modelrun.load(package_of(folder, quantize="int4", context=16, calibration=calibration))
+        errors.append(np.linalg.norm(loaded.score(tokens) - expected) / np.linalg.norm(expected))
+        with pytest.raises(modelrun.Error, match="context of 16"):
+            loaded(tokens)
+    assert 1e-3 < errors[1] < errors[0] < 0.3

@@ -33,6 +33,12 @@ def test_no_model(refusal):
     assert "Cannot read the config.json" in refusal(folder)
 
 
+def test_a_configuration_that_makes_no_sense(refusal):
+    folder = new_folder()
+    (folder / "config.json").write_text('{"model_type": ["llama"], "architectures": 3}')
+    assert "Cannot convert" in refusal(folder)
+
+
 def test_another_task(refusal):
     folder = saved(seeded_model("AutoModelForMaskedLM", "bert", **SMALL))
     assert "BertForMaskedLM, whose task is not supported" in refusal(folder)

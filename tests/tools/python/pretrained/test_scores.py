@@ -87,6 +87,16 @@ def test_a_classifier_scores_texts_and_pairs():
             assert_same(pipeline(inputs), model(**tokenizer(inputs, padding=True, return_tensors="pt")).logits, **CLOSE)
 
 
+def test_a_classifier_that_selects_by_its_data_takes_one_text():
+    parts = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    sizes = {f"{side}_{part}": size for side in ("encoder", "decoder") for part, size in parts.items()}
+    model = seeded_model("AutoModelForSequenceClassification", "bart", d_model=16, **sizes)
+    tokenizer = byte_tokenizer("<s> $A </s>")
+    pipeline = modelrun.pipeline(package_of(saved(model, tokenizer)))
+    for texts in (TEXTS[:1], TEXTS[:2]):
+        assert_same(pipeline(texts), model(**tokenizer(texts, padding=True, return_tensors="pt")).logits, **CLOSE)
+
+
 def assert_classifies_like(path, prepare, classify, folder):
     files = [folder / "wide.png", folder / "tall.jpg"]
     for file, size in zip(files, ((50, 87), (120, 45)), strict=True):

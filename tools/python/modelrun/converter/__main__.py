@@ -50,7 +50,11 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     repeatable: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("--quantize", choices=WIDER_FORMATS, help="store weights in fewer bits, and report the error")
     parser.add_argument(
-        "--calibration", metavar="FILE", type=Path, help="a batch for --quantize, as .npy or .npz", **repeatable
+        "--calibration",
+        metavar="FILE",
+        type=Path,
+        help="a batch for --quantize, as .npy or .npz; or with --pretrained, text, an image or a WAV",
+        **repeatable,
     )
     parser.add_argument(
         "--max-error", metavar="SHARE", type=float, help="keep layers wider until the error is below this"
@@ -71,8 +75,6 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     options = parser.parse_args(argv)
     if options.pretrained is None and (options.context is not None or options.trust_remote_code):
         parser.error("--context and --trust-remote-code go with --pretrained")
-    if options.pretrained is not None and (options.calibration or options.max_error is not None):
-        parser.error("--calibration and --max-error go with a source file")
     return options
 
 
@@ -104,17 +106,25 @@ def _log(level: str, message: object) -> None:
 
 
 def _convert(options: argparse.Namespace) -> None:
-    common = {"check": not options.no_check, "metadata": dict(options.metadata), "quantize": options.quantize}
+    common = {
+        "check": not options.no_check,
+        "metadata": dict(options.metadata),
+        "quantize": options.quantize,
+        "max_error": options.max_error,
+    }
     if options.pretrained is None:
         output = options.output or options.source.parent / f"{options.source.stem}.pkg"
         batches = [read_batch(path) for path in options.calibration] or None
-        modelrun.convert(
-            options.source, output, calibration=batches, max_error=options.max_error, eval=options.eval, **common
-        )
+        modelrun.convert(options.source, output, calibration=batches, eval=options.eval, **common)
         return
     output = options.output or f"{Path(options.pretrained).resolve().name}.pkg"
     modelrun.convert_pretrained(
-        options.pretrained, output, context=options.context, trust_remote_code=options.trust_remote_code, **common
+        options.pretrained,
+        output,
+        context=options.context,
+        calibration=options.calibration or None,
+        trust_remote_code=options.trust_remote_code,
+        **common,
     )
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # A record at level INFO marks the start of each stage, in this order.
-STAGES = ("reading", "converting", "writing", "checking")
+STAGES = ("reading", "converting", "writing", "checking", "quantizing")
 ERASE_LINE = "\r\x1b[K"
 logger = logging.getLogger("modelrun.converter")
 

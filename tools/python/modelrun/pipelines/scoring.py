@@ -56,7 +56,8 @@ class TextScorer(Pipeline):
         lengths = list(map(len, encodings))
         if 0 in lengths:
             raise Error(f"Text {lengths.index(0)} has no tokens")
-        groups = list(groups_by_length(lengths))
+        alone = [[index] for index in range(len(texts))]
+        groups = list(groups_by_length(lengths)) if self._settings["takes_batches"] else alone
         rows = np.concatenate([self._run([encodings[index] for index in group]) for group in groups])
         return rows[np.argsort(np.concatenate(groups))]
 

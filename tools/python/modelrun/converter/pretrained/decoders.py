@@ -150,7 +150,8 @@ def _calibration(model: Any, tokenizer: Any, cache: caches.GrowingCache, texts: 
         batches = _own_texts(model, tokenizer, min(_CALIBRATION_LENGTH, cache.context)).split(_CALIBRATION_BATCH)
     else:
         length = min(_CALIBRATION_LENGTH * _CALIBRATION_BATCH, cache.context)
-        batches = [part for text in texts for part in tokenizer(text, return_tensors="pt").input_ids.split(length, 1)]
+        rows = tokenizer(tokenization.read_texts(texts, by_line=False))["input_ids"]
+        batches = [part for row in rows for part in torch.tensor([row]).split(length, 1)]
     return {"step": [prompt_call(cache, tokens) for tokens in batches if tokens.numel()]}
 
 

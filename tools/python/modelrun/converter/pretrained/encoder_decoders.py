@@ -81,7 +81,6 @@ class _Converter:
     examples: list[Inputs]
     # Makes a batch of one from what a user gives the pipeline.
     prepare: Callable[[Any], Inputs]
-    default_samples: Sequence[Any]
 
     def plan(self, task: str, context: int | None) -> Plan:
         reporting.logger.info("converting")
@@ -140,7 +139,9 @@ class _Converter:
     def _calibration(self, samples: Sequence[Any] | None) -> Calibration:
         """The decoder's calls are on the model's own answers."""
         calls: Calibration = {"read": [], "step": []}
-        for inputs in map(self.prepare, self.default_samples if samples is None else samples):
+        if self._source_limit:
+            samples = tokenization.SAMPLE_TEXTS if samples is None else tokenization.read_texts(samples, by_line=True)
+        for inputs in map(self.prepare, samples or ()):
             memory, tokens = self.module.read(*inputs), self.module.starts(inputs[0])
             cache = self._cache.blank(1, _CALIBRATION_LENGTH)
             for total in range(1, min(_CALIBRATION_LENGTH, self._cache.context)):
@@ -174,7 +175,7 @@ def plan_text(repository: Repository, context: int | None) -> Plan:
         (decoders.sample_tokens(tokenizer, 1, 1), torch.ones(1, 1, dtype=torch.bool)),
         (decoders.sample_tokens(tokenizer, 2, 11), torch.arange(11) < torch.tensor([[11], [7]])),
     ]
-    return _Converter(module, tokenizer, examples, prepare, tokenization.SAMPLE_TEXTS).plan("text-to-text", context)
+    return _Converter(module, tokenizer, examples, prepare).plan("text-to-text", context)
 
 
 def plan_speech(repository: Repository, context: int | None) -> Plan:
@@ -188,7 +189,7 @@ def plan_speech(repository: Repository, context: int | None) -> Plan:
 
     sounds = [features.sample_sound(features.window // share) for share in (1, 2, 3)]
     first, *others = (prepare(sound)[0] for sound in sounds)
-    converter = _Converter(module, tokenization.load(repository), [(first,), (torch.cat(others),)], prepare, sounds)
+    converter = _Converter(module, tokenization.load(repository), [(first,), (torch.cat(others),)], prepare)
     plan = converter.plan("speech-recognition", context)
     verify_model = plan.verify
 

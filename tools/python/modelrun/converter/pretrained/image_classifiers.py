@@ -73,7 +73,7 @@ def _plan(model: Any, original: Original, labels: dict[int, str]) -> Plan:
             require_same(loaded(batch), module(batch), f"the scores of {len(batch)} image(s)")
 
     def calibrate(images: Sequence[Any] | None) -> Calibration:
-        return {"forward": [(samples(8),)] if images is None else [(batch_of([image]),) for image in images]}
+        return {"forward": [(batch_of([image]),) for image in images or ()]}
 
     return Plan(
         {"task": "image-classification"},

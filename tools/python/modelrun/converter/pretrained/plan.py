@@ -21,7 +21,7 @@ class Plan:
     sources: dict[str, Source]
     # Raises unless the package gives what the original does.
     verify: Callable[[Module], None]
-    # Takes the user's inputs for the pipeline, or None to make some up.
+    # Takes the user's inputs for the pipeline, or None to make some up if that can be done well.
     calibrate: Callable[[Sequence[Any] | None], Calibration]
     written: dict[str, WrittenMethod] = dataclasses.field(default_factory=dict)
     files: dict[str, str] = dataclasses.field(default_factory=dict)

@@ -45,7 +45,7 @@ class Repository:
             cached = huggingface_hub.try_to_load_from_cache(self.name, name)
             if status == 404 or cached is huggingface_hub._CACHED_NO_EXIST:
                 return None
-            raise Error(f"'{self.name}' is no folder, and the hub did not give its {name}: {_brief(error)}") from error
+            raise Error(f"'{self.name}' is no folder, and the hub did not give its {name}: {brief(error)}") from error
 
     def read_json(self, name: str) -> Any:
         """None if there is no such file."""
@@ -83,8 +83,8 @@ class Repository:
                     f"'{self.name}' needs its own code to be run. If you trust that, pass --trust-remote-code, or "
                     "trust_remote_code=True"
                 ) from error
-            raise Error(f"Cannot read the {what} of '{self.name}': {_brief(error)}") from error
+            raise Error(f"Cannot read the {what} of '{self.name}': {brief(error)}") from error
 
 
-def _brief(error: Exception) -> str:
+def brief(error: Exception) -> str:
     return " ".join(str(error).strip().partition("\n\n")[0].split()) or type(error).__name__

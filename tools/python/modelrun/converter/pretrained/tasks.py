@@ -5,7 +5,7 @@ import dataclasses
 import importlib
 import json
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from modelrun.converter.drafts import replacing
 from modelrun.converter.options import Options
 from modelrun.converter.pretrained import decoders, encoder_decoders, text_encoders
 from modelrun.converter.pretrained.plan import Plan
-from modelrun.converter.pretrained.repository import Repository
+from modelrun.converter.pretrained.repository import Repository, brief
 from modelrun.pipelines.base import SETTINGS
 
 _SUPPORTED = (
@@ -83,15 +83,25 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def convert(
-    repository: Repository, path: Path, context: int | None, samples: Sequence[Any] | None, options: Options
-) -> None:
+def convert(repository: Repository, path: Path, context: int | None, options: Options) -> None:
+    """Here `options.calibration` holds inputs for the pipeline."""
+    samples = options.calibration
+    if samples is not None and (not isinstance(samples, list | tuple) or not samples):
+        raise Error("calibration must be a list of texts, images or recordings")
     with replacing(path) as draft, _quietly(), torch.no_grad(), torch.random.fork_rng(devices=[]):
         reporting.logger.info("reading")
         config = repository.read_json("config.json")
         if not isinstance(config, dict | None):
             raise Error(f"The config.json of '{repository.name}' is not a JSON object")
-        plan = _plan(repository, config, context)
+        try:
+            plan = _plan(repository, config, context)
+            calls = plan.calibrate(samples) if options.quantize else {}
+        except (Error, ImportError):
+            raise
+        except Exception as error:
+            raise Error(f"Cannot convert '{repository.name}': {type(error).__name__}: {brief(error)}") from error
         files = {**plan.files, SETTINGS: json.dumps(plan.settings), "config.json": json.dumps(config or {})}
-        options = dataclasses.replace(options, metadata={**files, **(options.metadata or {})})
+        options = dataclasses.replace(
+            options, metadata={**files, **(options.metadata or {})}, calibration=calls if any(calls.values()) else None
+        )
         conversion.convert_exported(plan.sources, draft, options, plan.written, plan.verify)

@@ -1,5 +1,8 @@
 """A repository's tokenizer and chat template, as the pipeline reads them."""
 
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from modelrun._native import Error, Module
@@ -35,6 +38,20 @@ def load(repository: Repository, **options: Any) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise Error(f"'{repository.name}' has no tokenizer")
     return tokenizer
+
+
+def read_texts(samples: Sequence[Any], by_line: bool) -> list[Any]:
+    """Replaces each path by the text in that file, or by its lines."""
+    texts = []
+    for sample in samples:
+        if not isinstance(sample, os.PathLike):
+            texts.append(sample)
+            continue
+        text = Path(sample).read_text("utf-8")
+        texts += filter(str.strip, text.splitlines() if by_line else [text])
+    if not texts:
+        raise Error("calibration has no text")
+    return texts
 
 
 def files_of(tokenizer: Any) -> dict[str, str]:

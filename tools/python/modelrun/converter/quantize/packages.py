@@ -85,6 +85,7 @@ def quantize(path: Path, request: Options, examples: Sequence[Call] = ()) -> Non
     """Replaces the package. `examples` stand in for calibration where there is none, but are trusted less."""
     scheme = request.quantize
     assert scheme is not None
+    reporting.logger.info("quantizing")
     given = [] if request.calibration is None else calibration.calls_of(request.calibration)
     calls = given or examples
     if request.max_error is not None and not calls:
