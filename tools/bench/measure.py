@@ -145,7 +145,9 @@ def _busy_neighbour(row: Row, runtimes: list[str], folder: Path, settings: Setti
     """While another process spins on one of the cores, against one thread. Means, since a median hides stalls."""
     cores = sorted(os.sched_getaffinity(0))[: settings.threads]
     with ExitStack() as stack:
-        workers = [stack.enter_context(Worker("modelrun", row, folder, count)) for count in (settings.threads, 1)]
+        workers = [
+            stack.enter_context(_model_worker("modelrun", row, folder, count)) for count in (settings.threads, 1)
+        ]
         for worker in workers:
             os.sched_setaffinity(worker.process.pid, cores)
             worker.ask("sample", settings.seconds)

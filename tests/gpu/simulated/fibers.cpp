@@ -127,7 +127,7 @@ class Scheduler {
   Continuation scheduler_{};
   std::array<int, kWarpLanes> lane_order_ = lanes_in_order();
   // NOLINTNEXTLINE(bugprone-random-generator-seed,cert-msc32-c,cert-msc51-cpp): a failure must be repeatable.
-  std::minstd_rand random_;
+  std::minstd_rand random_{1};
   int64_t block_ = 0;
   int lanes_ = 0;
   const FunctionRef<void(FiberThread)>* body_ = nullptr;
