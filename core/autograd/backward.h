@@ -58,6 +58,8 @@ class Backward {
 
   /// The gradient of the n-th tensor among the results. Zeros if none arrived.
   const Tensor& grad(size_t n = 0);
+  /// The gradient of the only result, which may then be the last reference to it.
+  Tensor take_grad() { return std::move(gradients_[0]); }
   bool has_grad(size_t n) const { return gradients_[n].defined(); }
   size_t grad_count() const { return gradients_.size(); }
 

@@ -9,7 +9,6 @@
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
 #include "core/dispatch/dispatch.h"
-#include "core/tensor/layout.h"
 
 namespace modelrun::autograd {
 namespace {
@@ -30,13 +29,6 @@ Tensor fit(Tensor gradient, const OutputForm& form, const Node& giver) {
     gradient = op<"aten::sum_to_size">(gradient, form.sizes);
   }
   return gradient.to(form.dtype).to(form.device);
-}
-
-/// Whether nobody else can see the gradient's memory, so that more may be added to it in place.
-bool is_private(const Tensor& gradient) {
-  const Storage& storage = *gradient.storage();
-  return !is_grad_enabled() && gradient.state().is_unique() && !gradient.state().autograd && storage.is_unique() &&
-         !storage.is_borrowed() && !storage.refuses_writes() && is_dense(gradient);
 }
 
 std::string describe_source(const ir::Location* location) {

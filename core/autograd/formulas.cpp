@@ -1,5 +1,6 @@
 #include "core/autograd/formulas.h"
 
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 
@@ -16,7 +17,32 @@ std::map<std::string, Rule>& rules() {
   return *table;
 }
 
+bool is_generic(const Type& type) {
+  return type.kind() == TypeKind::Any || type.kind() == TypeKind::Variable || type.kind() == TypeKind::Function ||
+         std::ranges::any_of(type.elements(), is_generic);
+}
+
+/// Containers and function values pass tensors along as they are, with their histories.
+bool only_passes_values(const Operator& op) {
+  const Schema& schema = op.schema();
+  const auto is_tensor = [](const Argument& argument) { return argument.type.kind() == TypeKind::Tensor; };
+  return std::ranges::none_of(schema.arguments, is_tensor) && std::ranges::none_of(schema.returns, is_tensor) &&
+         (schema.variadic_arguments || std::ranges::any_of(schema.arguments, is_generic, &Argument::type));
+}
+
+/// Such as size() and item().
+bool only_reads_tensors(const Operator& op) {
+  const auto is_plain = [](const Argument& result) {
+    const Type& type = result.type.kind() == TypeKind::List ? result.type.elements()[0] : result.type;
+    return type.kind() >= TypeKind::None && type.kind() <= TypeKind::Device;
+  };
+  return op.written_arguments() == 0 && !op.schema().variadic_returns &&
+         std::ranges::all_of(op.schema().returns, is_plain);
+}
+
 const Rule* rule_named_for(const Operator& op) {
+  static const Rule transparent{.kind = Rule::Kind::Transparent};
+  if (only_passes_values(op) || only_reads_tensors(op)) return &transparent;
   const Schema& schema = op.schema();
   const std::string functional = op.written_arguments() == 1 && schema.name.ends_with('_')
                                      ? schema.name.substr(0, schema.name.size() - 1)

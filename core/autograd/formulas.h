@@ -40,11 +40,15 @@ struct Rule {
     Composite,
     /// Its results are constants as far as gradients go, and its writes are not recorded.
     Constant,
+    /// Its results are bools or integers. A Formula only where it writes them to an argument.
+    Discrete,
+    /// It has no gradient in PyTorch either, so a model that works there does not need one.
+    Undefined,
     /// It makes its first argument a constant.
     Detaching,
     /// It makes its first argument a view of what that was.
     Rebinding,
-    /// It deals with gradients itself, so it runs in its caller's grad mode and nothing is recorded for it.
+    /// It deals with gradients itself, or makes no tensor. It runs in its caller's grad mode, and is not recorded.
     Transparent,
   };
 

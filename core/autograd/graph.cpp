@@ -7,6 +7,7 @@
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/dispatch.h"
+#include "core/tensor/layout.h"
 
 namespace modelrun::autograd {
 namespace {
@@ -85,6 +86,12 @@ Tensor refusing_gradient(const Tensor& tensor, std::vector<Edge> sources, std::s
   node->inputs = std::move(sources);
   node->outputs.emplace_back(tensor);
   return with_edge(tensor, {node});
+}
+
+bool is_private(const Tensor& gradient) {
+  const Storage& storage = *gradient.storage();
+  return !is_grad_enabled() && gradient.state().is_unique() && !gradient.state().autograd && storage.is_unique() &&
+         !storage.is_borrowed() && !storage.refuses_writes() && is_dense(gradient);
 }
 
 Leaf* leaf_of(const Tensor& tensor) {

@@ -119,6 +119,8 @@ History& ensure_history(const Tensor& tensor);
 Tensor with_edge(const Tensor& tensor, const Edge& edge);
 /// A new handle to the elements of `tensor`, through which a gradient on its way to `sources` is an error.
 Tensor refusing_gradient(const Tensor& tensor, std::vector<Edge> sources, std::string reason);
+/// Whether nobody else can see the gradient's memory, so that a backward pass may overwrite it.
+bool is_private(const Tensor& gradient);
 /// Null unless the tensor is a leaf that requires a gradient.
 Leaf* leaf_of(const Tensor& tensor);
 

@@ -44,7 +44,8 @@ class OperatorNode final : public Node {
   }
 
   std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& wanted) override {
-    MODELRUN_CHECK(rule_ != nullptr || op_.gradient() != nullptr, "the operator {} has no gradient", name());
+    MODELRUN_CHECK(rule_ != nullptr ? rule_->kind != Rule::Kind::Undefined : op_.gradient() != nullptr,
+                   "the operator {} has no gradient", name());
     if (!is_grad_enabled()) return run_formula({op_, arguments_, results_, std::move(gradients), wanted});
     std::vector<Edge> own;
     own.reserve(outputs.size());
@@ -96,20 +97,6 @@ class OperatorNode final : public Node {
 };
 
 bool is_differentiable(const Tensor& tensor) { return autograd::is_differentiable(tensor.dtype()); }
-
-bool is_generic(const Type& type) {
-  return type.kind() == TypeKind::Any || type.kind() == TypeKind::Variable || type.kind() == TypeKind::Function ||
-         std::ranges::any_of(type.elements(), is_generic);
-}
-
-/// Containers and function values pass tensors along as they are, with their histories.
-bool only_passes_values(const Operator& op) {
-  const Schema& schema = op.schema();
-  const auto is_tensor = [](const Argument& argument) { return argument.type.kind() == TypeKind::Tensor; };
-  return op.is_built_in() && std::ranges::none_of(schema.arguments, is_tensor) &&
-         std::ranges::none_of(schema.returns, is_tensor) &&
-         (schema.variadic_arguments || std::ranges::any_of(schema.arguments, is_generic, &Argument::type));
-}
 
 std::vector<Tensor> tensor_arguments(Call call) {
   std::vector<Tensor> tensors;
@@ -265,13 +252,14 @@ void record_view(const Tensor& view, const Tensor& parent) {
 }
 
 bool run_recorded(const Operator& op, Call call) {
-  if (!is_in_use() || !is_grad_enabled() || only_passes_values(op)) return false;
-  const std::vector<Tensor> arguments = tensor_arguments(call);
-  if (arguments.empty()) return false;
+  if (!is_in_use() || !is_grad_enabled()) return false;
   const Rule* rule = op.is_built_in() ? find_rule(op) : nullptr;
   const Rule::Kind kind = rule != nullptr ? rule->kind : Rule::Kind::Formula;
   if (kind == Rule::Kind::Transparent) return false;
-  const bool is_constant = kind == Rule::Kind::Constant || kind == Rule::Kind::Detaching;
+  const std::vector<Tensor> arguments = tensor_arguments(call);
+  if (arguments.empty()) return false;
+  const bool is_constant = kind == Rule::Kind::Constant || kind == Rule::Kind::Detaching ||
+                           (kind == Rule::Kind::Discrete && op.written_arguments() == 0);
   const bool is_needed = !is_constant && std::ranges::any_of(arguments, &Tensor::requires_grad);
   if (is_needed && kind == Rule::Kind::Composite) {
     run_composite(op, call, arguments);

@@ -103,6 +103,11 @@ MODELRUN_GRADIENTS() {
     const Lazy is_flat = lazy<"aten::logical_and">(is_equal(p[0], 0.0), is_at_least(0.0, p[1]));
     return except_where(is_flat, lazy<"aten::xlogy.Tensor">(p.g, p[1]));
   });
+  define_pointwise({"special_xlog1py"}, kSavesArguments, [](P p) {
+    if (p.index == 1) return p.g * (p[0] / (p[1] + 1.0));
+    const Lazy is_flat = lazy<"aten::logical_and">(is_equal(p[0], 0.0), is_at_least(-1.0, p[1]));
+    return except_where(is_flat, lazy<"aten::special_xlog1py">(p.g, p[1]));
+  });
   define_pointwise({"copysign"}, kSavesEverything, [](P p) {
     return p.index == 1 ? zero_slope(p) : p.g * except_where(is_equal(p[0], 0.0), p.result() / p[0]);
   });

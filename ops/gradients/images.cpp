@@ -142,12 +142,55 @@ void separable(Backward& b, size_t spatial) {
   b.set(0, gradient / std::pow(response_to_ones, static_cast<double>(spatial - 1)));
 }
 
+/// For regions whose bins are weighted means. As in separable(), each region's matrix for an axis is read off a
+/// response.
+void average_regions(Backward& b) {
+  const Shape& sizes = b.sizes(0);
+  const Tensor& gradient = b.grad();
+  b.set(1, {});
+  if (gradient.numel() == 0) return b.set(0, zeros_for(b, 0));
+  const int64_t bins_apart = sizes[1] / gradient.size(1);
+  const Tensor regions = b.tensor(1).detach();
+  const auto weights_along = [&](int64_t dim) {
+    const int64_t length = sizes[dim];
+    const Tensor slices = aten("eye", {length, regions.dtype(), Value(), regions.device()})
+                              .reshape({length, 1, dim == 2 ? length : 1, dim == 3 ? length : 1});
+    ValueList arguments{slices.expand({length, bins_apart, sizes[2], sizes[3]}).reshape({1, -1, sizes[2], sizes[3]}),
+                        aten("constant_pad_nd", {regions.narrow(1, 1, 4), Shape{1, 0}})};
+    for (size_t index = 2; index < b.argument_count(); ++index) arguments.push_back(b[index]);
+    const Value response = b.op()(arguments);
+    return aten("sum.dim_IntList", {response.is_tuple() ? response.items()[0] : response, Shape{5 - dim}});
+  };
+  const Tensor rows = weights_along(2);
+  const Tensor totals = aten("sum.dim_IntList", {rows, Shape{1, 2}}).unsqueeze(1);
+  const Tensor images = aten("one_hot", {regions.select(1, 0).to(DType::Int64), sizes[0]});
+  const TensorList factors{gradient, rows, weights_along(3), masked(images / totals, aten("ne.Scalar", {totals, 0}))};
+  b.set(
+      0,
+      aten("einsum", {bins_apart == 1 ? "kcpq,khp,kwq,kn->nchw" : "kcpq,khp,kwq,kn->ncpqhw", factors}).reshape(sizes));
+}
+
+void max_of_regions(Backward& b) {
+  const Shape& sizes = b.sizes(0);
+  const Tensor choices = b.result(1).to(DType::Int64);
+  const Tensor images = b.tensor(1).detach().select(1, 0).to(DType::Int64).reshape({choices.size(0), 1, 1, 1});
+  const Tensor planes = images * sizes[1] + arange(sizes[1], DType::Int64, choices.device()).reshape({sizes[1], 1, 1});
+  // An empty bin chose -1.
+  const Tensor places = planes * (sizes[2] * sizes[3]) + aten("clamp_min", {choices, 0});
+  b.set(0, aten("put", {zeros_for(b, 0), places, masked(b.grad(), aten("ge.Scalar", {choices, 0})), true}));
+  b.set(1, {});
+}
+
 }  // namespace
 
 MODELRUN_GRADIENTS() {
   define({"convolution", "_convolution", "_convolution_mode", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
           "conv_transpose2d", "conv_transpose3d"},
          saves_always<bit(0) | bit(1)>, convolution);
+  // Not ps_roi_pool, whose backward in torchvision is not the derivative of its forward at the image's edge.
+  define({"torchvision::roi_align", "torchvision::ps_roi_align"}, saves_always<bit(1)>, average_regions);
+  define({"torchvision::roi_pool"}, saves_always<bit(1)>, max_of_regions);
+  define({"conv_tbc"}, Rule::Kind::Composite);
   define({"convolution_backward"}, kSavesArguments, convolution_of_gradients);
   define({"max_pool1d", "max_pool2d", "max_pool3d", "max_pool1d_with_indices", "max_pool2d_with_indices",
           "max_pool3d_with_indices", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"},

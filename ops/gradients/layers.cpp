@@ -21,7 +21,9 @@ void binary_cross_entropy(Backward& b) {
 MODELRUN_GRADIENTS() {
   define({"binary_cross_entropy"}, kSavesArguments, binary_cross_entropy);
   define({"mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy_with_logits", "kl_div",
-          "cross_entropy_loss", "nll_loss", "nll_loss2d", "nll_loss_nd", "nll_loss_forward", "nll_loss2d_forward"},
+          "cosine_embedding_loss", "hinge_embedding_loss", "margin_ranking_loss", "poisson_nll_loss",
+          "soft_margin_loss", "triplet_margin_loss", "cross_entropy_loss", "nll_loss", "nll_loss2d", "nll_loss_nd",
+          "nll_loss_forward", "nll_loss2d_forward"},
          Rule::Kind::Composite);
   define({"lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"},
          Rule::Kind::Composite);

@@ -2,6 +2,7 @@
 
 #include <modelrun/grad_mode.h>
 
+#include "core/autograd/graph.h"
 #include "core/dispatch/dispatch.h"
 #include "core/tensor/layout.h"
 #include "ops/pointwise/pointwise.h"
@@ -25,7 +26,7 @@ struct Lazy::Node final : RefCounted {
 class Lazy::Fusion {
  public:
   /// Takes in each operand that nothing outside the pass reads, while there is room.
-  explicit Fusion(Node& last) : members_{&last} {
+  Fusion(Node& last, bool is_final) : is_final_(is_final), members_{&last} {
     reserve(last);
     for (size_t next = 0; next < members_.size(); ++next) {
       for (const Lazy& operand : members_[next]->operands) {
@@ -40,7 +41,7 @@ class Lazy::Fusion {
   void run() {
     for (const Node* member : members_) {
       for (const Lazy& operand : member->operands) {
-        if (operand.node().op != nullptr && !is_member(operand.node())) Fusion(operand.node()).run();
+        if (operand.node().op != nullptr && !is_member(operand.node())) Fusion(operand.node(), is_final_).run();
       }
     }
     Node& last = *members_.front();
@@ -55,7 +56,17 @@ class Lazy::Fusion {
       const uint8_t slot = emit(expression, **member, slot_of).slot;
       slots.emplace_back(*member, slot);
     }
-    last.value = expression.evaluate({&expression, slots.back().second}, last.is_bool ? DType::Bool : last.compute);
+    for (const Node* member : members_) {
+      for (const Lazy& operand : member->operands) --operand.node().uses;
+    }
+    const DType dtype = last.is_bool ? DType::Bool : last.compute;
+    const Expression::Layout layout = expression.layout();
+    const auto spent =
+        std::ranges::find_if(slots, [&](const auto& slot) { return is_spent(*slot.first, layout, dtype); });
+    const Tensor out = spent != slots.end() ? spent->first->value.to_tensor()
+                                            : empty_strided(layout.sizes, layout.strides, dtype, layout.device);
+    expression.evaluate_into({&expression, slots.back().second}, out);
+    last.value = out;
     last.op = nullptr;
     last.operands.clear();
   }
@@ -85,6 +96,14 @@ class Lazy::Fusion {
     return result;
   }
 
+  /// Whether the result can take the place of an input that nothing will read again.
+  bool is_spent(const Node& input, const Expression::Layout& layout, DType dtype) const {
+    if (!is_final_ || input.uses != 0 || !input.value.is_tensor()) return false;
+    const Tensor& tensor = input.value.to_tensor();
+    return is_private(tensor) && tensor.dtype() == dtype && tensor.device() == layout.device &&
+           tensor.sizes() == layout.sizes && tensor.strides() == layout.strides;
+  }
+
   bool is_member(const Node& node) const { return std::ranges::find(members_, &node) != members_.end(); }
 
   int uses_inside(const Node& node) const {
@@ -108,6 +127,7 @@ class Lazy::Fusion {
     return true;
   }
 
+  bool is_final_;
   /// Each comes after all that read it.
   std::vector<Node*> members_;
   size_t steps_ = 0;
@@ -167,13 +187,13 @@ Lazy Lazy::call(const Operator& op, std::vector<Lazy> operands) {
   return result;
 }
 
-void Lazy::evaluate(std::span<const Lazy> results) {
+void Lazy::evaluate(std::span<const Lazy> results, bool is_final) {
   // Holding the nodes would keep every intermediate tensor alive, so the counts are cleared before and not after.
   std::vector<Node*> pending;
   const auto reach = [&](const Lazy& each) {
-    if (each.node().op == nullptr || std::ranges::find(pending, &each.node()) != pending.end()) return;
-    pending.push_back(&each.node());
     each.node().uses = 0;
+    if (each.node().op != nullptr && std::ranges::find(pending, &each.node()) == pending.end())
+      pending.push_back(&each.node());
   };
   std::ranges::for_each(results, reach);
   for (size_t next = 0; next < pending.size(); ++next) std::ranges::for_each(pending[next]->operands, reach);
@@ -182,7 +202,7 @@ void Lazy::evaluate(std::span<const Lazy> results) {
   }
   for (const Lazy& result : results) ++result.node().uses;
   for (const Lazy& result : results) {
-    if (result.node().op != nullptr) Fusion(result.node()).run();
+    if (result.node().op != nullptr) Fusion(result.node(), is_final).run();
   }
 }
 

@@ -17,8 +17,9 @@ class Lazy {
   /// Any operand of a pointwise operator may be a number, whatever the overload. Defaults may be left out.
   static Lazy call(const Operator& op, std::vector<Lazy> operands);
 
-  /// Computes them all, and what they share only once.
-  static void evaluate(std::span<const Lazy> results);
+  /// Computes them all, and what they share only once. If that `is_final`, no other Lazy that they were made from
+  /// may be read afterwards, since its memory is reused.
+  static void evaluate(std::span<const Lazy> results, bool is_final = false);
 
   explicit operator bool() const { return static_cast<bool>(node_); }
   bool is_tensor() const;

@@ -7,7 +7,6 @@
 namespace modelrun::autograd {
 namespace {
 
-Tensor adjoint(const Tensor& x) { return conjugate(transposed(x)); }
 Tensor lower(const Tensor& x, int64_t diagonal = 0) { return aten("tril", {x, diagonal}); }
 Tensor upper(const Tensor& x, int64_t diagonal = 0) { return aten("triu", {x, diagonal}); }
 Tensor per_matrix(const Tensor& x) { return x.unsqueeze(-1).unsqueeze(-1); }
@@ -204,6 +203,19 @@ void define_inverses() {
 }
 
 void define_systems() {
+  define({"linalg_vander"}, Rule::Kind::Composite);
+  define_by_parts({"linalg_tensorinv"}, [](Arguments a) -> Value {
+    const int64_t side = a[0].to_tensor().sizes().slice(0, a[1].to_int()).product();
+    return aten("linalg_inv", {a[0].to_tensor().reshape({side, side})});
+  });
+  define_by_parts({"linalg_tensorsolve"}, [](Arguments a) -> Value {
+    const Shape moved = a[2].is_none() ? Shape() : a[2].to_shape();
+    Shape ends;
+    for (int64_t dim = -std::ssize(moved); dim < 0; ++dim) ends.push_back(dim);
+    const int64_t side = a[1].to_tensor().numel();
+    return aten("linalg_solve",
+                {aten("movedim.intlist", {a[0], moved, ends}).reshape({side, side}), a[1].to_tensor().reshape({side})});
+  });
   define_nonholomorphic({"linalg_solve", "linalg_solve_ex"}, saves_always<bit(0) | kResults>, solve);
   define_nonholomorphic({"linalg_solve_triangular"}, saves_always<bit(0) | kResults>, triangular_system);
   define_by_parts({"triangular_solve"}, [](Arguments a) {

@@ -11,6 +11,10 @@ void ignore_others(Backward& b) {
   for (size_t index = 1; index < b.argument_count(); ++index) b.set(index, {});
 }
 
+void give_zeros(Backward& b) {
+  for (size_t index = 0; index < b.argument_count(); ++index) b.give(index, [&] { return zeros_for(b, index); });
+}
+
 void concatenate(Backward& b) {
   const int64_t dim = wrap_dim(b[1].to_int(), b.grad().dim());
   const std::vector<OutputForm>& parts = b.saved_argument(0).forms();
@@ -84,6 +88,9 @@ MODELRUN_GRADIENTS() {
           "_no_grad_zero_",
           "_no_grad_embedding_renorm_"},
          Rule::Kind::Constant);
+  define({"_unique", "_unique2", "unique_dim", "unique_consecutive", "unique_dim_consecutive", "bincount", "histc",
+          "histogram", "histogramdd", "floor_divide"},
+         Rule::Kind::Undefined);
   define({"detach_"}, Rule::Kind::Detaching);
   define({"squeeze_", "unsqueeze_", "t_", "transpose_", "swapaxes_", "swapdims_", "as_strided_"},
          Rule::Kind::Rebinding);
@@ -105,10 +112,68 @@ MODELRUN_GRADIENTS() {
   });
   define({"zero", "bernoulli", "cauchy", "exponential", "geometric", "log_normal", "normal", "normal_functional",
           "random", "uniform"},
-         kSavesNothing, [](Backward& b) {
-           for (size_t index = 0; index < b.argument_count(); ++index)
-             b.give(index, [&] { return zeros_for(b, index); });
-         });
+         kSavesNothing, give_zeros);
+  define({"eq",
+          "ne",
+          "lt",
+          "le",
+          "gt",
+          "ge",
+          "not_equal",
+          "less",
+          "less_equal",
+          "greater",
+          "greater_equal",
+          "isnan",
+          "isinf",
+          "isfinite",
+          "isposinf",
+          "isneginf",
+          "isreal",
+          "isclose",
+          "isin",
+          "signbit",
+          "logical_and",
+          "logical_or",
+          "logical_xor",
+          "logical_not",
+          "bitwise_and",
+          "bitwise_or",
+          "bitwise_xor",
+          "bitwise_not",
+          "bitwise_left_shift",
+          "bitwise_right_shift",
+          "__and__",
+          "__or__",
+          "__xor__",
+          "__iand__",
+          "__ior__",
+          "__ixor__",
+          "__lshift__",
+          "__rshift__",
+          "__ilshift__",
+          "__irshift__",
+          "gcd",
+          "lcm",
+          "any",
+          "all",
+          "argmax",
+          "argmin",
+          "argsort",
+          "argwhere",
+          "nonzero",
+          "nonzero_numpy",
+          "nonzero_static",
+          "where.",
+          "count_nonzero",
+          "linalg_matrix_rank",
+          "searchsorted",
+          "bucketize",
+          "one_hot",
+          "multinomial",
+          "_shape_as_tensor",
+          "torchvision::nms"},
+         {.kind = Rule::Kind::Discrete, .saves = kSavesNothing, .formula = give_zeros});
   define({"cat", "concat", "concatenate"}, kSavesNothing, concatenate);
   define({"stack"}, kSavesNothing, stack);
   define({"constant_pad_nd"}, kSavesNothing, constant_pad);
@@ -150,6 +215,11 @@ MODELRUN_GRADIENTS() {
           "split_with_sizes_copy",
           "unbind_copy",
           "_set_item.row",
+          "atleast_1d",
+          "atleast_2d",
+          "atleast_3d",
+          "broadcast_tensors",
+          "meshgrid",
           "_pack_sequence"},
          Rule::Kind::Composite);
 

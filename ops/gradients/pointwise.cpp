@@ -23,7 +23,7 @@ void set_gradients(Backward& b, const std::vector<Lazy>& gradients) {
     if (factors[index]) results.push_back(factors[index]->first);
     results.push_back(factors[index] ? factors[index]->second : gradients[index]);
   }
-  Lazy::evaluate(results);
+  Lazy::evaluate(results, true);
   for (size_t index = 0; index < gradients.size(); ++index) {
     if (!gradients[index]) continue;
     const DType dtype = gradients[index].dtype();
@@ -47,7 +47,7 @@ struct PointwiseGradient {
     std::vector<Lazy> values(b.argument_count() + 1);
     const auto argument = [&](size_t place) { return values[place] ? values[place] : values[place] = b[place]; };
     const auto result = [&] { return values.back() ? values.back() : values.back() = b.result(); };
-    const Lazy incoming = b.grad();
+    const Lazy incoming = b.take_grad();
     std::vector<Lazy> gradients(b.argument_count());
     for (size_t index = 0; index < gradients.size(); ++index) {
       if (b.wants(index)) gradients[index] = (*this)(Point{b.op(), index, incoming, argument, result});
@@ -103,7 +103,7 @@ void differentiate_chain(Backward& b) {
     uint64_t wanted = 0;
     for (size_t index = 0; index < count; ++index) wanted |= b.wants(index) ? bit(index) : 0;
     const std::vector<uint64_t> operands = wanted_operands(links, wanted);
-    gradients.back() = b.grad();
+    gradients.back() = b.take_grad();
     for (size_t place = links.size(); place-- > 0;) {
       const Link& link = links[place];
       const Lazy incoming = std::exchange(gradients[link.results[0]], Lazy());

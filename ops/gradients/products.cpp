@@ -6,6 +6,7 @@
 #include "core/base/check.h"
 #include "core/tensor/layout.h"
 #include "ops/gradients/support.h"
+#include "ops/linalg/sum_of_products.h"
 
 namespace modelrun::autograd {
 namespace {
@@ -26,7 +27,8 @@ void product(Backward& b, size_t left, Tensor gradient) {
   b.give(right, [&] {
     const Tensor other = transposed(is_row ? operand(b, left).unsqueeze(0) : operand(b, left));
     // A matrix that a whole batch shares gets one product, and not one for each item and then a sum.
-    const bool is_shared = b.sizes(right).size() <= 2 && gradient.dim() > 2;
+    const bool is_thin = is_thin_product(other.size(-2), other.size(-1), gradient.size(-1));
+    const bool is_shared = b.sizes(right).size() <= 2 && (gradient.dim() > 2 || is_thin);
     const Tensor whole =
         is_shared ? aten("einsum", {"...ij,...jk->ik", TensorList{other, gradient}}) : matmul(other, gradient);
     return is_column ? whole.squeeze(-1) : whole;

@@ -200,7 +200,9 @@ MODELRUN_GRADIENTS() {
   define_by_parts({"nuclear_norm"}, [](Arguments a) {
     return matrix_norm(ValueList{a[0], "nuc", a.size() == 3 ? a[1] : Value(Shape{0, 1}), false, Value()});
   });
-  define({"quantile", "nanquantile", "cov", "corrcoef", "diff"}, Rule::Kind::Composite);
+  define(
+      {"quantile", "nanquantile", "cov", "corrcoef", "diff", "gradient", "trapezoid", "trapz", "cumulative_trapezoid"},
+      Rule::Kind::Composite);
   define({"logsumexp", "special_logsumexp"}, kSavesEverything, [](Backward& b) {
     const Reduced reduced(b);
     b.set(0, reduced.spread(b.grad()) * aten("exp", {operand(b, 0) - reduced.spread(b.result())}));

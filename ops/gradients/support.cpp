@@ -111,13 +111,16 @@ void differentiate_parts(Backward& backward, Value (*forward)(Arguments)) {
   std::vector<Tensor> outputs;
   GradOptions options{.create_graph = is_recorded, .allow_unused = true};
   for (size_t n = 0; n < backward.grad_count(); ++n) {
-    if (!backward.has_grad(n)) continue;
+    if (!backward.has_grad(n) || backward.grad(n).numel() == 0) continue;
     MODELRUN_CHECK(n < results.size(), "result {} of this operator has no gradient", n);
     if (!results[n].requires_grad()) continue;
     outputs.push_back(results[n]);
     options.seeds.push_back(backward.grad(n).reshape(results[n].sizes()));
   }
-  const std::vector<Tensor> gradients = grad(outputs, leaves, options);
+  std::vector<Tensor> gradients = grad(outputs, leaves, options);
+  for (size_t index = 0; index < leaves.size(); ++index) {
+    if (!gradients[index].defined()) gradients[index] = zeros_like(leaves[index]);
+  }
   for (size_t index = 0; index < places.size(); ++index)
     backward.set(places[index].first, gradients[index], places[index].second);
 }

@@ -25,6 +25,7 @@ Tensor summed_product(const Tensor& a, const Tensor& b, const OutputForm& form);
 
 inline Tensor transposed(const Tensor& x) { return x.transpose(-1, -2); }
 Tensor conjugate(const Tensor& x);
+inline Tensor adjoint(const Tensor& x) { return conjugate(transposed(x)); }
 Tensor is_zero(const Tensor& x);
 /// Whether any element of a mask is true.
 bool any(const Tensor& mask);

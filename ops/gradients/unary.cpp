@@ -55,12 +55,10 @@ Lazy logit(P p) {
   return choose(is_at_least(p[0], low), choose(is_at_least(1.0 - low, p[0]), gradient, otherwise), otherwise);
 }
 
-/// The mean of cosh(x cos t) over a quarter turn. On this many midpoints it is exact until it overflows.
-Value bessel_i0(Arguments a) {
-  constexpr int64_t kPoints = 64;
-  const Tensor x = a[0].to_tensor().to(DType::Float64);
-  const Tensor angles = (arange(kPoints, x.dtype(), x.device()) + 0.5) * (pi / 2 / kPoints);
-  return aten("mean.dim", {aten("cosh", {x.unsqueeze(-1) * aten("cos", {angles})}), Shape{-1}});
+/// The slope of the modified Bessel function of order 1, from that of order 0 and its own value. Either may be scaled.
+Lazy bessel_slope(P p, const Lazy& order_zero, const Lazy& decay) {
+  const Lazy is_zero = is_equal(p[0], 0.0);
+  return p.g * choose(is_zero, 0.5, order_zero - p.result() * (decay + 1.0 / choose(is_zero, 1.0, p[0])));
 }
 
 void define_elementary() {
@@ -124,7 +122,12 @@ void define_special() {
   from_input({"polygamma", "special_polygamma"},
              [](P p) { return p.g * lazy<"aten::polygamma">(Value(p[0].value().to_int() + 1), p[1]); });
   define({"mvlgamma", "special_multigammaln"}, Rule::Kind::Composite);
-  define_by_parts({"i0", "special_i0"}, bessel_i0);
+  from_input({"i0", "special_i0"}, [](P p) { return p.g * lazy<"aten::special_i1">(p[0]); });
+  define_pointwise({"special_i0e"}, kSavesEverything,
+                   [](P p) { return p.g * (lazy<"aten::special_i1e">(p[0]) - lazy<"aten::sign">(p[0]) * p.result()); });
+  define_pointwise({"special_i1"}, kSavesEverything, [](P p) { return bessel_slope(p, lazy<"aten::i0">(p[0]), 0.0); });
+  define_pointwise({"special_i1e"}, kSavesEverything,
+                   [](P p) { return bessel_slope(p, lazy<"aten::special_i0e">(p[0]), lazy<"aten::sign">(p[0])); });
 }
 
 void define_complex() {

@@ -2,6 +2,7 @@
 
 #include "backends/backend.h"
 #include "backends/matmul.h"
+#include "backends/reduction.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
@@ -44,12 +45,23 @@ Shape product_sizes(const Tensor& a, const Tensor& b) {
   return joined(leading_sizes(a, 1), {b.size(-1)});
 }
 
+/// Points and their 3x3 transforms would leave a matrix kernel's tiles almost empty. False if it did nothing.
+bool multiply_tiny_matrices(const Tensor& a, const Tensor& b, const Epilogue& epilogue, const Tensor& out) {
+  constexpr int64_t kMaxSide = 4;
+  constexpr int64_t kMinElements = 256;
+  const bool is_plain = !epilogue.bias.defined() && !epilogue.residual.defined() && a.dtype() == b.dtype();
+  return is_plain && b.size(-1) > 1 && b.size(-1) <= kMaxSide && b.size(-2) <= kMaxSide &&
+         out.numel() >= kMinElements &&
+         backend_for(a.device()).reduction().sum_products(a.unsqueeze(-1), b.unsqueeze(-3), out.unsqueeze(-2));
+}
+
 /// Of two matrices, or of two batches with the same leading sizes. An epilogue needs a depth of at least 1.
 Tensor product(const Tensor& a, const Tensor& b, const Epilogue& epilogue = {}) {
   const DType dtype = common_dtype(a.dtype(), b.dtype());
   const Shape sizes = product_sizes(a, b);
   if (a.numel() == 0 || b.numel() == 0) return zeros(sizes, dtype, a.device());
   Tensor out = empty(sizes, dtype, a.device());
+  if (multiply_tiny_matrices(a, b, epilogue, out)) return out;
   backend_for(a.device()).matmul().multiply(a.to(dtype), b.to(dtype), epilogue, out);
   return out;
 }

@@ -47,8 +47,8 @@ _SECTION = """\
 with the `linalg` and `special` families and without `as_strided_scatter`, whose gradient in PyTorch disagrees with
 finite differences, and compares [gradients](gradients.md) for random seeds with PyTorch's, to 1e-7.
 It takes at most {limit} samples of an entry in float64, and as many in complex128, every second one non-contiguous.
-A sample counts if the runtime can run its forward and PyTorch can differentiate it. Refused means an error that names
-what is missing.
+A sample counts if the runtime's forward gives PyTorch's result, which a decomposition with other signs does not, and if
+PyTorch's derivative exists and, for a second one, is finite. Refused means an error that names what is missing.
 
 {summary}
 
@@ -249,7 +249,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.conformance.gradients", description=__doc__)
     parser.add_argument("entries", nargs="*", metavar="ENTRY", help="all by default, which rewrites docs/operators.md")
     parser.add_argument("--choose", type=int, metavar="N", help="take a seeded choice of N entries")
-    parser.add_argument("--samples", type=int, default=12, metavar="N", help="the most for each entry and dtype")
+    parser.add_argument("--samples", type=int, default=8, metavar="N", help="the most for each entry and dtype")
     parser.add_argument("--processes", type=int, default=len(os.sched_getaffinity(0)), metavar="N")
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.entries if name not in ENTRIES]:

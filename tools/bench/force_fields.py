@@ -1,9 +1,12 @@
 """The modules behind rows/force_fields.py: the libraries' own models with seeded weights, and a box of water.
 
-Each wrapper takes (numbers, positions, cell, pairs, offsets) and returns (energy, forces, stress).
+Each wrapper takes (numbers, positions, cell, pairs, offsets) and returns (energy, forces, stress). It turns gradients
+on, since the benchmark calls it without.
 """
 
 import itertools
+import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -72,6 +75,7 @@ class Mace(nn.Module):
     def forward(
         self, numbers: Tensor, positions: Tensor, cell: Tensor, pairs: Tensor, offsets: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
+        torch.set_grad_enabled(True)
         results = self.model(
             {
                 "positions": positions.detach(),
@@ -102,6 +106,7 @@ class Ani(nn.Module):
     def forward(
         self, numbers: Tensor, positions: Tensor, cell: Tensor, pairs: Tensor, offsets: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
+        torch.set_grad_enabled(True)
         positions = positions.detach().requires_grad_(True)
         strain = torch.eye(3, dtype=cell.dtype).requires_grad_(True)
         periodic = torch.ones(3, dtype=torch.bool)
@@ -130,6 +135,7 @@ class SchNetPack(nn.Module):
     def forward(
         self, numbers: Tensor, positions: Tensor, cell: Tensor, pairs: Tensor, offsets: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
+        torch.set_grad_enabled(True)
         results = self.model(
             {
                 "_atomic_numbers": numbers,
@@ -145,11 +151,37 @@ class SchNetPack(nn.Module):
         return results["energy"].detach(), results["forces"].detach(), results["stress"].detach()
 
 
+class DeepMd(nn.Module):
+    """A frozen model of water, with oxygen as type 0, from the file that MODELRUN_BENCH_DEEPMD names."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.model = torch.jit.load(os.environ["MODELRUN_BENCH_DEEPMD"], map_location="cpu")
+
+    def forward(
+        self, numbers: Tensor, positions: Tensor, cell: Tensor, pairs: Tensor, offsets: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        torch.set_grad_enabled(True)
+        results = self.model(positions[None], (numbers == 1).long()[None], cell.reshape(1, 9))
+        return results["energy"].detach(), results["force"].detach(), results["virial"].detach() / torch.det(cell)
+
+
+MODELS: dict[str, Callable[[], nn.Module]] = {
+    "mace": Mace,
+    "ani": Ani,
+    "schnet": lambda: SchNetPack("SchNet"),
+    "painn": lambda: SchNetPack("PaiNN"),
+    "deepmd": DeepMd,
+}
+
+
 def scripted(name: str, dtype: torch.dtype) -> Any:
     # PyTorch's default dtype decides that of the constants which e3nn puts into its code.
     torch.set_default_dtype(dtype if name == "mace" else torch.float32)
     try:
-        model = {"mace": Mace, "ani": Ani, "schnet": lambda: SchNetPack("SchNet"), "painn": lambda: SchNetPack("PaiNN")}
-        return torch.jit.script(model[name]().to(dtype).eval().requires_grad_(False))
+        model = MODELS[name]().to(dtype).eval()
+        for parameter in model.parameters():
+            parameter.requires_grad_(False)
+        return torch.jit.script(model)
     finally:
         torch.set_default_dtype(torch.float32)

@@ -87,6 +87,12 @@ class TileWorker {
     }
   }
 
+  /// Asks for the same elements of the next lanes. The processor does not follow so many streams by itself.
+  static HWY_INLINE void prefetch_ahead(const T* first, int64_t stride) {
+    if (stride < kLanes) return;
+    for (int64_t lane = kLanes; lane < 2 * kLanes; ++lane) __builtin_prefetch(first + lane * stride);
+  }
+
   const T* fill_buffer(size_t which, const T* source, int64_t lanes) {
     if (plan_.buffered[which] == 0) return source;
     const int64_t stride = plan_.lanes.strides[which];
@@ -95,6 +101,7 @@ class TileWorker {
       for (const Plan::Run& run : plan_.runs[which]) {
         const T* from = source + start * stride + run.offset;
         T* to = buffers_[which] + run.element * plan_.width + start;
+        prefetch_ahead(from, stride);
         if (run.length > 1) turn(from, stride, to, plan_.width, count, run.length, kLanes);
         for (int64_t lane = 0; lane < count && run.length == 1; ++lane) to[lane] = from[lane * stride];
       }
@@ -109,6 +116,7 @@ class TileWorker {
       for (const Plan::Run& run : plan_.runs[Plan::kOut]) {
         const T* from = buffers_[Plan::kOut] + run.element * plan_.width + start;
         T* to = target + start * stride + run.offset;
+        prefetch_ahead(to, stride);
         if (run.length > 1) turn(from, plan_.width, to, stride, run.length, count, run.length);
         for (int64_t lane = 0; lane < count && run.length == 1; ++lane) to[lane * stride] = from[lane];
       }

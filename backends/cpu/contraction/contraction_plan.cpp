@@ -20,6 +20,7 @@ constexpr int64_t kBufferVectors = 320;
 constexpr int64_t kMaxBufferedWidth = 256;
 constexpr int64_t kMaxWidth = 2048;
 constexpr int64_t kColumnsOfAPiece = 16;
+constexpr int64_t kMinSummedLanes = 16;
 
 int64_t longest_stride(const Dimension& dimension) { return std::ranges::max(dimension.strides); }
 
@@ -48,7 +49,7 @@ Dimensions dimensions_of(const std::array<const Tensor*, 3>& operands) {
       inner->size *= outer.size;
     }
   }
-  if (merged.empty()) merged.push_back({1, {1, 1, 1}});
+  if (std::ranges::all_of(merged, &Dimension::is_summed)) merged.push_back({1, {1, 1, 1}});
   return merged;
 }
 
@@ -63,9 +64,10 @@ class Tiling {
     for (size_t index = 0; index < dimensions.size(); ++index) {
       if (index != across && dimensions[index].is_summed()) inner_.push_back(dimensions[index]);
     }
-    is_possible_ = fits();
+    // A short sum is always added up in order, so that its rounding does not depend on the size of the batch.
+    is_possible_ = fits() && !(lanes_.is_summed() && lanes_.size < kMinSummedLanes);
     for (size_t index = 0; index < dimensions.size() && is_possible_; ++index) {
-      if (index == across || dimensions[index].is_summed()) continue;
+      if (index == across || dimensions[index].is_summed() || dimensions[index].size == 1) continue;
       inner_.push_back(dimensions[index]);
       if (fits()) continue;
       outer_.push_back(inner_.back());

@@ -79,6 +79,14 @@ void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes,
                 int64_t columns) {
   const auto* source = static_cast<const T*>(source_bytes);
   auto* target = static_cast<T*>(target_bytes);
+  if constexpr (sizeof(T) <= 8) {
+    constexpr hn::ScalableTag<T> kTag;
+    constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
+    // Short rows of one number each take a whole vector, whose excess the next row overwrites.
+    const bool is_spread = from.column == 0 && to.column == 1 && to.row == columns && columns <= kLaneCount;
+    for (; is_spread && rows * columns >= kLaneCount; --rows, source += from.row, target += columns)
+      fill_row(source, target, kLaneCount);
+  }
   if (to.column == 1 && columns >= kShortRow) {
     if (from.column == 1) {
       for (int64_t row = 0; row < rows; ++row)

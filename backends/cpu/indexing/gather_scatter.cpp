@@ -18,6 +18,8 @@ void move_run(std::byte* indexed, const int64_t* offsets, std::byte* plain, int6
   const auto move = [](std::byte* chosen, std::byte* other, size_t bytes) {
     std::memcpy(Reads ? other : chosen, Reads ? chosen : other, bytes);
   };
+  // A point's coordinates are moved sooner than a call of the library returns.
+  if (offsets == nullptr && count == 3) return move(indexed, plain, 3 * Bytes);
   if (offsets == nullptr) return move(indexed, plain, count * Bytes);
   for (int64_t i = 0; i < count; ++i) move(indexed + offsets[i] * Bytes, plain + i * stride * Bytes, Bytes);
 }

@@ -147,7 +147,6 @@ def without_a_gradient(x: Tensor) -> Tensor:
     return slope_of(torch.igamma(x, torch.ones_like(x)), x)
 
 
-@pytest.mark.filterwarnings("ignore:.*has no gradient")
 def test_a_missing_gradient_names_its_forward_line():
     line = without_a_gradient.__code__.co_firstlineno + 2
     for module in both_ways(converted(torch.jit.script(without_a_gradient))):
@@ -155,6 +154,25 @@ def test_a_missing_gradient_names_its_forward_line():
             modelrun.Error, match=rf"(?s)aten::igamma.*has no gradient.*forward ran at .*calls\.py:{line}"
         ):
             module(torch.rand(3))
+
+
+def through_a_dict(x: Tensor) -> Tensor:
+    values = {"x": x.detach()}
+    values["x"].requires_grad_(True)
+    aside = torch.geqrf(values["x"][None])[0]
+    chosen = values["x"][torch.special.bessel_j0(values["x"]) > 0]
+    for _ in range(2):
+        chosen = torch.heaviside(chosen, chosen) + torch.zeros(chosen.shape)
+    return slope_of(chosen, values["x"]) + aside
+
+
+def test_conversion_names_only_the_missing_gradients_that_are_needed():
+    with pytest.warns(UserWarning, match="an operator that has none") as caught:
+        converted(torch.jit.script(through_a_dict))
+    (message,) = (str(each.message) for each in caught if each.category is UserWarning)
+    (line,) = message.splitlines()[1:]
+    assert "aten::heaviside" in line
+    assert line.endswith(f"calls.py:{through_a_dict.__code__.co_firstlineno + 6}")
 
 
 def long_chain(x: Tensor) -> Tensor:

@@ -60,6 +60,12 @@ CASES = [
     case(written_through_a_view, A, ROW),
     *named(torch.linalg, "inv det matrix_exp pinv", signed(3, 3)),
     *named(F, "mse_loss smooth_l1_loss binary_cross_entropy_with_logits", A, B),
+    case(
+        lambda x: sum((each**2).sum(0)[:3] * each[0, ..., :1] ** 2 for each in torch.linalg.svd(x, False)[::2]),
+        A,
+        name="svd",
+    ),
+    case(lambda x: torch.linalg.eigh(x @ x.T)[1] ** 2 + torch.linalg.eigvalsh(x @ x.T), A, name="eigh"),
     case(lambda a, b: torch.linalg.solve(a, b), signed(3, 3), A, name="solve"),
     case(lambda x: torch.linalg.cholesky(x @ x.T), A, name="cholesky"),
     case(lambda x: torch.fft.irfft(torch.fft.rfft(x) ** 2).abs() + torch.fft.fft(x).angle()[:, 1:2], A, name="fft"),
@@ -186,6 +192,31 @@ def test_gradient(function, inputs):
     curvatures = modelrun.grad(gradients, ours, steps, allow_unused=True)
     for curvature, after, before in zip(curvatures, gradients_at(1), gradients_at(-1), strict=True):
         np.testing.assert_allclose(0 if curvature is None else curvature, (after - before) / 2, rtol=1e-4, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("roi_align", (-1, False)),
+        ("roi_align", (2, True)),
+        ("ps_roi_align", (2,)),
+        ("roi_pool", ()),
+    ],
+)
+def test_regions_of_interest(name, options):
+    images = signed(2, 12, 7, 9).requires_grad_()
+    regions = torch.tensor([[1, 0.5, 1, 13, 9], [0, 4, 3, 30, 20], [1, -6, 2, 5, 7.5], [0, 40, 40, 50, 50]]).double()
+    [ours] = leaves(images.detach().numpy())
+    results = [
+        each[0] if isinstance(each, tuple) else each
+        for each in (
+            modelrun.call_op(f"torchvision::{name}", ours, regions, 0.5, 2, 3, *options),
+            getattr(torch.ops.torchvision, name)(images, regions, 0.5, 2, 3, *options),
+        )
+    ]
+    seed = signed(*results[1].shape)
+    expected = torch.autograd.grad(results[1], images, seed)[0]
+    np.testing.assert_allclose(modelrun.grad(results[:1], [ours], [seed])[0], expected, atol=1e-9)
 
 
 def test_resnet18_saliency():

@@ -1,4 +1,4 @@
-#include <modelrun/operator.h>
+#include <modelrun/gradient_coverage.h>
 
 #include "commands/commands.h"
 #include "display/terminal.h"
@@ -18,7 +18,7 @@ void ops_command(const Options& options) {
     rows.push_back(Value::dict({{"name", schema.full_name()},
                                 {"schema", schema.str()},
                                 {"built_in", op->is_built_in()},
-                                {"has_gradient", op->gradient() != nullptr}}));
+                                {"has_gradient", has_gradient(*op)}}));
   }
   if (rows.empty()) {
     fail("no operator's name contains '{}'{}", options.pattern, did_you_mean(options.pattern, short_names));

@@ -1,3 +1,4 @@
+#include <modelrun/gradient_coverage.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -79,9 +80,9 @@ Package read_source(nb::handle source) {
   return read_package(nb::cast<std::filesystem::path>(source));
 }
 
-nb::list missing_operators(const Package& package) {
+nb::list to_entries(const std::vector<MissingOperator>& operators) {
   nb::list entries;
-  for (const MissingOperator& missing : find_missing_operators(package)) {
+  for (const MissingOperator& missing : operators) {
     const ir::Location location = missing.location ? *missing.location : ir::Location();
     entries.append(nb::make_tuple(missing.name, missing.reason, location.file, location.line, location.scope));
   }
@@ -117,7 +118,8 @@ void bind_builder(nb::module_& module) {
           "metadata", [](const Package& self) { return metadata_to_python(self.metadata); },
           [](Package& self, nb::handle metadata) { self.metadata = read_metadata(metadata); })
       .def("verify", &verify_package)
-      .def("missing_operators", &missing_operators)
+      .def("missing_operators", [](const Package& self) { return to_entries(find_missing_operators(self)); })
+      .def("missing_gradients", [](const Package& self) { return to_entries(find_missing_gradients(self)); })
       .def(
           "write", [](const Package& self, const std::filesystem::path& path) { write_package(self, path); },
           nb::call_guard<GilReleased>());

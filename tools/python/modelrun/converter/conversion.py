@@ -15,9 +15,11 @@ from modelrun.converter.builder import PackageBuilder
 from modelrun.converter.check import checking, reference
 from modelrun.converter.drafts import replacing
 from modelrun.converter.export import exported, tracing
+from modelrun.converter.export.differentiation import differentiates
 from modelrun.converter.export.exported import ConvertedMethod
 from modelrun.converter.export.source import Source
 from modelrun.converter.export.written import WrittenMethod
+from modelrun.converter.missing import warn_of_missing_gradients
 from modelrun.converter.options import Options
 from modelrun.converter.quantize import packages, prequantized
 from modelrun.converter.quantize.calibration import Call
@@ -72,6 +74,8 @@ def convert_exported(
         raise Error(f"The model is quantized already, and stays as it is without quantize. {prequantized.ADVICE}")
     package, methods = exported.build_package(sources, written=written)
     can_run = _write(package, draft, options)
+    if can_run and any(differentiates(source.program) for source in sources.values()):
+        warn_of_missing_gradients(draft)
     wants_runs = can_run and (options.check or options.quantize)
     runs = _method_checks(load(draft), sources, methods) if wants_runs else {}
     if can_run and options.check and verify is not None:

@@ -9,7 +9,7 @@ from typing import Any
 from modelrun._native import Error, Package, load
 from modelrun.converter import reporting
 from modelrun.converter.drafts import replacing
-from modelrun.converter.missing import MissingOperator
+from modelrun.converter.missing import MissingOperator, warn_of_missing_gradients
 from modelrun.converter.options import Options
 from modelrun.converter.quantize import packages
 from modelrun.converter.quantize.calibration import calls_of
@@ -64,6 +64,7 @@ def _write(file: Path | bytes, draft: Path, metadata: Mapping[str, str | bytes],
         package.write(draft)
     else:
         (module.eval() if eval else module).save(draft, metadata)
+        warn_of_missing_gradients(draft)
     if missing:
         advice = ", unless load_ops() or --load-ops supplies it" * needs_plugin
         lines = "".join(f"\n  {entry}" for entry in missing)
