@@ -40,9 +40,26 @@ def test_results_are_within_pytorchs_own_error(scheme, frozen, tmp_path):
     program = torch.jit.script(quantization.quantize_dynamic(exact, **SCHEMES[scheme]).eval())
     program = torch.jit.freeze(program) if frozen else program
     x = torch.randn(3, 9, 40)
-    for module in both_ways(program, tmp_path):
-        for ours, theirs, truth in zip(to_torch(module(x)), program(x), exact(x), strict=True):
-            assert (ours - theirs).norm() <= (theirs - truth).norm() + 1e-5 * truth.norm()
+    optimized, plain = (to_torch(module(x)) for module in both_ways(program, tmp_path))
+    for rounded, unrounded, theirs, truth in zip(optimized, plain, program(x), exact(x), strict=True):
+        bound = (theirs - truth).norm() + 1e-5 * truth.norm()
+        assert (unrounded - theirs).norm() <= bound
+        # The int8 kernels round activations their own way, so the two errors are independent.
+        assert (rounded - truth).norm() <= bound
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_linear_layer_is_packed_once(frozen):
+    program = torch.jit.script(quantization.quantize_dynamic(nn.Sequential(nn.Linear(64, 64))).eval())
+    graph = modelrun.load(saved(torch.jit.freeze(program) if frozen else program)).forward.optimized_graph
+    assert "modelrun::packed_linear" in graph and "aten::linear" not in graph
+
+
+def test_a_quantized_model_for_phones_is_refused():
+    program = torch.jit.script(quantization.quantize_dynamic(nn.Sequential(nn.Linear(4, 4))))
+    program._c._register_attribute("mobile_optimized", torch._C.BoolType.get(), True)
+    with pytest.raises(modelrun.Error, match="quantized and mobile-optimised"):
+        modelrun.load(saved(program))
 
 
 def test_a_statically_quantized_model_is_refused():
