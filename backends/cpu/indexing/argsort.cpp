@@ -73,6 +73,84 @@ void select_least(typename Entries::Entry* entries, int64_t length, int64_t want
   if (sorted) std::sort(entries, entries + wanted - 1, kByKey<Entries>);
 }
 
+/// Puts equal keys in the order that PyTorch's introsort leaves them in. It takes that sort's steps, but only into the
+/// ranges that hold a tie, and partitions without branches.
+template <class Entries>
+class TieBreaker {
+ public:
+  using Entry = Entries::Entry;
+
+  /// `sorted` has the entries of `unsorted`, which is used up.
+  void run(std::span<Entry> unsorted, std::span<Entry> sorted) {
+    unsorted_ = unsorted.data();
+    sorted_ = sorted.data();
+    ties_.clear();
+    for (int64_t i = 1; i < std::ssize(sorted); ++i) {
+      if (Entries::key(sorted[i - 1]) == Entries::key(sorted[i])) ties_.push_back(i);
+    }
+    not_below_.resize(sorted.size());
+    not_above_.resize(sorted.size());
+    settle(0, std::ssize(sorted), 2 * (static_cast<int>(std::bit_width(sorted.size())) - 1));
+  }
+
+ private:
+  void settle(int64_t first, int64_t last, int depth) {
+    constexpr int64_t kMaxInserted = 16;
+    // A tie across either end counts too.
+    const auto tie = std::ranges::lower_bound(ties_, first);
+    if (tie == ties_.end() || *tie > last) return;
+    if (last - first <= kMaxInserted) {
+      for (int64_t next = first; next < last; ++next) {
+        int64_t place = next;
+        for (; place > first && kByKey<Entries>(unsorted_[next], sorted_[place - 1]); --place)
+          sorted_[place] = sorted_[place - 1];
+        sorted_[place] = unsorted_[next];
+      }
+    } else if (depth == 0) {
+      std::partial_sort(unsorted_ + first, unsorted_ + last, unsorted_ + last, kByKey<Entries>);
+      std::copy(unsorted_ + first, unsorted_ + last, sorted_ + first);
+    } else {
+      const int64_t cut = partition(first, last);
+      settle(first, cut, depth - 1);
+      settle(cut, last, depth - 1);
+    }
+  }
+
+  int64_t median_of(int64_t a, int64_t b, int64_t c) const {
+    const auto is_less = [&](int64_t x, int64_t y) { return kByKey<Entries>(unsorted_[x], unsorted_[y]); };
+    if (is_less(a, b)) return is_less(b, c) ? b : is_less(a, c) ? c : a;
+    return is_less(a, c) ? a : is_less(b, c) ? c : b;
+  }
+
+  /// Hoare's partition, with the places at which its two scans would stop listed beforehand.
+  int64_t partition(int64_t first, int64_t last) {
+    std::swap(unsorted_[first], unsorted_[median_of(first + 1, first + (last - first) / 2, last - 1)]);
+    const auto pivot = Entries::key(unsorted_[first]);
+    int64_t* left_end = not_below_.data();
+    int64_t* right = not_above_.data();
+    for (int64_t i = first + 1; i < last; ++i) {
+      const auto key = Entries::key(unsorted_[i]);
+      *left_end = *right = i;
+      left_end += static_cast<int>(key >= pivot);
+      right += static_cast<int>(key <= pivot);
+    }
+    int64_t cut = last;
+    const int64_t* left = not_below_.data();
+    for (; left != left_end && right != not_above_.data() && *left < right[-1]; ++left) {
+      cut = *--right;
+      std::swap(unsorted_[*left], unsorted_[cut]);
+    }
+    return left != left_end ? std::min(cut, *left) : cut;
+  }
+
+  Entry* unsorted_ = nullptr;
+  Entry* sorted_ = nullptr;
+  /// The places whose key equals the one before.
+  CachedVector<int64_t> ties_;
+  CachedVector<int64_t> not_below_;
+  CachedVector<int64_t> not_above_;
+};
+
 template <class Entries>
 void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selection selection) {
   constexpr int64_t kTouchesPerElement = 4;
@@ -81,6 +159,8 @@ void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selecti
   int64_t* out = order.data<int64_t>();
   parallel_for(rows.size(0), grain_for(length * kTouchesPerElement), [&](int64_t begin, int64_t end) {
     CachedVector<typename Entries::Entry> entries(length);
+    CachedVector<typename Entries::Entry> unsorted;
+    TieBreaker<Entries> tie_breaker;
     for (int64_t row = begin; row < end; ++row) {
       load_row<Entries>(entries.data(), rows, row, descending);
       if (selection == Selection::Top || selection == Selection::TopUnsorted) {
@@ -88,10 +168,11 @@ void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selecti
       } else {
         hwy::VQSort(entries.data(), entries.size(), hwy::SortAscending());
       }
-      // Without ties every sort agrees. With them, only PyTorch's slower one gives PyTorch's order.
+      // Without ties every sort agrees.
       if (selection == Selection::All && std::ranges::adjacent_find(entries, {}, Entries::key) != entries.end()) {
-        load_row<Entries>(entries.data(), rows, row, descending);
-        std::sort(entries.begin(), entries.end(), kByKey<Entries>);
+        unsorted.resize(length);
+        load_row<Entries>(unsorted.data(), rows, row, descending);
+        tie_breaker.run(unsorted, entries);
       }
       for (int64_t i = 0; i < wanted; ++i) out[row * wanted + i] = Entries::position(entries[i]);
     }

@@ -1,4 +1,6 @@
+import pytest
 import torch
+from ops.harness import check
 from ops.rows import REAL_DTYPES, distinct, numbers, open_on_a_gpu, positions, refused, row, table
 
 X = distinct(3, 4, 5)
@@ -102,3 +104,14 @@ def test_unique(call):
 )
 def test_searching(call):
     call()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("length", [16, 17, 100, 3000])
+def test_few_or_many_ties_fall_as_in_pytorch(length, dtype):
+    generator = torch.Generator().manual_seed(length)
+    rows = [torch.randint(kinds, (8, length), generator=generator) for kinds in (1, 3, length, length**2 // 8)]
+    # Rising and then falling, which takes an introsort to its depth limit.
+    rows.append(torch.minimum(torch.arange(length), torch.arange(length).flip(0))[None])
+    for descending in (False, True):
+        check("aten::sort", torch.cat(rows).to(dtype), -1, descending)
