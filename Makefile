@@ -101,6 +101,7 @@ bench:
 	$(PROVISION) build convert test
 	$(call compile,OFF)
 	$(PIP_INSTALL) tools/bench/requirements.txt
+	$(RUN) python -m pip uninstall -q -y openvino-telemetry
 	$(RUN) python -m tools.bench $(ARGS)
 
 lint: build-tests

@@ -1,6 +1,5 @@
 #include "backends/cpu/convolution/integer_direct.h"
 
-#include <cstring>
 #include <numeric>
 
 #include "backends/cpu/convolution/panels.h"
@@ -16,7 +15,7 @@ constexpr int64_t kLargeBlock = 40 * kTileRows;
 constexpr int64_t kGatheredFloats = 6144;
 constexpr int64_t kMaxGatheredRows = 16;
 
-/// Whether rounding a window takes less time than it saves. Costs are in multiplications of float vectors.
+/// Whether rounding a window takes far less time than it saves. Costs are in multiplications of float vectors.
 bool is_faster(const Filter& filter, int64_t depth, bool takes_bytes) {
   constexpr int64_t kRoundingAVector = 4;
   constexpr int64_t kGatheringAVector = 4;
@@ -27,7 +26,7 @@ bool is_faster(const Filter& filter, int64_t depth, bool takes_bytes) {
   const int64_t each = kRoundingAVector + (is_pointwise(filter.window()) ? 0 : kGatheringAVector);
   const int64_t cost = kernels.vectors(depth) * each + kStartingARow + outputs * kScalingAVector;
   const int64_t saved = depth * outputs * (takes_bytes ? 3 : 2) / 4;
-  return filter.group_outputs() >= kernels.lanes && 2 * saved > 3 * cost;
+  return filter.group_outputs() >= kernels.lanes && saved > 2 * cost;
 }
 
 /// The taps of each phase. Empty if some phase has none.
@@ -52,8 +51,8 @@ class Worker {
   Worker(const Phase& phase, const FloatEpilogue& epilogue, int64_t row_words)
       : phase_(phase),
         epilogue_(epilogue),
-        gathered_(thread_scratch(kGatheredFloats + kLargeBlock * row_words)),
-        rounded_{reinterpret_cast<int32_t*>(gathered_ + kGatheredFloats), row_words},
+        gathered_(thread_scratch(kGatheredFloats + kSegmentStep + kLargeBlock * row_words)),
+        rounded_{reinterpret_cast<int32_t*>(gathered_ + kGatheredFloats + kSegmentStep), row_words},
         is_matrix_(phase.tap_offsets.size() == 1 && phase.lowest == phase.highest && phase.input.batch == 1 &&
                    phase.size == Extent{1, 1, phase.interior_pixels_from({})} && phase.output_step[2] == 1) {}
 
@@ -89,21 +88,42 @@ class Worker {
     }
     const int64_t stride = round_up(range.size(), kSegmentStep);
     const int64_t batch = std::min(kGatheredFloats / stride, kMaxGatheredRows);
-    const int64_t first_tap = range.begin / phase_.depth;
+    list_runs(range, first_input);
+    const auto gather = rounding_kernels().gather;
     for (int64_t first = 0; first < count_; first += batch) {
       const int64_t rows = std::min(batch, count_ - first);
-      for (int64_t tap = first_tap, k = range.begin; k < range.end; k = ++tap * phase_.depth) {
-        const size_t bytes = (std::min((tap + 1) * phase_.depth, range.end) - k) * sizeof(float);
-        float* target = gathered_ + (k - range.begin);
-        for (int64_t row = first; row < first + rows; ++row, target += stride) {
-          if (const float* pixel = phase_.input_at(places_[row], tap)) {
-            std::memcpy(target, pixel + first_input + (k - tap * phase_.depth), bytes);
-          } else {
-            std::memset(target, 0, bytes);
-          }
+      for (int64_t row = 0; row < rows; ++row) {
+        const Phase::Place& place = places_[first + row];
+        if (place.has_all_taps) {
+          gather(phase_.input.data + place.input_offset, joined_runs_, gathered_ + row * stride);
+        } else {
+          gather_at_edge(place, range.begin / phase_.depth, gathered_ + row * stride);
         }
       }
       weight.round(segment, gathered_, stride, rows, rounded_.from(first));
+    }
+  }
+
+  void list_runs(Range range, int64_t first_input) {
+    runs_.clear();
+    joined_runs_.clear();
+    for (int64_t tap = range.begin / phase_.depth, k = range.begin; k < range.end; k = ++tap * phase_.depth) {
+      const WindowRun run{phase_.tap_offsets[tap] + first_input + k - tap * phase_.depth,
+                          std::min((tap + 1) * phase_.depth, range.end) - k};
+      runs_.push_back(run);
+      if (!joined_runs_.empty() && joined_runs_.back().offset + joined_runs_.back().length == run.offset) {
+        joined_runs_.back().length += run.length;
+      } else {
+        joined_runs_.push_back(run);
+      }
+    }
+  }
+
+  void gather_at_edge(const Phase::Place& place, int64_t tap, float* row) const {
+    for (const auto [offset, length] : runs_) {
+      row = phase_.input_at(place, tap++) != nullptr
+                ? std::copy_n(phase_.input.data + (place.input_offset + offset), length, row)
+                : std::fill_n(row, length, 0.0F);
     }
   }
 
@@ -113,6 +133,9 @@ class Worker {
   const RoundedRows rounded_;
   /// Whether the windows are runs of memory at even steps, which need no gathering.
   const bool is_matrix_;
+  /// Those of one segment: one for each tap, and the same with neighbours joined.
+  CachedVector<WindowRun> runs_;
+  CachedVector<WindowRun> joined_runs_;
 
   // The located block.
   int64_t count_ = 0;
@@ -123,8 +146,7 @@ class Worker {
 }  // namespace
 
 std::vector<IntegerWeight> pack_integer_filter(const Filter& filter) {
-  constexpr WeightFormat kWholeBytes{DType::Int8, 8};
-  const bool takes_bytes = filter.rounding == Rounding::Bytes && IntegerWeight::takes(kWholeBytes);
+  const bool takes_bytes = filter.rounding == Rounding::Bytes && IntegerWeight::takes(kByteWeights);
   if (filter.rounding == Rounding::None || !IntegerWeight::takes({})) return {};
   const std::vector<std::vector<int64_t>> phases = taps_by_phase(filter);
   const int64_t outputs = filter.weight.size(0);
@@ -155,7 +177,7 @@ std::vector<IntegerWeight> pack_integer_filter(const Filter& filter) {
           IntegerWeight::pack({std::ssize(taps) * inputs,
                                columns,
                                read,
-                               takes_bytes ? kWholeBytes : WeightFormat(),
+                               takes_bytes ? kByteWeights : WeightFormat(),
                                {floats_or_null(scales) + first_output, DType::Float32, 1, columns, columns, 1}});
       if (!weight) return {};
       weights.push_back(std::move(*weight));

@@ -17,7 +17,7 @@ using winograd::Problem;
 constexpr int64_t kCachedKernels = int64_t{64} * 96;
 constexpr int64_t kSmallBlock = 2 * kTileRows;
 constexpr int64_t kLargeBlock = 6 * kTileRows;
-/// With fewer patches in an image, weights that are not cached are better made in registers.
+/// With fewer patches in an image, weights that are not cached take longer to read than the direct sum does.
 constexpr int64_t kMinPatches = 9;
 /// What a thread pays for each patch and each panel that it touches, in units of their product.
 constexpr double kPatchCost = 0.4;
@@ -26,6 +26,12 @@ constexpr double kPointsCost = 12;
 /// What each point takes of the three taps along an axis.
 constexpr float kTapShares[kPatchSide][3] = {{1, 0, 0}, {1, kA, kA* kA},  {1, -kA, kA* kA},
                                              {0, 0, 1}, {kA * kA, kA, 1}, {kA * kA, -kA, 1}};
+
+bool are_cached(const Problem& problem) { return problem.input.channels * problem.output.channels <= kCachedKernels; }
+
+bool is_small(const Problem& problem) {
+  return !are_cached(problem) && winograd::PatchGrid(problem).in_image() < kMinPatches;
+}
 
 std::optional<IntegerWeight> pack_points(const Problem& problem) {
   const int64_t width = tile_kernels().panel_width;
@@ -130,19 +136,26 @@ bool IntegerWinograd::takes(const Filter& filter) {
          (filter.rounding == Rounding::Bytes || !is_sparse(filter.weight));
 }
 
-/// Threads that come at once each pack, which needs no lock that a fork could leave held.
-const std::optional<IntegerWeight>& IntegerWinograd::points(const Problem& problem) {
-  const std::optional<IntegerWeight>* kept = points_.load();
-  if (kept != nullptr) return *kept;
-  auto own = std::make_unique<const std::optional<IntegerWeight>>(pack_points(problem));
-  return points_.compare_exchange_strong(kept, own.get()) ? *own.release() : *kept;
+const DirectConvolution* IntegerWinograd::direct_for(const Problem& problem) {
+  // With slower integers than AVX-512 VNNI's, Winograd's floats beat the direct sum.
+  constexpr int64_t kWideLanes = 16;
+  if (!is_small(problem) || tile_kernels().lanes < kWideLanes || !IntegerWeight::takes(kByteWeights)) return nullptr;
+  return &direct_.get([&] {
+    const int64_t lanes = tile_kernels().lanes;
+    const int64_t outputs = problem.output.channels;
+    const int64_t inputs = problem.input.channels;
+    const Tensor vectors = empty({divide_up(outputs, lanes), inputs * kTaps, lanes});
+    std::copy_n(problem.weights, vectors.numel(), vectors.data<float>());
+    const Tensor weight = vectors.transpose(1, 2).reshape({-1, inputs, 3, 3}).narrow(0, 0, outputs);
+    return DirectConvolution(Filter(weight, {}, geometry_, Rounding::Fine));
+  });
 }
 
 bool IntegerWinograd::run(const Problem& problem, int threads) {
+  if (is_small(problem)) return false;
   const int64_t in_image = winograd::PatchGrid(problem).in_image();
-  const bool is_cached = problem.input.channels * problem.output.channels <= kCachedKernels;
-  if (!is_cached && in_image < kMinPatches) return false;
-  const std::optional<IntegerWeight>& weight = points(problem);
+  const bool is_cached = are_cached(problem);
+  const std::optional<IntegerWeight>& weight = points_.get([&] { return pack_points(problem); });
   if (!weight) return false;
   parallel_region(threads, [&](int thread, int team) {
     const Share share = share_of(problem.output.batch * in_image, weight->panel_count() / kPoints, kPatchCost,

@@ -137,7 +137,7 @@ class Worker {
 class WinogradConvolution final : public FloatConvolution {
  public:
   explicit WinogradConvolution(Filter filter) : window_(filter.window()) {
-    if (IntegerWinograd::takes(filter)) integers_ = std::make_unique<IntegerWinograd>();
+    if (IntegerWinograd::takes(filter)) integers_ = std::make_unique<IntegerWinograd>(filter.geometry);
     const int64_t lanes = winograd::kernels().lanes;
     const int64_t outputs = filter.weight.size(0);
     const int64_t depth = filter.weight.size(1) * kTaps;
@@ -157,6 +157,9 @@ class WinogradConvolution final : public FloatConvolution {
     const CachedVector<float> zeros(source.size(1));
     const Problem problem{weights_.data<const float>(), window_, Images::of(source),
                           SplitEpilogue(epilogue),      output,  zeros.data()};
+    if (const DirectConvolution* direct = integers_ != nullptr ? integers_->direct_for(problem) : nullptr) {
+      return direct->compute(source, epilogue, output);
+    }
     const int64_t patches = output.batch * winograd::PatchGrid(problem).in_image();
     const int64_t multiplications = output.pixels() * output.channels * problem.input.channels * kTaps;
     const int threads = threads_for(multiplications / 2);

@@ -58,8 +58,16 @@ struct FloatRows {
   int64_t depth;
 };
 
+/// Floats of a window that lie together, `offset` from its origin.
+struct WindowRun {
+  int64_t offset;
+  int64_t length;
+};
+
 /// A `panel` is floats as [depth][panel width], with zeros after the last column.
 struct RoundingKernels {
+  /// Copies the runs one after another. It may write a vector beyond their end.
+  void (*gather)(const float* origin, std::span<const WindowRun> runs, float* row);
   /// Each multiplies an element by its entry in `factors` first, or rotates the row, or neither.
   void (*round_to_int16)(const FloatRows& rows, const float* factors, RoundedRows rounded);
   void (*round_to_bytes)(const FloatRows& rows, RoundedRows rounded);

@@ -5,6 +5,9 @@
 
 namespace modelrun::cpu {
 
+/// What products of bytes take, which need VNNI.
+inline constexpr WeightFormat kByteWeights{DType::Int8, 8};
+
 /// A matrix of [depth, columns], as it is read for packing.
 struct WeightSource {
   int64_t depth;

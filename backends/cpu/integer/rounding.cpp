@@ -49,6 +49,21 @@ HWY_INLINE V reduce_each(V (&vectors)[kLanes], const Combine& combine) {
   return vectors[0];
 }
 
+void gather(const float* origin, std::span<const WindowRun> runs, float* row) {
+  for (const auto [offset, length] : runs) {
+    const float* const source = origin + offset;
+    int64_t k = 0;
+    for (; k + kLanes <= length; k += kLanes) {
+      Vector floats = hn::LoadU(kFloats, source + k);
+      // Or else the loop becomes a call of memcpy(), which takes longer than a short run does.
+      keep_in_register(floats);
+      hn::StoreU(floats, kFloats, row + k);
+    }
+    if (k < length) hn::StoreU(hn::LoadN(kFloats, source + k, length - k), kFloats, row + k);
+    row += length;
+  }
+}
+
 /// For a row whose sum of squares is no ordinary float.
 HWY_NOINLINE void round_unusual_row(const float* row, int64_t depth, const float* factors, int32_t* target) {
   std::fill_n(target, kRowHeaderWords + divide_up(depth, 2), 0);
@@ -326,8 +341,8 @@ void pack_grouped(const float* panel, int64_t depth, const float* scales, int bi
 }
 
 RoundingKernels target_rounding_kernels() {
-  return {round_to_int16, round_to_bytes, rotate_and_round_to_bytes, measure_inputs, pack_int16,
-          pack_int8,      pack_grouped};
+  return {gather,         round_to_int16, round_to_bytes, rotate_and_round_to_bytes,
+          measure_inputs, pack_int16,     pack_int8,      pack_grouped};
 }
 
 #else

@@ -62,7 +62,7 @@ def random_layer(chance, kernel):
         layer = nn.Conv2d(*each(2, 48, 51, 64, 130), 3, padding=each(2, 0, 1, 2), dilation=each(2, 1, 1, 2))
         return layer, torch.randn(chance.randint(1, 2), layer.in_channels, *each(2, 13, 16, 27))
     axes, groups = chance.choice([1, 2, 2, 3]), chance.choice([1, 1, 2])
-    channels = [groups * chance.choice([33, 64, 110]), groups * chance.choice([50, 64, 130])]
+    channels = [groups * chance.choice([33, 64, 110]), groups * chance.choice([70, 128, 130])]
     options = {"padding": each(axes, 0, 0, 1), "groups": groups}
     if kernel == "direct":
         options |= {"kernel_size": each(axes, 1, 1, 2, 4), "stride": each(axes, 1, 1, 2), "dilation": each(axes, 1, 2)}
@@ -134,6 +134,15 @@ def test_a_row_gives_the_same_bits_in_any_batch():
     for row in (0, 7, 22):
         alone = to_torch(loaded(*(x[row : row + 1] for x in inputs)))
         assert all(torch.equal(own[0], whole[row]) for own, whole in zip(alone, together, strict=True))
+
+
+def test_a_wide_layer_sums_a_small_image_directly():
+    layer = nn.Conv2d(100, 70, 3, padding=1)
+    module, path = side_by_side([layer, layer], images := [torch.randn(3, 100, 7, 7), torch.randn(1, 100, 14, 14)])
+    results, kernels = profiled(path, *images, flags=HIGH)
+    assert kernels == ["direct, int16" if torch.cpu._is_vnni_supported() else "winograd", "winograd, int16"]
+    assert profiled(path, *images, flags=HIGH, instructions="AVX2")[1] == ["winograd", "winograd, int16"]
+    assert max(map(relative_error, results, module(*images))) < 2 * TF32_ERROR
 
 
 def test_inputs_of_very_different_units_all_count():

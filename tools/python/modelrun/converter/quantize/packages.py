@@ -126,7 +126,7 @@ def quantize(path: Path, request: Options, examples: Sequence[Call] = ()) -> Non
         for call in examples:
             _report(path, forms, [call], f"{scheme}, on the example inputs of {call.method}")
         if given:
-            _report(path, forms, given[:1], f"{scheme}, on the first batch of the calibration inputs")
+            _report(path, forms, _first_of_each_method(given), f"{scheme}, on the first calibration batch")
     _store(path, forms)
 
 
@@ -159,6 +159,11 @@ def _input_moments(
     return {index: sums.pop(index).estimate() for index in weights}
 
 
+def _first_of_each_method(calls: Sequence[Call]) -> list[Call]:
+    """Few calls that reach most layers."""
+    return list({call.method: call for call in reversed(calls)}.values())[::-1]
+
+
 def _report(path: Path, forms: Mapping[int, Form], calls: Sequence[Call], subject: str) -> None:
     exact = calibration.results_of(path, {}, calls)
     reporting.inform(f"{subject}: {calibration.distance(calibration.results_of(path, forms, calls), exact)}")
@@ -179,8 +184,7 @@ def _too_sensitive(
     if (least := error_with(list(wider))) > max_error:
         raise Error(f"max_error={max_error} cannot be met: results move by {least:.3g} with every layer kept wider")
 
-    # The first call of each method reaches most layers.
-    probes = list({call.method: call for call in reversed(calls)}.values())[::-1]
+    probes = _first_of_each_method(calls)
     exact_probes = calibration.results_of(path, {}, probes)
 
     def harm(index: int) -> float:
