@@ -1,6 +1,7 @@
 #include "backends/cpu/threading/contention.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -51,6 +52,14 @@ bool was_starved() {
   constinit thread_local std::optional<SchedulerTimes> last;
   const std::optional<SchedulerTimes> before = std::exchange(last, read_scheduler_times());
   return before && last && is_starved({last->running - before->running, last->waiting - before->waiting});
+}
+
+void leave_core(int core, int threads) {
+  cpu_set_t allowed;
+  if (core < 0 || ::sched_getaffinity(0, sizeof(allowed), &allowed) != 0 || CPU_COUNT(&allowed) < threads) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (::sched_setaffinity(0, sizeof(others), &others) == 0) ::sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
 int TeamGovernor::team_size(int wanted, Clock::time_point now) {

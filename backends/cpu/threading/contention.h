@@ -16,6 +16,12 @@ struct SchedulerTimes {
 bool was_starved();
 bool is_starved(SchedulerTimes spent);
 
+/// Moves the calling thread to another of its cores, if it has one for each of a team of `threads`. It stays unbound.
+///
+/// In a virtual machine, Linux often wakes a worker on its caller's core while another is idle, and leaves it there for
+/// longer than a report's interval. The two would then take each other for other work.
+void leave_core(int core, int threads);
+
 /// Shrinks one caller's team while other work holds some of the cores.
 ///
 /// A parallel region ends when its last thread does, so one that must wait for a core holds up the rest for a whole

@@ -91,8 +91,10 @@ void run_on_team(int threads, TeamGovernor::Clock::time_point now, FunctionRef<v
   const bool reports = governor.wants_report(now);
   std::atomic<int> starved_threads = 0;
   const BriefSpinScope brief_spin;
+  const int callers_core = sched_getcpu();
 #pragma omp parallel num_threads(threads)
   {
+    if (omp_get_thread_num() > 0 && sched_getcpu() == callers_core) leave_core(callers_core, threads);
     const FlagScope inside(in_parallel_region, true);
     const FlagScope together(has_team, true);
     const MemoryLimitScope limit(allowance);
