@@ -42,9 +42,11 @@ class Folder {
   Folder(ir::Graph& graph, bool dequantizes)
       : graph_(graph), aliases_(graph), rewriter_(graph), dequantizes_(dequantizes) {}
 
-  void run() {
+  /// Returns whether it dropped a branch.
+  bool run() {
     fold(graph_.body());
     rewriter_.commit();
+    return has_dropped_branch_;
   }
 
  private:
@@ -76,6 +78,7 @@ class Folder {
     const std::optional<Value> condition = ir::constant_value(*node.inputs[0]);
     if (!condition || !condition->is_bool()) return false;
     const size_t taken = condition->to_bool() ? 0 : 1;
+    has_dropped_branch_ = true;
     if (taken == node.blocks.size()) return true;
     fold_into(*node.blocks[taken], nodes);
     return replace_outputs(node, node.blocks[taken]->results);
@@ -150,11 +153,15 @@ class Folder {
   Rewriter rewriter_;
   bool dequantizes_;
   int64_t budget_ = kGrowthBudget;
+  bool has_dropped_branch_ = false;
 };
 
 }  // namespace
 
-void fold_constants(PassContext& context) { Folder(context.graph, false).run(); }
+void fold_constants(PassContext& context) {
+  // A list that only a dropped branch wrote, as a scripted transposed convolution's padding is, is a constant now.
+  if (Folder(context.graph, false).run()) Folder(context.graph, false).run();
+}
 
 void fold_stored_weights(PassContext& context) {
   bool has_any = false;

@@ -278,6 +278,13 @@ def test_changing_a_setting_between_calls_does_not_keep_optimising(name, make, o
     assert np.array_equal(twin(x), unchanged)
 
 
+def test_a_scripted_transposed_convolution_is_prepared_once():
+    model, x = nn.Sequential(nn.ConvTranspose1d(4, 4, 4, 2)).eval(), torch.randn(1, 4, 5)
+    loaded = modelrun.load(converted(torch.jit.script(model)))
+    assert "modelrun::convolve" in loaded.forward.optimized_graph
+    assert_same(loaded(x), model(x).detach())
+
+
 def test_a_float_that_scales_a_weight_is_still_folded():
     loaded = modelrun.load(converted(torch.jit.script(Scaled())))
     assert "aten::mul" not in loaded.forward.optimized_graph
