@@ -15,12 +15,9 @@ constexpr size_t kMaxTraceEvents = 200'000;
 constexpr size_t kSummaryRows = 15;
 
 std::string submodule_path(const ir::Location* location) {
-  std::vector<std::string> scopes;
-  for (; location != nullptr; location = location->caller.get()) {
-    if (!location->scope.empty()) scopes.push_back(location->scope);
-  }
-  std::ranges::reverse(scopes);
-  return scopes.empty() ? "(top)" : join(scopes, ".");
+  // An inlined node's scope is its whole path.
+  while (location != nullptr && location->scope.empty()) location = location->caller.get();
+  return location != nullptr ? location->scope : "(top)";
 }
 
 std::string operand_shapes(Call call) {
