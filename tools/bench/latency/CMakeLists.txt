@@ -1,0 +1,13 @@
+cmake_minimum_required(VERSION 3.18)
+project(latency LANGUAGES CXX)
+
+add_executable(host host.cpp)
+target_compile_features(host PRIVATE cxx_std_20)
+if(LIBRARY STREQUAL libtorch)
+  find_package(Torch REQUIRED)
+  target_link_libraries(host ${TORCH_LIBRARIES})
+  target_compile_definitions(host PRIVATE ON_LIBTORCH)
+else()
+  find_package(modelrun REQUIRED)
+  target_link_libraries(host modelrun::modelrun)
+endif()
