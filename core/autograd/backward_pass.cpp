@@ -56,7 +56,7 @@ class StepScope {
 
 std::chrono::nanoseconds observed_backward_time() { return observed_time; }
 
-BackwardPass::BackwardPass(std::vector<Edge> roots, std::optional<std::vector<Edge>> targets)
+BackwardPass::BackwardPass(std::vector<Edge> roots, const std::optional<std::vector<Edge>>& targets)
     : roots_(std::move(roots)), targets_(targets.value_or(std::vector<Edge>())) {
   // What is older than every target cannot lead to one.
   uint64_t min_age = targets ? UINT64_MAX : 0;

@@ -20,7 +20,7 @@ class BackwardPass {
   };
 
   /// With no `targets`, they are all the leaves that the roots lead to.
-  BackwardPass(std::vector<Edge> roots, std::optional<std::vector<Edge>> targets);
+  BackwardPass(std::vector<Edge> roots, const std::optional<std::vector<Edge>>& targets);
 
   const std::vector<Edge>& targets() const { return targets_; }
 

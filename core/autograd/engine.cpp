@@ -64,7 +64,7 @@ struct Gradients {
   std::vector<Tensor> values;
 };
 
-Gradients differentiate(const std::vector<Tensor>& outputs, std::optional<std::vector<Edge>> targets,
+Gradients differentiate(const std::vector<Tensor>& outputs, const std::optional<std::vector<Edge>>& targets,
                         const GradOptions& options) {
   MODELRUN_CHECK(options.seeds.size() <= outputs.size(), "there are {} seed gradients for {} output(s)",
                  options.seeds.size(), outputs.size());
@@ -80,7 +80,7 @@ Gradients differentiate(const std::vector<Tensor>& outputs, std::optional<std::v
     seeds.push_back(seed.detach());
   }
   using Mode = BackwardPass::Mode;
-  BackwardPass pass(roots, std::move(targets));
+  BackwardPass pass(roots, targets);
   Gradients gradients{pass.targets(), pass.run(seeds, options.create_graph   ? Mode::Pinning
                                                       : options.retain_graph ? Mode::Retaining
                                                                              : Mode::Freeing)};

@@ -30,9 +30,9 @@ def _gradients(
     return [each.contiguous() for each in found]
 
 
-_LIBRARY = torch.library.Library("modelrun", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define("grad(Tensor[] outputs, Tensor[] inputs, Tensor[] seeds, bool retains, bool creates) -> Tensor[]")  # type: ignore[no-untyped-call]
-_LIBRARY.impl("grad", _gradients, "CompositeImplicitAutograd")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("modelrun", "FRAGMENT")
+_LIBRARY.define("grad(Tensor[] outputs, Tensor[] inputs, Tensor[] seeds, bool retains, bool creates) -> Tensor[]")
+_LIBRARY.impl("grad", _gradients, "CompositeImplicitAutograd")
 GRAD = torch.ops.modelrun.grad.default
 MARK = aten.requires_grad_.default
 
@@ -69,7 +69,7 @@ class Tape:
         self._leaves: list[torch.Tensor] = []
         self.replacements: dict[Any, Any] = {
             torch.Tensor.requires_grad_: self.mark,
-            torch.Tensor.requires_grad.__set__: self.mark,  # type: ignore[attr-defined]
+            torch.Tensor.requires_grad.__set__: self.mark,
             torch.autograd.grad: self._grad,
             torch.Tensor.backward: self._backward,
         }
