@@ -45,6 +45,10 @@ set_target_properties(modelrun PROPERTIES INSTALL_RPATH "$ORIGIN;${MODELRUN_DEPE
                                           LINK_DEPENDS ${PROJECT_SOURCE_DIR}/cmake/exports.map
                                           SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+set(MODELRUN_GENERATED_INCLUDE ${PROJECT_BINARY_DIR}/generated_include)
+set(MODELRUN_LIBTORCH_INCLUDE ${PROJECT_BINARY_DIR}/libtorch_include)
+add_subdirectory(tools/typed_api)
+
 if(MODELRUN_CUDA)
   add_subdirectory(backends/cuda)
 endif()
@@ -58,3 +62,4 @@ if(MODELRUN_TESTS)
 endif()
 
 include(cmake/install.cmake)
+add_subdirectory(interop/libtorch)

@@ -1,4 +1,4 @@
-modelrun_layer(backends DNNL::dnnl hwy::hwy hwy::hwy_contrib modelrun_openmp)
+modelrun_layer(backends DNNL::dnnl hwy::hwy modelrun_openmp)
 # One build of each kernel for AVX-512, one for AVX2 and one for the baseline keeps the build short.
 target_compile_definitions(
   modelrun_backends

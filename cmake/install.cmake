@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 install(TARGETS modelrun EXPORT modelrun LIBRARY DESTINATION lib NAMELINK_COMPONENT pkgconfig)
-install(DIRECTORY include/modelrun DESTINATION include)
+install(DIRECTORY include/modelrun ${MODELRUN_GENERATED_INCLUDE}/modelrun DESTINATION include)
 install(FILES LICENSE DESTINATION share/licenses/modelrun)
 
 # A C program needs DLPack's header beside the C API's, and none of the environment's others.
@@ -17,15 +17,24 @@ file(GLOB libstdcxx ${MODELRUN_DEPENDENCY_LIBDIR}/libstdc++.so.6)
 if(MODELRUN_PROVISION)
   target_link_libraries(modelrun INTERFACE $<BUILD_INTERFACE:${libstdcxx}>)
   set(environment_flags "")
-  install(CODE "execute_process(
-    COMMAND [[${Python_EXECUTABLE}]] [[${PROJECT_SOURCE_DIR}/scripts/bundle.py]] --strip [[${CMAKE_STRIP}]]
-            --environment [[${MODELRUN_ENVIRONMENT}]] --prefix \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\"
-            lib/$<TARGET_FILE_NAME:modelrun> bin/$<TARGET_FILE_NAME:modelrun_cli>
-    COMMAND_ERROR_IS_FATAL ANY)")
 else()
   target_link_libraries(modelrun INTERFACE ${libstdcxx})
   set(environment_flags "-L${MODELRUN_DEPENDENCY_LIBDIR} -Wl,-rpath,${MODELRUN_DEPENDENCY_LIBDIR}")
 endif()
+
+# Gives installed binaries, named from the prefix, private copies of the environment's libraries.
+function(modelrun_bundle)
+  if(NOT MODELRUN_PROVISION)
+    return()
+  endif()
+  list(JOIN ARGN " " binaries)
+  install(CODE "execute_process(
+    COMMAND [[${Python_EXECUTABLE}]] [[${PROJECT_SOURCE_DIR}/scripts/bundle.py]] --strip [[${CMAKE_STRIP}]]
+            --environment [[${MODELRUN_ENVIRONMENT}]] --prefix \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\"
+            ${binaries}
+    COMMAND_ERROR_IS_FATAL ANY)")
+endfunction()
+modelrun_bundle(lib/$<TARGET_FILE_NAME:modelrun> bin/$<TARGET_FILE_NAME:modelrun_cli>)
 
 install(EXPORT modelrun NAMESPACE modelrun:: FILE modelrun-config.cmake DESTINATION lib/cmake/modelrun)
 write_basic_package_version_file(package/modelrun-config-version.cmake COMPATIBILITY SameMinorVersion)

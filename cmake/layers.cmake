@@ -25,7 +25,7 @@ set(MODELRUN_COMMON_HEADERS
 # One folder's sources as the object library modelrun_<name>. Further arguments are the libraries that it uses.
 macro(modelrun_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  list(FILTER sources EXCLUDE REGEX "/backends/cuda/")
+  list(FILTER sources EXCLUDE REGEX "/(backends/cuda|interop/libtorch)/")
   add_library(modelrun_${name} OBJECT ${sources})
   target_link_libraries(modelrun_${name} PUBLIC modelrun_internal ${ARGN})
   # The backends are compiled with OpenMP, which a precompiled header must agree with.

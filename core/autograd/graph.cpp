@@ -53,6 +53,11 @@ void Leaf::zero() {
   if (total_.defined()) total_.fill_(0);
 }
 
+void Leaf::set_total(Tensor total) {
+  const std::scoped_lock lock(mutex_);
+  total_ = std::move(total);
+}
+
 std::vector<Tensor> Refusal::apply(std::vector<Tensor> /*gradients*/, const std::vector<bool>& /*wanted*/) {
   throw Error(reason_);
 }

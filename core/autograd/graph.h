@@ -68,6 +68,7 @@ class Leaf final : public Node {
   std::vector<Tensor> apply(std::vector<Tensor> gradients, const std::vector<bool>& wanted) override;
   std::string name() const override { return "a leaf"; }
   Tensor total();
+  void set_total(Tensor total);
   void zero();
   /// Adds to total(), which then can be differentiated through `gradient`'s history.
   void add_recorded(const Tensor& gradient);

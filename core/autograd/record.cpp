@@ -253,6 +253,7 @@ void record_view(const Tensor& view, const Tensor& parent) {
 
 bool run_recorded(const Operator& op, Call call) {
   if (!is_in_use() || !is_grad_enabled()) return false;
+  if (op.gradient() != nullptr && op.gradient()->is_composite()) return false;
   const Rule* rule = op.is_built_in() ? find_rule(op) : nullptr;
   const Rule::Kind kind = rule != nullptr ? rule->kind : Rule::Kind::Formula;
   if (kind == Rule::Kind::Transparent) return false;

@@ -38,4 +38,30 @@ void Tensor::zero_grad() const {
   if (autograd::Leaf* leaf = autograd::leaf_of(*this)) leaf->zero();
 }
 
+bool is_leaf(const Tensor& tensor) { return !tensor.requires_grad() || autograd::leaf_of(tensor) != nullptr; }
+
+void backward(const std::vector<Tensor>& outputs, const std::vector<Tensor>& leaves, GradOptions options) {
+  std::vector<Tensor> distinct;
+  for (const Tensor& leaf : leaves) {
+    MODELRUN_CHECK(leaf.defined() && autograd::leaf_of(leaf) != nullptr,
+                   "only a leaf that requires a gradient can be given one");
+    if (std::ranges::none_of(distinct, [&](const Tensor& seen) { return seen.is_same(leaf); }))
+      distinct.push_back(leaf);
+  }
+  options.allow_unused = true;
+  const std::vector<Tensor> gradients = grad(outputs, distinct, options);
+  for (size_t index = 0; index < distinct.size(); ++index) {
+    if (gradients[index].defined()) distinct[index].backward(gradients[index], false, options.create_graph);
+  }
+}
+
+void set_grad(const Tensor& leaf, const Tensor& gradient) {
+  autograd::Leaf* node = autograd::leaf_of(leaf);
+  if (node == nullptr && !gradient.defined()) return;
+  MODELRUN_CHECK(node != nullptr, "only a leaf that requires a gradient can be given one");
+  MODELRUN_CHECK(!gradient.defined() || (gradient.sizes() == leaf.sizes() && gradient.dtype() == leaf.dtype()),
+                 "a gradient must be {} as its tensor is, not {}", Value(leaf).repr(), Value(gradient).repr());
+  node->set_total(gradient.defined() ? gradient.detach() : gradient);
+}
+
 }  // namespace modelrun

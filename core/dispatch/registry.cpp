@@ -108,7 +108,8 @@ Operator::Operator(Schema schema, const Kernel& kernel, const OperatorOptions& o
   MODELRUN_CHECK(schema_.arguments.size() < 64, "{} has more than 63 arguments", schema_.name);
   MODELRUN_CHECK(kernel, "{} was registered without a function", schema_.name);
   for (const Kernel& each : kernels_) check_signature(schema_, each);
-  if (gradient_) check_signature(autograd::backward_schema(schema_, *gradient_), gradient_->backward());
+  if (gradient_ && !gradient_->is_composite())
+    check_signature(autograd::backward_schema(schema_, *gradient_), gradient_->backward());
   for (size_t index = 0; index < schema_.arguments.size(); ++index) {
     if (schema_.arguments[index].is_written()) written_arguments_ |= uint64_t{1} << index;
   }

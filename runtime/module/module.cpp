@@ -144,6 +144,8 @@ bool Module::has_attr(std::string_view path) const {
 }
 
 Value Module::attr(std::string_view path) const {
+  // As in PyTorch's get_submodule(), the empty path leads to the module itself.
+  if (path.empty()) return object_;
   Value value;
   // A list may be frozen into code, or in use by another thread, so the caller gets one of its own.
   instance_->read([&] {

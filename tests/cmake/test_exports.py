@@ -5,7 +5,7 @@ import re
 import pytest
 from outside import PREFIX, ROOT, run
 
-HEADERS = re.sub(r"//.*", "", "".join(path.read_text() for path in (ROOT / "include/modelrun").glob("*.h")))
+HEADERS = re.sub(r"//.*", "", "".join(path.read_text() for path in (ROOT / "include/modelrun").rglob("*.h")))
 CLASSES = set(re.findall(r"\b(?:class|struct) MODELRUN_API (\w+)", HEADERS))
 FUNCTIONS = set(re.findall(r"(?<!class )(?<!struct )MODELRUN_API [^;(){}=]*?(operator\W+?|\w+)\(", HEADERS))
 # Plug-ins define the first, and the second is not a name.

@@ -1,11 +1,10 @@
 #include "backends/cpu/indexing/argsort.h"
 
-#include <hwy/contrib/sort/vqsort.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "backends/cpu/indexing/sort_keys.h"
 #include "backends/cpu/threading/parallel.h"
 
 namespace modelrun::cpu {
@@ -166,7 +165,7 @@ void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selecti
       if (selection == Selection::Top || selection == Selection::TopUnsorted) {
         select_least<Entries>(entries.data(), length, wanted, selection == Selection::Top);
       } else {
-        hwy::VQSort(entries.data(), entries.size(), hwy::SortAscending());
+        sort_keys(entries);
       }
       // Without ties every sort agrees.
       if (selection == Selection::All && std::ranges::adjacent_find(entries, {}, Entries::key) != entries.end()) {
