@@ -70,6 +70,7 @@ Ties::Ties(const std::vector<Place>& places) {
           {place, at, tensor.dtype(), tensor.sizes(), tensor.strides(), begin, begin + bytes});
     });
   }
+  // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): the order of the groups means nothing.
   for (auto& [storage, members] : by_storage) {
     if (members.size() == 1) continue;
     for (size_t index = 0; index < members.size(); ++index) {
