@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(modelrun VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs PyTorch modules without libtorch")
+project(modelrun VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "Runs PyTorch modules without libtorch")
 
 option(MODELRUN_PROVISION "Fetch the pinned libraries, and bundle them with an installation" ON)
 set(MODELRUN_ENVIRONMENT ${PROJECT_SOURCE_DIR}/.conda CACHE PATH "Where MODELRUN_PROVISION puts the libraries")

@@ -37,7 +37,7 @@ endfunction()
 modelrun_bundle(lib/$<TARGET_FILE_NAME:modelrun> bin/$<TARGET_FILE_NAME:modelrun_cli>)
 
 install(EXPORT modelrun NAMESPACE modelrun:: FILE modelrun-config.cmake DESTINATION lib/cmake/modelrun)
-write_basic_package_version_file(package/modelrun-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/modelrun-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/package/modelrun-config-version.cmake DESTINATION lib/cmake/modelrun)
 
 configure_file(cmake/modelrun.pc.in package/modelrun.pc @ONLY)

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 /// The release that these headers belong to. A plug-in must be built for the release that loads it.
-#define MODELRUN_HEADER_VERSION "0.1.0"
+#define MODELRUN_HEADER_VERSION "0.2.0"
 
 /// Every library that includes this header carries the version, for load_ops() to read.
 extern "C" {

@@ -31,12 +31,13 @@ def run_cpp(source, folder):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    """Where the README's Python has written model.pkg and x.npy."""
+    """Where the README's Python has written model.pkg and x.npy, and its model is in model.pt."""
     folder = tmp_path_factory.mktemp("reader")
     (folder / ".conda/bin").mkdir(parents=True)
     for program in (sys.executable, shutil.which("modelrun"), shutil.which("modelrun-convert")):
         (folder / ".conda/bin" / program.rpartition("/")[2]).symlink_to(program)
-    printed = run(sys.executable, "-c", "\n".join(blocks("README.md", "python")), cwd=folder, env=None)
+    program = [*blocks("README.md", "python"), 'torch.jit.script(model).save("model.pt")']
+    printed = run(sys.executable, "-c", "\n".join(program), cwd=folder, env=None)
     (folder / "printed.txt").write_text(printed)
     return folder
 
