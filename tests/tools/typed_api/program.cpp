@@ -66,7 +66,7 @@ static void functions(const Tensor& x) {
 static void by_name(const Tensor& x) {
   EXPECT(call_op("aten::softmax", {x, -1}).to_tensor().equal(x.softmax(-1)));
   EXPECT(is(call_op("aten::gt", {x, 4}).to_tensor()[1], {3}, {0, 0, 1}));
-  EXPECT(is(call_op("aten::sum", {x, 1}).to_tensor(), {2}, {3, 12}));
+  EXPECT(is(call_op("aten::sum", {x, Shape{1}}).to_tensor(), {2}, {3, 12}));
   EXPECT(failure([&] { call_op("aten::gt", {x, "four"}); }).find("aten::gt.Scalar(Tensor self") != std::string::npos);
   double reals[] = {1, 2, 0.1};
   EXPECT(from_blob(reals, {3}).dtype() == DType::Float64 && is(from_blob(reals, {3}), {3}, {1, 2, 0.1}));

@@ -53,6 +53,14 @@ def test_registering_an_operator_is_all_it_takes_to_get_its_function(folder):
 
 def test_a_program_that_uses_them(tmp_path):
     folders = [f"-L{prefix}/lib" for prefix in (PREFIX, sys.base_prefix)]
-    options = ["-std=c++20", "-Wall", "-Wextra", "-Werror", f"-I{PREFIX}/include", *folders, f"-Wl,-rpath,{PREFIX}/lib"]
+    options = [
+        "-std=c++20",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        f"-I{PREFIX}/include",
+        *folders,
+        f"-Wl,-rpath,{PREFIX}/lib:{sys.base_prefix}/lib",
+    ]
     run("c++", Path(__file__).with_name("program.cpp"), *options, "-lmodelrun", "-o", tmp_path / "program")
     assert run(tmp_path / "program") == "done\n"
