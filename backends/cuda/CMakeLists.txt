@@ -33,6 +33,7 @@ enable_language(CUDA)
 
 add_library(modelrun_cuda_kernels OBJECT kernels.cu sort.cu)
 target_include_directories(modelrun_cuda_kernels PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(modelrun_cuda_kernels PRIVATE MODELRUN_NO_TYPED_API)
 # A product is fused with a sum only where a kernel says so, as on the host, where the same bodies are tested.
 target_compile_options(modelrun_cuda_kernels PRIVATE --expt-relaxed-constexpr --fmad=false)
 # Our kernels use nothing newer than sm_80, so one translation serves both machine codes, and newer GPUs as PTX.
