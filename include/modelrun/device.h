@@ -49,7 +49,7 @@ MODELRUN_API int device_count();
 
 /// The threads of a call whose module names no number, and of operators outside a call. Thread-safe.
 MODELRUN_API int default_threads();
-/// For the whole process, from the next kernel on. 0 goes back to the cores that the process is allowed.
+/// For the whole process, from the next kernel on. 0 goes back to the allowed cores, at most OMP_NUM_THREADS.
 MODELRUN_API void set_default_threads(int threads);
 
 }  // namespace modelrun

@@ -51,7 +51,7 @@ MODELRUN_API std::string_view precision_name(Precision precision);
 MODELRUN_API Precision parse_precision(std::string_view name);
 
 struct LoadOptions {
-  /// How many threads one call may use. 0 means the cores that this process is allowed.
+  /// How many threads one call may use. 0 means default_threads().
   int threads = 0;
   /// When false, methods run operator by operator as they were saved.
   bool optimize = true;

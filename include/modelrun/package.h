@@ -123,7 +123,7 @@ struct MissingOperator {
   std::shared_ptr<const ir::Location> location;
 };
 
-/// The first use of each operator that would make load() fail.
+/// The first use of each operator that the runtime lacks, whether or not a call can reach it.
 MODELRUN_API std::vector<MissingOperator> find_missing_operators(const Package& package);
 
 }  // namespace modelrun

@@ -8,9 +8,6 @@
 /// What layer, batch and group normalisation ask of their optional tensors.
 namespace modelrun {
 
-/// Undefined for None.
-inline Tensor optional_tensor(const Value& value) { return value.is_none() ? Tensor() : value.to_tensor(); }
-
 /// Checks the parameters' dtypes and devices, and returns the dtype of the statistics. A half input may have float32
 /// parameters, and then has float32 statistics.
 inline DType check_norm_parameters(const Tensor& x, std::initializer_list<const Tensor*> parameters) {

@@ -8,7 +8,6 @@
 namespace modelrun {
 namespace {
 
-constexpr int64_t kNodeBudget = 4'000'000;
 constexpr int kMaxWeightDepth = 64;
 
 using Identities = std::unordered_set<const RefCounted*>;

@@ -11,8 +11,6 @@
 namespace modelrun {
 namespace {
 
-constexpr int64_t kNodeBudget = 4'000'000;
-
 /// Preparing may take this much beyond the call's own limit, for graphs, folded constants and packed weights.
 size_t preparation_limit(size_t weight_bytes) {
   constexpr size_t kBase = size_t{256} << 20U;

@@ -13,6 +13,9 @@ struct FlatFunction {
   bool uses_assigned_attributes = false;
 };
 
+/// What a budget of inline_calls() starts at.
+constexpr int64_t kNodeBudget = 4'000'000;
+
 /// Copies `routine` with its calls inlined. `self` is its first argument, or null if that is not known. Recursive
 /// calls, and calls whose target depends on data, remain calls. So do all calls once `node_budget` is spent, which
 /// bounds a program whose calls multiply. The numbers that are `live` count as unknown.

@@ -27,7 +27,8 @@ def test_hot_kernels_use_no_local_memory(tmp_path):
     source = tmp_path / "hot.cu"
     source.write_text(f'#include "backends/cuda/entries.cuh"\nconst void* entries[] = {{{entries}}};\n')
     flags = ["-std=c++20", "--expt-relaxed-constexpr", "--fmad=false", "-arch=sm_90", "-cubin", "--resource-usage"]
-    command = [NVCC, *flags, f"-I{ROOT}", f"-I{ROOT / 'include'}", source, "-o", tmp_path / "hot.cubin"]
+    headers = [f"-I{ROOT}", f"-I{ROOT / 'include'}", "-DMODELRUN_NO_TYPED_API"]
+    command = [NVCC, *flags, *headers, source, "-o", tmp_path / "hot.cubin"]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stderr
     report = subprocess.check_output(["c++filt"], input=finished.stdout + finished.stderr, text=True)

@@ -69,7 +69,7 @@ CLI::Validator array_file() {
 
 class Parser {
  public:
-  Parser() : app_("Runs PyTorch modules from .pkg files.", "modelrun") {
+  Parser() : app_("Runs PyTorch modules from packages and TorchScript files.", "modelrun") {
     // Leftovers are reported by check_leftovers(), which can suggest what was meant.
     app_.allow_extras();
     app_.require_subcommand(0, 1);
@@ -179,7 +179,7 @@ class Parser {
     app.add_option("--dtype", options_.dtype, "Convert the weights: float16, bfloat16, float64")
         ->type_name("NAME")
         ->check(parsed_by(parse_dtype));
-    app.add_option("--threads", options_.threads, "How many threads to use; all the cores by default")
+    app.add_option("--threads", options_.threads, "How many threads to use; by default OMP_NUM_THREADS, or every core")
         ->type_name("N")
         ->check(not_negative());
     add_load_ops(app);

@@ -26,10 +26,6 @@ TileKernel tile_kernel(Math function, DType compute);
 /// The float32 kernel of a function whose domain includes kLanes.
 TileKernel lane_kernel(Math function);
 
-/// out[i] = function(x[i], parameters...), for the epilogues of other kernels. `out` may be `x`.
-void apply_to_row(Math function, const float* x, float* out, int64_t count,
-                  std::initializer_list<float> parameters = {});
-
 /// Converts contiguous elements between any two dtypes, as ElementwiseKernels::copy does.
 void convert_row(const void* source, DType from, void* target, DType to, int64_t count);
 

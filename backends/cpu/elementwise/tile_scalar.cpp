@@ -1,7 +1,5 @@
 // The plain loop of each function, for int64 and complex numbers, and for the real functions that have no SIMD form.
 
-#include <algorithm>
-
 #include "backends/cpu/elementwise/tile_complex.h"
 #include "backends/cpu/elementwise/tile_doubles.h"
 #include "backends/scalar_formulas.h"
@@ -74,20 +72,6 @@ TileKernel tile_kernel(Math function, DType compute) {
   const TileKernel kernel = find_kernel(function, compute);
   MODELRUN_CHECK(kernel != nullptr, "{} is not implemented for {}", traits_of(function).name, compute);
   return kernel;
-}
-
-void apply_to_row(Math function, const float* x, float* out, int64_t count, std::initializer_list<float> parameters) {
-  MODELRUN_CHECK(parameters.size() + 1 >= traits_of(function).arity && parameters.size() < kMaxArity,
-                 "{} was given {} parameters", traits_of(function).name, parameters.size());
-  alignas(kVectorBytes) float repeated[kMaxArity][kVectorBytes / sizeof(float)];
-  TileOperand operands[kMaxArity] = {{x, -1}};
-  size_t index = 1;
-  for (const float parameter : parameters) {
-    std::ranges::fill(repeated[index], parameter);
-    operands[index] = {repeated[index], 0};
-    ++index;
-  }
-  tile_kernel(function, DType::Float32)(operands, out, count);
 }
 
 }  // namespace modelrun::cpu

@@ -1,4 +1,4 @@
-"""Runs PyTorch modules from .pkg files. Loading needs NumPy alone; making a package needs torch."""
+"""Runs PyTorch modules from packages and TorchScript files. Loading needs NumPy alone; exporting needs torch."""
 
 from modelrun import _indexing, _openmp, _own_names  # noqa: F401
 from modelrun._conversion import Divergence, compare, convert, convert_pretrained, export

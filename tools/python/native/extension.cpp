@@ -73,6 +73,11 @@ NB_MODULE(_native, module) {
       "release_gpu_cache",
       [](std::string_view device) { without_gil([&] { modelrun::release_gpu_cache(modelrun::Device(device)); }); },
       nb::arg("device") = "cuda", "Hands the cached memory back to the driver.");
+  module.def("printable", [](const nb::str& text) {
+    // A file's name may hold lone surrogates.
+    const auto bytes = nb::cast<nb::bytes>(text.attr("encode")("utf-8", "backslashreplace"));
+    return to_text(modelrun::printable_lines({bytes.c_str(), bytes.size()}));
+  });
   module.def("load_ops", &modelrun::load_ops, nb::arg("library"), "Opens a shared library of custom operators.");
   module.def("manual_seed", &modelrun::manual_seed, nb::arg("seed"), "Seeds the random operators of every module.");
 }

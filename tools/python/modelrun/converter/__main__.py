@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import modelrun
-from modelrun._terminal import printable
+from modelrun._native import printable
 from modelrun.converter import reporting
 from modelrun.converter.options import WIDER_FORMATS
 from modelrun.converter.quantize.calibration import read_batch

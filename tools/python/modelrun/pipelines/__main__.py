@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import modelrun
-from modelrun._terminal import printable
+from modelrun._native import printable
 from modelrun.pipelines import generation, speech
 
 _EXAMPLES = """examples:
