@@ -16,6 +16,8 @@ constexpr int kPanelVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : kMaxPa
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 /// One for each entry of a TileTable.
 using TileIndices = std::make_integer_sequence<int, kPanelVectors * kTileRows>;
+// A table is filled from that one flat list.
+#pragma GCC diagnostic ignored "-Wmissing-braces"
 
 /// A tile this short takes weights faster than the hardware fetches them, so it asks for what lies some bytes ahead.
 constexpr int kMaxStreamingRows = 4;

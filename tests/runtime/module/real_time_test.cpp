@@ -97,7 +97,7 @@ TEST_F(RealTime, ChangingAGainPreparesAndAllocatesNothing) {
   };
   const uint64_t optimizations = counters().methods_specialized;
   turn_knob(1);
-  const uint64_t allocations = counters().system_allocations;
+  [[maybe_unused]] const uint64_t allocations = counters().system_allocations;
   for (int step = 2; step < 9; ++step) turn_knob(step);
   EXPECT_EQ(counters().methods_specialized, optimizations);
 #ifndef __SANITIZE_ADDRESS__
