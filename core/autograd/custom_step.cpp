@@ -16,14 +16,14 @@ bool holds(const std::vector<Tensor>& tensors, const Tensor& wanted) {
   return std::ranges::any_of(tensors, [&](const Tensor& each) { return each.is_same(wanted); });
 }
 
-bool takes_gradient(const Step& step, const Tensor& output) {
+bool takes_gradient(const CustomStep& step, const Tensor& output) {
   return output.defined() && (is_floating(output.dtype()) || is_complex(output.dtype())) &&
          !holds(step.constant, output);
 }
 
 class StepNode final : public Node {
  public:
-  StepNode(const Step& step, std::vector<Edge> edges) : name_(step.name), backward_(step.backward) {
+  StepNode(const CustomStep& step, std::vector<Edge> edges) : name_(step.name), backward_(step.backward) {
     inputs = std::move(edges);
     for (const Tensor& output : step.outputs) outputs.emplace_back(output.defined() ? output : empty({}));
     for (const Tensor& tensor : step.saved) save(step, tensor);
@@ -77,7 +77,7 @@ class StepNode final : public Node {
     const std::vector<bool>& wanted_;
   };
 
-  void save(const Step& step, const Tensor& tensor) {
+  void save(const CustomStep& step, const Tensor& tensor) {
     Saved& saved = saved_.emplace_back(SavedValue(tensor, true), std::nullopt, Edge());
     if (!tensor.defined()) return;
     const auto output = std::ranges::find_if(step.outputs, [&](const Tensor& each) { return each.is_same(tensor); });
@@ -106,7 +106,7 @@ class StepNode final : public Node {
 }  // namespace
 }  // namespace autograd
 
-std::vector<Tensor> record_step(const Step& step) {
+std::vector<Tensor> record_step(const CustomStep& step) {
   std::vector<autograd::Edge> edges;
   edges.reserve(step.inputs.size());
   for (const Tensor& input : step.inputs)

@@ -34,7 +34,7 @@ class Gradient {
   bool is_composite_ = false;
 };
 
-/// What the backward of a Step works with. Valid until that returns.
+/// What the backward of a CustomStep works with. Valid until that returns.
 class StepBackward {
  public:
   virtual size_t output_count() const = 0;
@@ -51,7 +51,7 @@ class StepBackward {
 };
 
 /// A computation that has just run without recording, and how to go back through it.
-struct Step {
+struct CustomStep {
   /// For messages.
   std::string name;
   std::vector<Tensor> inputs;
@@ -66,7 +66,7 @@ struct Step {
 };
 
 /// Returns the outputs, whose gradients now pass through the step if any input requires one.
-MODELRUN_API std::vector<Tensor> record_step(const Step& step);
+MODELRUN_API std::vector<Tensor> record_step(const CustomStep& step);
 
 /// Whether the tensor was not computed from one that requires a gradient.
 MODELRUN_API bool is_leaf(const Tensor& tensor);
