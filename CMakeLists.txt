@@ -21,6 +21,7 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+include(cmake/bundle.cmake)
 
 # From the bottom up: a layer includes only those named before it.
 add_subdirectory(core)

@@ -16,7 +16,22 @@ $(RUN) cmake --preset release --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)
 $(RUN) cmake --build --preset release --target install
 endef
 
-.PHONY: build demo dist test test-installs test-models test-versions conformance bench lint format clean build-tests
+# What is built for other machines has an environment of its own, whose old C library must not reach the usual one.
+PORTABLE = $(CURDIR)/build/portable
+PORTABLE_CXX = $(PORTABLE)/bin/x86_64-conda-linux-gnu-g++
+PORTABLE_RUN = env PATH="$(PORTABLE)/bin:$$PATH" PYTHONNOUSERSITE=1 CXX="$(PORTABLE_CXX)" CUDAHOSTCXX="$(PORTABLE_CXX)"
+
+# The arguments are the project's folder, its build folder below build/, and options for auditwheel, which refuses a
+# wheel that needs more than its tag allows.
+define portable_wheel
+$(PROVISION) build dist --prefix "$(PORTABLE)"
+rm -rf build/$(2)/untagged
+$(PORTABLE_RUN) python -m pip wheel --no-deps --wheel-dir build/$(2)/untagged \
+  --config-settings cmake.define.MODELRUN_ENVIRONMENT="$(PORTABLE)" $(1)
+$(PORTABLE_RUN) auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir dist $(3) build/$(2)/untagged/*.whl
+endef
+
+.PHONY: build demo dist dist-gpu test test-installs test-models conformance bench lint format clean build-tests test-versions
 .PHONY: sanitize fuzz test-threads build-sanitizers gpu-bundle test-gpu
 .NOTPARALLEL:
 
@@ -31,11 +46,14 @@ demo:
 	$(call compile,OFF,without-gpu)
 	.conda/bin/modelrun models/digits.pkg --input models/digit.npy --top 3
 
-# A wheel for the environment's Python and an archive for C and C++, in dist/, from one build.
+# A wheel for Python 3.12 and later and an archive for C and C++, in dist/, from one build. Both need glibc 2.28.
 dist:
-	$(PROVISION) build
-	$(RUN) python -m pip wheel --no-deps --wheel-dir dist .
-	$(RUN) cpack --config build/wheel/CPackConfig.cmake -B build/archive -D CPACK_OUTPUT_FILE_PREFIX="$(CURDIR)/dist"
+	$(call portable_wheel,.,wheel)
+	$(PORTABLE_RUN) cpack --config build/wheel/CPackConfig.cmake -B build/archive -D CPACK_OUTPUT_FILE_PREFIX="$(CURDIR)/dist"
+
+# The GPU plug-in's wheel, in dist/. Needs the CUDA toolkit and cuDNN, and no GPU.
+dist-gpu:
+	$(call portable_wheel,./backends/cuda,wheel-cuda,$(addprefix --exclude ,'libcu*' 'libnv*' '*-modelrun.so*'))
 
 build-tests:
 	$(PROVISION) build convert test

@@ -33,6 +33,11 @@ dependencies:
   - ccache=4.14
   - nanobind=2.12.0
   - pip=26.2.1
+  # group: dist
+  # The compiler is the oldest that is supported, and the C library that of manylinux_2_28.
+  - gxx_impl_linux-64=12.4.0
+  - sysroot_linux-64=2.28
+  - auditwheel=6.6.0
   # group: convert
   - pytorch=2.13.0=cpu*
   # group: test

@@ -20,6 +20,8 @@ find_package(utf8proc CONFIG REQUIRED)
 get_target_property(MODELRUN_DEPENDENCY_LIBDIR DNNL::dnnl LOCATION)
 cmake_path(GET MODELRUN_DEPENDENCY_LIBDIR PARENT_PATH MODELRUN_DEPENDENCY_LIBDIR)
 link_directories(${MODELRUN_DEPENDENCY_LIBDIR})
+# A linker with a sysroot looks for what a library needs only below that.
+add_link_options(LINKER:-rpath-link,${MODELRUN_DEPENDENCY_LIBDIR})
 # Where an installation finds them, unless it has copies.
 if(NOT MODELRUN_PROVISION)
   set(MODELRUN_DEPENDENCY_RPATH ${MODELRUN_DEPENDENCY_LIBDIR})

@@ -1,4 +1,5 @@
 # The component "runtime" goes everywhere. A wheel adds "python", and leaves out "pkgconfig", as it cannot hold links.
+# "cuda" is the GPU plug-in.
 include(CMakePackageConfigHelpers)
 
 install(TARGETS modelrun EXPORT modelrun LIBRARY DESTINATION lib NAMELINK_COMPONENT pkgconfig)
@@ -21,20 +22,7 @@ else()
   target_link_libraries(modelrun INTERFACE ${libstdcxx})
   set(environment_flags "-L${MODELRUN_DEPENDENCY_LIBDIR} -Wl,-rpath,${MODELRUN_DEPENDENCY_LIBDIR}")
 endif()
-
-# Gives installed binaries, named from the prefix, private copies of the environment's libraries.
-function(modelrun_bundle)
-  if(NOT MODELRUN_PROVISION)
-    return()
-  endif()
-  list(JOIN ARGN " " binaries)
-  install(CODE "execute_process(
-    COMMAND [[${Python_EXECUTABLE}]] [[${PROJECT_SOURCE_DIR}/scripts/bundle.py]] --strip [[${CMAKE_STRIP}]]
-            --environment [[${MODELRUN_ENVIRONMENT}]] --prefix \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}\"
-            ${binaries}
-    COMMAND_ERROR_IS_FATAL ANY)")
-endfunction()
-modelrun_bundle(lib/$<TARGET_FILE_NAME:modelrun> bin/$<TARGET_FILE_NAME:modelrun_cli>)
+modelrun_bundle(runtime lib/$<TARGET_FILE_NAME:modelrun> bin/$<TARGET_FILE_NAME:modelrun_cli>)
 
 install(EXPORT modelrun NAMESPACE modelrun:: FILE modelrun-config.cmake DESTINATION lib/cmake/modelrun)
 write_basic_package_version_file(package/modelrun-config-version.cmake COMPATIBILITY SameMajorVersion)
@@ -46,7 +34,8 @@ install(FILES ${PROJECT_BINARY_DIR}/package/modelrun.pc DESTINATION lib/pkgconfi
 if(PROJECT_IS_TOP_LEVEL AND MODELRUN_PROVISION)
   set(CPACK_GENERATOR TXZ)
   set(CPACK_PACKAGE_FILE_NAME modelrun-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
-  set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} modelrun runtime / ${PROJECT_BINARY_DIR} modelrun pkgconfig /)
+  set(CPACK_INSTALL_CMAKE_PROJECTS ${PROJECT_BINARY_DIR} modelrun runtime / ${PROJECT_BINARY_DIR} modelrun pkgconfig /
+                                   ${PROJECT_BINARY_DIR} modelrun cuda /)
   set(CPACK_STRIP_FILES ON)
   include(CPack)
 endif()

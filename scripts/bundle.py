@@ -8,22 +8,25 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from provision import ROOT, read_groups
 
 PRIVATE_FOLDER = "lib/modelrun"
-# A process must have one unwinder, so the system's is used.
-UNWINDER = "libgcc_s.so.1"
 # A process should have one OpenMP runtime, so this keeps the name under which PyTorch and others look for theirs.
 OPENMP = "libgomp.so.1"
-# modelrun's own files keep the system's, which they were compiled for, and which their callers use. It then comes first
-# in every look-up, and the bundled copy supplies only the newer symbols that the other libraries want.
-CXX_RUNTIME = "libstdc++.so.6"
+# A process must have one unwinder and one C++ library. So modelrun's own files ask first for the system's, in any
+# version. Those then come first in every look-up, and the bundled copies supply only the symbols that they lack.
+RUNTIMES = ["libstdc++.so.6", "libgcc_s.so.1"]
+# Only libzip asks for it, and gets cmake/no_crypto.cpp instead.
+CRYPTO = "libcrypto.so.3"
+CRYPTO_SYMBOL = re.compile(rb"(?<=\0)(?:EVP|OSSL|PKCS5|RAND)_\w+(?=\0)")
 
 
 def private_name(name: str) -> str:
@@ -32,38 +35,70 @@ def private_name(name: str) -> str:
 
 
 class Bundle:
-    def __init__(self, environment: Path, prefix: Path, strip: str) -> None:
+    def __init__(self, environment: Path, prefix: Path, strip: str, no_crypto: Path, borrowed: list[str]) -> None:
         self.environment = environment.resolve()
         self.prefix = prefix
         self.strip = strip
+        self.no_crypto = no_crypto
+        self.borrowed = borrowed
         self.copied: set[str] = set()
 
     def patchelf(self, *arguments: str | Path) -> str:
         return subprocess.check_output([self.environment / "bin/patchelf", *arguments], text=True)
 
-    def relink(self, binary: Path, from_system: set[str]) -> None:
+    def relink_own(self, binary: Path) -> None:
+        self.relink(binary)
+        needed = self.patchelf("--print-needed", binary).split()
+        for name in reversed(RUNTIMES):
+            if name not in needed:
+                self.patchelf("--add-needed", name, binary)
+
+    def relink(self, binary: Path) -> None:
         """Points `binary` at private copies of the environment's libraries, and makes those copies."""
-        for name in self.patchelf("--print-needed", binary).split():
-            if name in from_system or name.startswith("libmodelrun") or not (self.environment / "lib" / name).exists():
-                continue
-            self.copy_library(name)
-            self.patchelf("--replace-needed", name, private_name(name), binary)
-        folders = [os.path.relpath(self.prefix / folder, binary.parent) for folder in (PRIVATE_FOLDER, "lib")]
+        needed = self.patchelf("--print-needed", binary).split()
+        for name in needed:
+            if name == CRYPTO:
+                self.replace_crypto(binary)
+            elif not name.startswith("libmodelrun") and (self.environment / "lib" / name).exists():
+                if not self.borrowed:
+                    self.copy_library(name)
+                if private_name(name) not in needed:
+                    self.patchelf("--replace-needed", name, private_name(name), binary)
+        folders = [
+            os.path.relpath(self.prefix / name, binary.parent) for name in (PRIVATE_FOLDER, "lib", *self.borrowed)
+        ]
         # Unlike a RUNPATH, an RPATH goes on to the program's own, where a conda Python has the libstdc++ that it needs.
         self.patchelf("--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{folder}" for folder in folders), binary)
+
+    def replace_crypto(self, binary: Path) -> None:
+        """The symbols are renamed too, so that the stand-in never answers for a program's own OpenSSL."""
+        self.patchelf("--set-rpath", "$ORIGIN", self.copy_stripped(self.no_crypto, self.no_crypto.name))
+        self.patchelf("--replace-needed", CRYPTO, self.no_crypto.name, binary)
+        symbols = set(CRYPTO_SYMBOL.findall(binary.read_bytes()))
+        with tempfile.NamedTemporaryFile() as renames:
+            for symbol in sorted(symbols):
+                renames.write(
+                    symbol + (b" modelrun_random_bytes\n" if symbol == b"RAND_bytes" else b" modelrun_no_crypto\n")
+                )
+            renames.flush()
+            self.patchelf("--rename-dynamic-symbols", renames.name, binary)
+
+    def copy_stripped(self, source: Path, name: str) -> Path:
+        copy = self.prefix / PRIVATE_FOLDER / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        # A program may be running on the old file.
+        copy.unlink(missing_ok=True)
+        subprocess.run([self.strip, "--strip-unneeded", "-o", copy, source], check=True)
+        return copy
 
     def copy_library(self, name: str) -> None:
         if name in self.copied:
             return
         self.copied.add(name)
-        copy = self.prefix / PRIVATE_FOLDER / private_name(name)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        # A program may be running on the old file.
-        copy.unlink(missing_ok=True)
-        subprocess.run([self.strip, "--strip-unneeded", "-o", copy, self.environment / "lib" / name], check=True)
+        copy = self.copy_stripped(self.environment / "lib" / name, private_name(name))
         if name != OPENMP:
             self.patchelf("--set-soname", copy.name, copy)
-        self.relink(copy, from_system={UNWINDER})
+        self.relink(copy)
 
     def copy_licences(self) -> None:
         """Of the packages that the copies came from, and of those that were compiled in."""
@@ -100,12 +135,21 @@ def main() -> None:
     parser.add_argument("--prefix", type=Path, required=True, help="the installation")
     parser.add_argument("--environment", type=Path, required=True, help="the environment that it was built with")
     parser.add_argument("--strip", default="strip", help="the toolchain's strip program")
+    parser.add_argument("--no-crypto", type=Path, required=True, help="the library that stands in for OpenSSL")
+    parser.add_argument(
+        "--borrow",
+        action="append",
+        default=[],
+        metavar="FOLDER",
+        help="copy nothing, as other packages have the libraries, and also search this folder of theirs",
+    )
     arguments = parser.parse_args()
 
-    bundle = Bundle(arguments.environment, arguments.prefix, arguments.strip)
+    bundle = Bundle(arguments.environment, arguments.prefix, arguments.strip, arguments.no_crypto, arguments.borrow)
     for binary in arguments.binaries:
-        bundle.relink(arguments.prefix / binary, from_system={UNWINDER, CXX_RUNTIME})
-    bundle.copy_licences()
+        bundle.relink_own(arguments.prefix / binary)
+    if not arguments.borrow:
+        bundle.copy_licences()
 
 
 if __name__ == "__main__":

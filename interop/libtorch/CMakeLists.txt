@@ -35,7 +35,7 @@ write_basic_package_version_file(TorchConfigVersion.cmake VERSION ${torch_versio
 # Off the ordinary search paths, so that it never hides a real libtorch.
 set(prefix share/modelrun/libtorch)
 install(TARGETS modelrun_libtorch OPTIONAL LIBRARY DESTINATION lib NAMELINK_COMPONENT pkgconfig)
-modelrun_bundle(lib/$<TARGET_FILE_NAME:modelrun_libtorch>)
+modelrun_bundle(runtime lib/$<TARGET_FILE_NAME:modelrun_libtorch>)
 install(DIRECTORY include/ ${MODELRUN_LIBTORCH_INCLUDE}/ DESTINATION ${prefix}/include)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/TorchConfig.cmake ${CMAKE_CURRENT_BINARY_DIR}/TorchConfigVersion.cmake
         DESTINATION ${prefix}/share/cmake/Torch)

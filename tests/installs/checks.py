@@ -15,7 +15,6 @@ LINKED = [
     "libzlib",
     "llvm-openmp",
     "onednn",
-    "openssl",
     "spdlog",
 ]
 COMPILED_IN = ["cli11", "dlpack", "flatbuffers", "nlohmann_json"]
@@ -34,10 +33,11 @@ def check_command(program):
 
 
 def check_self_contained(prefix):
-    binaries = [prefix / "bin/modelrun", *prefix.glob("_native.*.so")]
+    binaries = [prefix / "bin/modelrun", *prefix.glob("_native.*.so"), *prefix.glob("lib/libmodelrun_libtorch.so.*")]
     for library in {library for binary in binaries for library in libraries_of(binary)}:
         name = library.name.partition(".so")[0]
         assert library.is_relative_to(prefix) or (name in FROM_THE_SYSTEM and ".conda" not in library.parts), library
+    assert not [path for path in prefix.glob("lib/modelrun/*") if path.name.startswith(("libcrypto", "libhwy_contrib"))]
     licences = prefix / "share/licenses/modelrun"
     assert (licences / "LICENSE").exists()
     for package in LINKED + COMPILED_IN:
@@ -48,6 +48,8 @@ def check_cmake_package(prefix, folder):
     build_with_cmake(ROOT / "tests/cmake/consumer", prefix, folder / "cpp")
     assert run(folder / "cpp/consumer", VERSION_1) == "5.5\n10.5\n"
     assert "No such file" in run(folder / "cpp/consumer", "absent.pkg", status=1)
+    build_with_cmake(ROOT / "tests/installs/libtorch_host", prefix / "share/modelrun/libtorch", folder / "libtorch")
+    assert run(folder / "libtorch/host", DIGITS, folder / "saved.pt") == "[1, 10]\nrefused\n"
 
 
 def check_prefix(prefix, folder):

@@ -49,6 +49,7 @@ def test_make_demo(new_user, repository, installer):
 
 
 def test_wheel(new_user, wheel):
+    assert wheel.name.endswith("-cp312-abi3-manylinux_2_28_x86_64.whl") and wheel.stat().st_size < 25e6
     user = new_user()
     venv = user.make_venv(sys.executable)
     user.run(venv / "bin/pip", "install", wheel)

@@ -1,4 +1,4 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED HINTS ${Python_SITEARCH}/nanobind/cmake)
 
 set(MODELRUN_PYTHON_DIR "lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/modelrun"
@@ -6,7 +6,8 @@ set(MODELRUN_PYTHON_DIR "lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINO
 file(RELATIVE_PATH library_from_package /prefix/${MODELRUN_PYTHON_DIR} /prefix/lib)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
-nanobind_add_module(modelrun_python NB_SUPPRESS_WARNINGS NB_DOMAIN modelrun ${sources})
+# A wheel keeps to the limited API, where the build asks Python for it.
+nanobind_add_module(modelrun_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN modelrun ${sources})
 target_link_libraries(modelrun_python PRIVATE modelrun dlpack::dlpack Python::NumPy)
 target_compile_options(modelrun_python PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 target_compile_definitions(modelrun_python PRIVATE MODELRUN_NO_TYPED_API MODELRUN_VERSION="${PROJECT_VERSION}")
@@ -17,8 +18,7 @@ install(TARGETS modelrun_python LIBRARY DESTINATION ${MODELRUN_PYTHON_DIR} COMPO
 install(DIRECTORY modelrun/ DESTINATION ${MODELRUN_PYTHON_DIR} COMPONENT python PATTERN __pycache__ EXCLUDE)
 
 if(MODELRUN_PROVISION)
-  # An RPATH rather than a RUNPATH, as scripts/bundle.py explains.
-  target_link_options(modelrun_python PRIVATE LINKER:--disable-new-dtags)
+  modelrun_bundle(python ${MODELRUN_PYTHON_DIR}/$<TARGET_FILE_NAME:modelrun_python>)
   # A self-contained installation has the licences of all that is in it. nanobind holds a copy of robin-map.
   file(GLOB nanobind_licence ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
   file(READ ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h robin_map)

@@ -15,7 +15,11 @@ void check_nesting(int depth) {
   if (depth > kMaxNesting) throw Error("Containers are nested more than " + std::to_string(kMaxNesting) + " deep");
 }
 
-std::string_view python_type_name(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+std::string python_type_name(nb::handle object) {
+  const nb::object module = nb::getattr(object.type(), "__module__", nb::none());
+  const std::string name(text_of(object.type().attr("__name__")));
+  return module.equal(nb::str("torch")) ? "torch." + name : name;
+}
 
 std::string printed(nb::handle object) { return std::string(text_of(nb::str(object))); }
 
@@ -37,7 +41,7 @@ Value read_int(nb::handle object) {
 
 /// PyTorch's constants, which are recognised by name so that torch is never imported.
 std::optional<Value> read_torch_constant(nb::handle object) {
-  const std::string_view type = python_type_name(object);
+  const std::string type = python_type_name(object);
   if (type == "torch.dtype") return parse_dtype(printed(object));
   if (type == "torch.device") return Device(printed(object));
   if (type != "torch.memory_format" && type != "torch.layout") return std::nullopt;
@@ -72,7 +76,7 @@ class ValueReader {
     }
     if (PyBool_Check(raw)) return raw == Py_True;
     if (PyLong_Check(raw)) return read_int(object);
-    if (PyFloat_Check(raw)) return PyFloat_AS_DOUBLE(raw);
+    if (PyFloat_Check(raw)) return PyFloat_AsDouble(raw);
     if (PyUnicode_Check(raw)) {
       return expected.kind() == TypeKind::Device ? Value(Device(text_of(object))) : Value(text_of(object));
     }
@@ -102,7 +106,7 @@ class ValueReader {
       for (const nb::handle name : object.attr("__dataclass_fields__")) fields[name] = object.attr(name);
       return read_container(fields, expected, depth);
     }
-    throw Error("Cannot pass a value of type '" + std::string(python_type_name(object)) +
+    throw Error("Cannot pass a value of type '" + python_type_name(object) +
                 "': arguments are NumPy arrays, DLPack tensors, numbers, strings, and lists, tuples and dicts of them");
   }
 
