@@ -64,6 +64,15 @@ def test_wheel_shares_one_openmp_runtime_with_torch(new_user, wheel, order):
     assert user.run(sys.executable, "-c", EXPORT.format(order)) == "1\n"
 
 
+def test_wheel_beside_the_newest_pytorch(new_user, wheel):
+    user = new_user()
+    venv = user.make_venv(sys.executable)
+    user.run(venv / "bin/pip", "install", "--no-compile", f"{wheel}[convert]")
+    for order in ["torch, modelrun", "modelrun, torch"]:
+        assert user.run(venv / "bin/python", "-c", EXPORT.format(order)) == "1\n"
+    shutil.rmtree(venv)
+
+
 def test_archive(dist, tmp_path):
     (archive,) = dist.glob("*.tar.xz")
     assert archive.stat().st_size < 30e6
