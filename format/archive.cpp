@@ -6,6 +6,8 @@
 #include <ostream>
 #include <set>
 
+#include "core/base/fork.h"
+
 namespace modelrun::format {
 namespace {
 
@@ -25,6 +27,8 @@ ZipSource own(zip_source_t* source) {
 
 /// Null on failure, with the reason in `code`.
 Archive open_source(const ZipSource& source, int flags, int& code) {
+  // To open an archive or to write a file, libzip draws from OpenSSL, whose locks a forked child would find held.
+  const ForkGuard guard;
   zip_error_t error;
   zip_error_init(&error);
   Archive archive(zip_open_from_source(source.get(), flags, &error));
@@ -241,10 +245,13 @@ uint64_t ArchiveReader::fingerprint() const {
 void write_archive(const std::filesystem::path& path, std::span<const NewEntry> entries, FirstEntry alignment) {
   // libzip renames its output into place, but does not wait for the disk first.
   Replacement replacement(path);
-  int code = ZIP_ER_OK;
-  Archive archive(zip_open(replacement.path().c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code));
-  MODELRUN_CHECK(archive != nullptr, "{}", describe_error(code));
-  write_entries(std::move(archive), entries, alignment);
+  {
+    const ForkGuard guard;
+    int code = ZIP_ER_OK;
+    Archive archive(zip_open(replacement.path().c_str(), ZIP_CREATE | ZIP_TRUNCATE, &code));
+    MODELRUN_CHECK(archive != nullptr, "{}", describe_error(code));
+    write_entries(std::move(archive), entries, alignment);
+  }
   replacement.commit();
 }
 

@@ -96,7 +96,8 @@ def _verdict_on(samples):
             actual = _outcome(module, calls.operands(layout))
             if found := _difference(actual, _seeded(calls, calls.operands(layout)), calls):
                 program = torch.export.export(calls, (calls.operands(layouts["contiguous"]),), strict=False)
-                if not _difference(actual, _outcome(program.module(), calls.operands(layout)), calls):
+                theirs = _outcome(program.module(), calls.operands(layout))
+                if _fail_alike(actual, theirs) or not _difference(actual, theirs, calls):
                     return Verdict.NOT_EXPORTABLE, f"PyTorch's own run of the program differs in the same way: {found}"
                 return Verdict.WRONG, f"{found}, with {name} inputs"
     return Verdict.RIGHT, None
@@ -107,6 +108,11 @@ def _outcome(function, operands):
         return _seeded(function, operands)
     except Exception as error:
         return error
+
+
+def _fail_alike(*outcomes):
+    """Export bounds the size of a broadcast masked_select() wrongly, and its program asserts that bound."""
+    return all(isinstance(each, Exception) and "Runtime assertion failed" in str(each) for each in outcomes)
 
 
 def _difference(actual, expected, calls):

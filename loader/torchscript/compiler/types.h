@@ -16,9 +16,7 @@ inline bool is_number(const Type& type) { return type.kind() >= TypeKind::Bool &
 bool is_union_of_numbers(const Type& type);
 
 /// The element of an optional, and otherwise the type itself.
-inline const Type& without_none(const Type& type) {
-  return type.kind() == TypeKind::Optional ? type.elements()[0] : type;
-}
+inline Type without_none(const Type& type) { return type.kind() == TypeKind::Optional ? type.elements()[0] : type; }
 
 /// The narrowest type, short of a union or Any, that holds both. Empty if there is none.
 std::optional<Type> unify(const Type& a, const Type& b);

@@ -7,6 +7,7 @@ import modelrun
 import pytest
 import torch
 from conformance.entries import ENTRIES, copy_of, has_defined_values, samples_of, seed_pytorch
+from conformance.invariants import invariant
 from conformance.verdicts import difference
 from scripting import reloaded, saved
 from torch.testing._internal.common_modules import module_db
@@ -14,10 +15,10 @@ from torch.utils._pytree import tree_map_only
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-_REFUSAL = re.compile(r"not registered|not supported")
+_REFUSAL = re.compile(r"not registered|not supported|is for training")
 
 
-def compare(program, arguments, values=True):
+def compare(program, arguments, values=True, name=""):
     """Returns "right", "refused", "not for PyTorch", or how the runtime goes wrong."""
 
     def call(module, seed):
@@ -34,7 +35,7 @@ def compare(program, arguments, values=True):
         actual = call(modelrun.load(saved(program)).eval(), modelrun.manual_seed)
     except modelrun.Error as error:
         return "refused" if _REFUSAL.search(str(error)) else str(error)
-    return difference(actual, expected, values=values) or "right"
+    return difference(invariant(name, actual), invariant(name, expected), values=values) or "right"
 
 
 def assert_right_or_refused(outcomes, least_right):
@@ -57,7 +58,7 @@ def test_traced_operators():
                 inputs = tuple(map(copy_of, sample.tensors))
                 return torch.jit.trace(lambda *tensors: sample.run(tensors), inputs, check_trace=False, strict=False)
 
-            outcomes.append((name, compare(trace, sample.tensors, has_defined_values(entry))))
+            outcomes.append((name, compare(trace, sample.tensors, has_defined_values(entry), entry.name)))
     assert_right_or_refused(outcomes, 0.97)
 
 

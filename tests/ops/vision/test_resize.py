@@ -1,6 +1,6 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from ops.harness import HAS_RECENT_TORCH, call, check, check_error
 from ops.images import both_layouts, noise
@@ -40,6 +40,8 @@ def test_nearest(name, rank, data):
 @given(data=st.data(), align_corners=st.booleans())
 def test_smooth(name, rank, data, align_corners):
     images, size, scales = draw_problem(data, rank, [torch.float32, torch.float64])
+    # PyTorch's antialiasing gives every row of a single column the first one's weights.
+    assume(not name.endswith("_aa") or (size[-1] if size else int(images.size(-1) * scales[-1])) > 1)
     for x in both_layouts(images):
         check(f"aten::{name}.vec", x, size, align_corners, scales, strides=x[0, 0].numel() > 1)
 
@@ -51,6 +53,12 @@ def test_bytes_are_exact(name, data, align_corners):
     images, size, scales = draw_problem(data, 2, [torch.uint8])
     for x in both_layouts(images):
         check(f"aten::{name}.vec", x, size, align_corners, scales, strides=x[0, 0].numel() > 1)
+
+
+def test_antialiasing_a_single_column():
+    x = noise(1, 2, 5, 1)
+    expected = torch.ops.aten._upsample_bicubic2d_aa(x.repeat(1, 1, 1, 2), [8, 2], False)[..., :1]
+    torch.testing.assert_close(call("aten::_upsample_bicubic2d_aa", x, [8, 1], False), expected)
 
 
 def test_nearest_picks_from_the_left():

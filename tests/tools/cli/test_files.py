@@ -162,7 +162,7 @@ def archive_of(*names):
         ("m.pkg", b"some text", "not a modelrun package"),
         ("m.pkg", archive_of("a", "b")[:-30], "truncated"),
         ("m.pkg", archive_of("notes.txt"), "no entry 'program.fb'"),
-        ("m.pt", archive_of("m/data.pkl", "m/constants.pkl"), "modelrun-convert m.pt -o"),
+        ("m.pt", archive_of("m/data.pkl", "m/constants.pkl"), "TorchScript archive has no entry 'version'"),
         ("m.pt2", archive_of("m/archive_format"), "modelrun-convert m.pt2 -o"),
         ("m.pth", archive_of("m/data.pkl"), "checkpoint"),
         ("m.onnx", b"\x08\x09", "ONNX"),

@@ -157,15 +157,15 @@ def test_missing_in_place_and_out_forms_still_write(without):
 def test_every_unsupported_operator_is_named_with_its_line():
     def forward(self, x):
         self.lines = [next_line()]
-        first = torch.special.airy_ai(x)
+        first = torch._standard_gamma(x)
         self.lines += [next_line()]
-        return torch.special.laguerre_polynomial_l(first, x)
+        return torch._sample_dirichlet(first)
 
     model = module_of(forward)
     model(torch.eye(2))
     with pytest.raises(modelrun.Error) as raised:
         exported(model, torch.eye(2))
-    for name, line in zip(("aten::special_airy_ai", "aten::special_laguerre_polynomial_l"), model.lines, strict=True):
+    for name, line in zip(("aten::_standard_gamma", "aten::_sample_dirichlet"), model.lines, strict=True):
         assert any(name in each and line in each for each in str(raised.value).splitlines())
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from modelrun._native import Error, Package, load
+from modelrun._native import Error, Module, Package, load
 from modelrun.converter import reporting
 from modelrun.converter.drafts import replacing
 from modelrun.converter.missing import MissingOperator, warn_of_missing_gradients
@@ -63,7 +63,8 @@ def _write(file: Path | bytes, draft: Path, metadata: Mapping[str, str | bytes],
         package.verify()
         package.write(draft)
     else:
-        (module.eval() if eval else module).save(draft, metadata)
+        # Through the class, since the model may have methods of these names.
+        Module.save(Module.eval(module) if eval else module, draft, metadata)
         warn_of_missing_gradients(draft)
     if missing:
         advice = ", unless load_ops() or --load-ops supplies it" * needs_plugin
