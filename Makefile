@@ -128,7 +128,7 @@ lint: build-tests
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy
-	$(RUN) run-clang-tidy -p build/release -quiet -source-filter '(?!.*/\.conda/)'
+	$(RUN) python scripts/tidy.py build/release
 
 format:
 	$(PROVISION) build lint
