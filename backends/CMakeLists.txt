@@ -4,7 +4,8 @@ target_compile_definitions(
   modelrun_backends
   PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 
-# Eigen is slow to compile, so only these see it.
+# Eigen is slow to compile, so only these see it, and the fuzzer's build checks only their use of memory.
 get_target_property(eigen_headers Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
+set(eigen_options -isystem ${eigen_headers} $<$<BOOL:${MODELRUN_FUZZER}>:-fno-sanitize=undefined,fuzzer-no-link>)
 set_source_files_properties(cpu/linalg/blocked_factors.cpp cpu/linalg/eigenvalues.cpp cpu/linalg/singular_values.cpp
-                            PROPERTIES COMPILE_OPTIONS "-isystem;${eigen_headers}")
+                            PROPERTIES COMPILE_OPTIONS "${eigen_options}")

@@ -13,7 +13,7 @@ constexpr size_t kMaxMappings = 16384;
 
 const InputFile& require_archive(const InputFile& file) {
   if (!has_zip_signature(file.head(4))) throw Error(explain_foreign_file(file));
-  return file;
+  return file;  // NOLINT(bugprone-return-const-ref-from-parameter)
 }
 
 }  // namespace

@@ -183,6 +183,7 @@ class ProgramWriter {
 
   Offset<fb::Conversion> write(const DTypeConversion& conversion) {
     std::vector<fb::OriginalDType> originals;
+    originals.reserve(conversion.original_dtypes.size());
     for (const auto& [path, dtype] : conversion.original_dtypes)
       originals.emplace_back(tables_.string(path), static_cast<uint32_t>(dtype));
     tables_.check_size(originals.size() * sizeof(fb::OriginalDType));

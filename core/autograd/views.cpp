@@ -59,7 +59,7 @@ class ViewNode final : public Node {
     if (!expanded.empty()) gradient = op<"aten::sum.dim_IntList">(gradient, expanded, true);
     if (std::optional<Tensor> whole = view.as_whole(gradient, parent_)) return std::move(*whole);
 
-    const Tensor total = parent_.dense_like(gradient).fill_(0);
+    Tensor total = parent_.dense_like(gradient).fill_(0);
     if (gradient.numel() == 0) return total;
     if (const std::optional<Tensor> part = view.may_overlap() ? std::nullopt : view.part_of(total, parent_)) {
       part->copy_(gradient);

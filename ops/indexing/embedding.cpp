@@ -39,7 +39,7 @@ enum class BagMode : uint8_t { Sum, Mean, Max };
 /// Where each bag starts among the indices, and where the last ends. On the host.
 Tensor bag_bounds(const Tensor& offsets, int64_t index_count, bool includes_end) {
   MODELRUN_CHECK(!includes_end || offsets.numel() > 0, "include_last_offset: number of offset should be at least 1");
-  const Tensor host_offsets = offsets.to(Device()).to(DType::Int64).contiguous();
+  Tensor host_offsets = offsets.to(Device()).to(DType::Int64).contiguous();
   const std::span starts(host_offsets.data<const int64_t>(), host_offsets.numel());
   MODELRUN_CHECK(starts.empty() || starts.front() == 0,
                  "offsets[0] has to be 0, i.e., the first sequence in the mini-batch has to start from position 0. "

@@ -1,6 +1,7 @@
 // Operators that read or write a tensor through one index tensor.
 
 #include "core/base/check.h"
+#include "core/base/function_ref.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/overlap.h"
 #include "ops/indexing/indexing.h"
@@ -107,11 +108,11 @@ Reduction parse_legacy_reduction(std::string_view name) {
   return {name == "add" ? Combine::Add : Combine::Multiply};
 }
 
-/// Combines `values` into the places that `picks_of(self)` gives.
-template <class PicksOf>
-void reduce_into(const Tensor& self, const PicksOf& picks_of, const Tensor& values, const Reduction& reduction) {
+/// Combines `values` into the places of `self` that `picks` names. For a mean, `counted(start)` returns how many values
+/// go to each place, counting from `start`, in sizes that broadcast to self's.
+void reduce_into(const Tensor& self, const Picks& picks, const Tensor& values, const Reduction& reduction,
+                 FunctionRef<Tensor(int64_t)> counted) {
   check_no_internal_overlap(self);
-  const Picks picks = picks_of(self);
   if (!reduction.includes_self) {
     // A minimum or maximum may start from any one of its own values.
     const bool is_arithmetic = reduction.combine == Combine::Add || reduction.combine == Combine::Multiply;
@@ -119,9 +120,7 @@ void reduce_into(const Tensor& self, const PicksOf& picks_of, const Tensor& valu
   }
   picks.write(values, reduction.combine);
   if (!reduction.averages) return;
-  const Tensor counts = full(self.sizes(), reduction.includes_self ? 1 : 0, DType::Int64, self.device());
-  picks_of(counts).write(scalar_for(counts, 1), Combine::Add);
-  const Tensor divisors = op<"aten::clamp_min">(counts, 1);
+  const Tensor divisors = op<"aten::clamp_min">(counted(reduction.includes_self ? 1 : 0), 1);
   const Value rounding = is_integral(self.dtype()) ? Value("floor") : Value();
   self.copy_(op<"aten::div.Tensor_mode">(self, divisors, rounding));
 }
@@ -142,8 +141,19 @@ Tensor scatter_with(const Tensor& self, int64_t dim, const Tensor& index, const 
                    "Expected index {} to be no larger than src {}", index.sizes(), given.sizes());
     values = values.as_strided(sizes, values.strides());
   }
-  reduce_into(
-      self, [&](const Tensor& target) { return element_picks(target, dim, index, "scatter"); }, values, reduction);
+  reduce_into(self, element_picks(self, dim, index, "scatter"), values, reduction, [&](int64_t start) {
+    // An index that was expanded across a whole dimension counts the same all along it.
+    Shape sizes = self.sizes();
+    Tensor distinct = index;
+    for (int64_t each = 0; each < std::min(self.dim(), index.dim()); ++each) {
+      if (each == dim || index.stride(each) != 0 || index.size(each) != sizes[each]) continue;
+      sizes[each] = 1;
+      distinct = distinct.narrow(each, 0, 1);
+    }
+    Tensor counts = full(sizes, start, DType::Int64, self.device());
+    element_picks(counts, dim, distinct, "scatter").write(scalar_for(counts, 1), Combine::Add);
+    return counts;
+  });
   return self;
 }
 
@@ -174,8 +184,13 @@ Tensor update_slices(const Tensor& self, int64_t dim, const Tensor& index, const
                  "{}(): source must have self's sizes, with one slice along dimension {} for each index: expected {}, "
                  "but got {}",
                  operation, dim, expected, source.sizes());
-  reduce_into(
-      self, [&](const Tensor& target) { return slice_picks(target, dim, index, operation); }, values, reduction);
+  reduce_into(self, slice_picks(self, dim, index, operation), values, reduction, [&](int64_t start) {
+    Shape sizes = Shape::filled(self.dim(), 1);
+    if (self.dim() > 0) sizes[wrap_dim(dim, self.dim())] = self.size(dim);
+    Tensor counts = full(sizes, start, DType::Int64, self.device());
+    slice_picks(counts, dim, index, operation).write(scalar_for(counts, 1), Combine::Add);
+    return counts;
+  });
   return self;
 }
 

@@ -1,6 +1,9 @@
 // Operators on the diagonals and triangles of matrices.
 
+#include <cstring>
+
 #include "backends/backend.h"
+#include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "ops/indexing/indexing.h"
@@ -49,11 +52,36 @@ Tensor triangle_mask(Triangle side, int64_t rows, int64_t columns, int64_t diago
                                  : op<"aten::ge.Tensor">(column, edge.unsqueeze(1));
 }
 
+/// For contiguous matrices on the host, where each row is one copy and one fill.
+Tensor triangle_by_rows(Triangle side, const Tensor& matrices, int64_t diagonal) {
+  const int64_t rows = matrices.size(-2), columns = matrices.size(-1), bytes = matrices.element_size();
+  const int64_t first_edge = std::clamp(diagonal, -rows, columns) + (side == Triangle::Lower ? 1 : 0);
+  Tensor result = empty(matrices.sizes(), matrices.dtype());
+  const std::byte* const source = matrices.raw_data();
+  std::byte* const target = result.raw_data();
+  parallel_for(matrices.numel() / columns, grain_for(columns), [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t start = row * columns * bytes;
+      const int64_t left = std::clamp<int64_t>(first_edge + row % rows, 0, columns) * bytes;
+      const int64_t right = columns * bytes - left;
+      if (side == Triangle::Lower) {
+        std::memcpy(target + start, source + start, left);
+        std::memset(target + start + left, 0, right);
+      } else {
+        std::memset(target + start, 0, left);
+        std::memcpy(target + start + left, source + start + left, right);
+      }
+    }
+  });
+  return result;
+}
+
 template <Triangle Side>
 Tensor triangle(const Tensor& self, int64_t diagonal) {
   MODELRUN_CHECK(self.dim() >= 2, "{}: input tensor must have at least 2 dimensions",
                  Side == Triangle::Lower ? "tril" : "triu");
   if (self.numel() == 0) return contiguous_copy(self);
+  if (self.device().is_cpu()) return triangle_by_rows(Side, self.contiguous(), diagonal);
   const Tensor inside = triangle_mask(Side, self.size(-2), self.size(-1), diagonal, self.device());
   return op<"aten::where.self">(inside, self, zeros({}, self.dtype(), self.device())).contiguous();
 }

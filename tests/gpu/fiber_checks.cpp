@@ -11,6 +11,7 @@ constexpr int kLanes = 128;
 
 /// Leaves out one of the barriers, counted from 0.
 struct CarelessThread : FiberThread {
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): kernels take the thread's type as a parameter.
   void barrier() const {
     if ((*countdown)-- != 0) FiberThread::barrier();
   }

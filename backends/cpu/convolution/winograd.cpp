@@ -10,7 +10,6 @@
 namespace modelrun::cpu::convolution {
 namespace {
 
-using winograd::kOutputSide;
 using winograd::kPatchSide;
 using winograd::kPoints;
 using winograd::kTaps;

@@ -79,6 +79,12 @@ void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes,
                 int64_t columns) {
   const auto* source = static_cast<const T*>(source_bytes);
   auto* target = static_cast<T*>(target_bytes);
+  // The cases below write along the rows.
+  if (to.row == 1 && to.column > 1) {
+    std::swap(rows, columns);
+    std::swap(from.row, from.column);
+    std::swap(to.row, to.column);
+  }
   if constexpr (sizeof(T) <= 8) {
     constexpr hn::ScalableTag<T> kTag;
     constexpr int64_t kLaneCount = hn::MaxLanes(kTag);

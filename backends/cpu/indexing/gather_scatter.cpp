@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/threading/balanced_work.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/base/check.h"
 
@@ -24,20 +25,26 @@ void move_run(std::byte* indexed, const int64_t* offsets, std::byte* plain, int6
   for (int64_t i = 0; i < count; ++i) move(indexed + offsets[i] * Bytes, plain + i * stride * Bytes, Bytes);
 }
 
-template <bool Reads>
-RunKernel mover_for(int64_t element_bytes) {
+/// Returns choose<Bytes>() for the size of an element.
+template <class Choose>
+auto by_size(int64_t element_bytes, const Choose& choose) {
   switch (element_bytes) {
     case 1:
-      return move_run<1, Reads>;
+      return choose.template operator()<1>();
     case 2:
-      return move_run<2, Reads>;
+      return choose.template operator()<2>();
     case 4:
-      return move_run<4, Reads>;
+      return choose.template operator()<4>();
     case 8:
-      return move_run<8, Reads>;
+      return choose.template operator()<8>();
     default:
-      return move_run<16, Reads>;
+      return choose.template operator()<16>();
   }
+}
+
+template <bool Reads>
+RunKernel mover_for(int64_t element_bytes) {
+  return by_size(element_bytes, []<size_t Bytes>() -> RunKernel { return move_run<Bytes, Reads>; });
 }
 
 template <Combine How, class T>
@@ -170,75 +177,160 @@ class RunWalk {
   Shape strides_;
 };
 
-/// Applies `kernel` to elements begin..end of the operation.
-void transfer(const Tensor& indexed, const Tensor& plain, std::span<const Subscript> subscripts, RunKernel kernel,
-              int64_t begin, int64_t end) {
-  constexpr size_t kIndexed = 0;
-  constexpr size_t kPlain = 1;
-  constexpr size_t kFirstSubscript = 2;
-  constexpr int64_t kChunk = 256;
-
-  CachedVector<const Shape*> strides(kFirstSubscript + subscripts.size());
-  strides[kIndexed] = &indexed.strides();
-  strides[kPlain] = &plain.strides();
-  CachedVector<const int64_t*> positions(subscripts.size());
-  for (size_t k = 0; k < subscripts.size(); ++k) {
-    strides[kFirstSubscript + k] = &subscripts[k].positions.strides();
-    positions[k] = subscripts[k].positions.data<const int64_t>();
+/// Reads `count` elements in one pass over their positions.
+template <size_t Bytes>
+void pick_run(const std::byte* indexed, const int64_t* positions, Dimension dimension, std::byte* out, int64_t count) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t position = positions[i];
+    const bool is_plain = static_cast<uint64_t>(position) < static_cast<uint64_t>(dimension.size);
+    const int64_t offset = is_plain ? position * dimension.stride : offset_of(position, dimension);
+    std::memcpy(out + i * Bytes, indexed + offset * Bytes, Bytes);
   }
-  const RunWalk walk(plain.sizes(), strides);
-  const int64_t bytes = plain.element_size();
-  std::byte* const indexed_data = indexed.raw_data();
-  std::byte* const plain_data = plain.raw_data();
-  const int64_t indexed_stride = walk.inner_stride(kIndexed);
-  const int64_t plain_stride = walk.inner_stride(kPlain);
-  bool contiguous = indexed_stride == 1 && plain_stride == 1;
-  for (size_t k = 0; k < subscripts.size(); ++k) contiguous &= walk.inner_stride(kFirstSubscript + k) == 0;
+}
 
-  // Whole rows that one index picks, as a graph's messages or an embedding's vectors are, need no general walk.
-  if (const int64_t length = walk.row_length(); contiguous && length > 0 && subscripts.size() == 1) {
-    const Dimension chosen = subscripts[0];
-    const int64_t indexed_row = walk.row_stride(kIndexed), plain_row = walk.row_stride(kPlain);
-    const int64_t step = walk.row_stride(kFirstSubscript);
-    const int64_t* const picks = positions[0];
-    for (int64_t row = begin / length, column = begin % length; row * length < end; ++row, column = 0) {
-      kernel(indexed_data + (row * indexed_row + offset_of(picks[row * step], chosen) + column) * bytes, nullptr,
-             plain_data + (row * plain_row + column) * bytes, 1, std::min(length, end - row * length) - column);
+/// Pairs the elements of a plain tensor with those that the subscripts choose of another. Threads may share one.
+class Transfer {
+ public:
+  Transfer(const Tensor& indexed, const Tensor& plain, std::span<const Subscript> subscripts)
+      : subscripts_(subscripts),
+        walk_(plain.sizes(), all_strides(indexed, plain, subscripts)),
+        bytes_(plain.element_size()),
+        indexed_(indexed.raw_data()),
+        plain_(plain.raw_data()) {
+    for (const Subscript& subscript : subscripts) positions_.push_back(subscript.positions.data<const int64_t>());
+    is_contiguous_ = walk_.inner_stride(kIndexed) == 1 && walk_.inner_stride(kPlain) == 1;
+    for (size_t k = 0; k < subscripts.size(); ++k) is_contiguous_ &= walk_.inner_stride(kFirstSubscript + k) == 0;
+  }
+
+  /// Whether one index picks whole rows, as it does a graph's messages or an embedding's vectors.
+  bool has_whole_rows() const { return is_contiguous_ && walk_.row_length() > 0 && subscripts_.size() == 1; }
+
+  /// Applies `kernel` to elements begin..end of the operation.
+  void apply(RunKernel kernel, int64_t begin, int64_t end) const {
+    if (!has_whole_rows())
+      return walk_.for_each(begin, end,
+                            [&](const int64_t* starts, int64_t count) { apply_to_run(kernel, starts, count); });
+    const Rows rows(*this);
+    for (int64_t row = begin / rows.length, column = begin % rows.length; row * rows.length < end; ++row, column = 0)
+      rows.apply(kernel, row, column, std::min(rows.length, end - row * rows.length) - column);
+  }
+
+  /// Applies it, in order, to those of the first `count` whole rows that go to places first..last.
+  void apply_within(RunKernel kernel, int64_t count, int64_t first, int64_t last) const {
+    const Rows rows(*this);
+    int64_t owned[kChunk];
+    for (int64_t start = 0; start < count; start += kChunk) {
+      // Listing them first avoids a branch that would be mispredicted half of the time.
+      int64_t found = 0;
+      for (int64_t row = start; row < std::min(start + kChunk, count); ++row) {
+        const int64_t position = rows.picks[row * rows.step];
+        const int64_t place = position < 0 ? position + rows.chosen.size : position;
+        owned[found] = row;
+        found += static_cast<int>(static_cast<uint64_t>(place - first) < static_cast<uint64_t>(last - first));
+      }
+      for (int64_t i = 0; i < found; ++i) rows.apply(kernel, owned[i], 0, rows.length);
     }
-    return;
   }
 
-  walk.for_each(begin, end, [&](const int64_t* starts, int64_t count) {
+  /// Copies elements begin..end of the operation to the plain tensor.
+  void read(int64_t begin, int64_t end) const {
+    const bool picks_along_runs = subscripts_.size() == 1 && walk_.inner_stride(kFirstSubscript) == 1 &&
+                                  walk_.inner_stride(kIndexed) == 0 && walk_.inner_stride(kPlain) == 1;
+    if (!picks_along_runs) return apply(mover_for<true>(bytes_), begin, end);
+    const auto pick = by_size(bytes_, []<size_t Bytes>() { return pick_run<Bytes>; });
+    walk_.for_each(begin, end, [&](const int64_t* starts, int64_t count) {
+      pick(indexed_ + starts[kIndexed] * bytes_, positions_[0] + starts[kFirstSubscript], subscripts_[0],
+           plain_ + starts[kPlain] * bytes_, count);
+    });
+  }
+
+  int64_t row_length() const { return walk_.row_length(); }
+
+ private:
+  // The operands of the walk.
+  static constexpr size_t kIndexed = 0;
+  static constexpr size_t kPlain = 1;
+  static constexpr size_t kFirstSubscript = 2;
+  static constexpr int64_t kChunk = 256;
+
+  /// What whole rows need in place of the general walk, in a copy that the compiler can keep in registers.
+  struct Rows {
+    explicit Rows(const Transfer& of)
+        : chosen(of.subscripts_[0]),
+          picks(of.positions_[0]),
+          step(of.walk_.row_stride(kFirstSubscript)),
+          length(of.walk_.row_length()),
+          bytes(of.bytes_),
+          indexed(of.indexed_),
+          indexed_stride(of.walk_.row_stride(kIndexed)),
+          plain(of.plain_),
+          plain_stride(of.walk_.row_stride(kPlain)) {}
+
+    void apply(RunKernel kernel, int64_t row, int64_t column, int64_t count) const {
+      kernel(indexed + (row * indexed_stride + offset_of(picks[row * step], chosen) + column) * bytes, nullptr,
+             plain + (row * plain_stride + column) * bytes, 1, count);
+    }
+
+    Dimension chosen;
+    const int64_t* picks;
+    int64_t step;
+    int64_t length;
+    int64_t bytes;
+    std::byte* indexed;
+    int64_t indexed_stride;
+    std::byte* plain;
+    int64_t plain_stride;
+  };
+
+  static CachedVector<const Shape*> all_strides(const Tensor& indexed, const Tensor& plain,
+                                                std::span<const Subscript> subscripts) {
+    CachedVector<const Shape*> strides{&indexed.strides(), &plain.strides()};
+    for (const Subscript& subscript : subscripts) strides.push_back(&subscript.positions.strides());
+    return strides;
+  }
+
+  void apply_to_run(RunKernel kernel, const int64_t* starts, int64_t count) const {
+    const int64_t indexed_stride = walk_.inner_stride(kIndexed);
+    const int64_t plain_stride = walk_.inner_stride(kPlain);
     int64_t base = starts[kIndexed];
-    for (size_t k = 0; k < subscripts.size(); ++k) {
-      if (walk.inner_stride(kFirstSubscript + k) != 0) continue;
-      base += offset_of(positions[k][starts[kFirstSubscript + k]], subscripts[k]);
+    for (size_t k = 0; k < subscripts_.size(); ++k) {
+      if (walk_.inner_stride(kFirstSubscript + k) != 0) continue;
+      base += offset_of(positions_[k][starts[kFirstSubscript + k]], subscripts_[k]);
     }
-    std::byte* const chosen = indexed_data + base * bytes;
-    if (contiguous) return kernel(chosen, nullptr, plain_data + starts[kPlain] * bytes, 1, count);
+    std::byte* const chosen = indexed_ + base * bytes_;
+    if (is_contiguous_) return kernel(chosen, nullptr, plain_ + starts[kPlain] * bytes_, 1, count);
 
     int64_t offsets[kChunk];
     for (int64_t done = 0; done < count; done += kChunk) {
       const int64_t length = std::min(kChunk, count - done);
       bool is_first = true;
-      for (size_t k = 0; k < subscripts.size(); ++k) {
-        const int64_t step = walk.inner_stride(kFirstSubscript + k);
+      for (size_t k = 0; k < subscripts_.size(); ++k) {
+        const int64_t step = walk_.inner_stride(kFirstSubscript + k);
         if (step == 0) continue;
-        const int64_t* first = positions[k] + starts[kFirstSubscript + k] + done * step;
-        const Dimension dimension = subscripts[k];
+        const int64_t* first = positions_[k] + starts[kFirstSubscript + k] + done * step;
+        const Dimension dimension = subscripts_[k];
         if (std::exchange(is_first, false)) {
-          for (int64_t i = 0, walked = done * indexed_stride, stride = indexed_stride; i < length;
-               ++i, walked += stride)
+          for (int64_t i = 0, walked = done * indexed_stride; i < length; ++i, walked += indexed_stride)
             offsets[i] = walked + offset_of(first[i * step], dimension);
         } else {
           for (int64_t i = 0; i < length; ++i) offsets[i] += offset_of(first[i * step], dimension);
         }
       }
       for (int64_t i = 0; is_first && i < length; ++i) offsets[i] = (done + i) * indexed_stride;
-      kernel(chosen, offsets, plain_data + (starts[kPlain] + done * plain_stride) * bytes, plain_stride, length);
+      kernel(chosen, offsets, plain_ + (starts[kPlain] + done * plain_stride) * bytes_, plain_stride, length);
     }
-  });
-}
+  }
+
+  std::span<const Subscript> subscripts_;
+  RunWalk walk_;
+  int64_t bytes_;
+  std::byte* indexed_;
+  std::byte* plain_;
+  CachedVector<const int64_t*> positions_;
+  /// Whether a run is contiguous in both tensors.
+  bool is_contiguous_;
+};
 
 /// Looks at each position once, however far it was expanded.
 void check_bounds(const Subscript& subscript) {
@@ -271,9 +363,8 @@ std::optional<int64_t> independent_dim(const Tensor& target) {
 
 void gather(const Tensor& out, const Tensor& source, std::span<const Subscript> subscripts) {
   if (out.numel() == 0) return;
-  const RunKernel kernel = mover_for<true>(out.element_size());
-  parallel_for(out.numel(), grain_for(1),
-               [&](int64_t begin, int64_t end) { transfer(source, out, subscripts, kernel, begin, end); });
+  const Transfer transfer(source, out, subscripts);
+  parallel_for(out.numel(), grain_for(1), [&](int64_t begin, int64_t end) { transfer.read(begin, end); });
 }
 
 void scatter(const Tensor& target, const Tensor& values, std::span<const Subscript> subscripts, Combine combine) {
@@ -282,13 +373,24 @@ void scatter(const Tensor& target, const Tensor& values, std::span<const Subscri
   for (const Subscript& subscript : subscripts) check_bounds(subscript);
 
   const std::optional<int64_t> dim = values.numel() > grain_for(1) ? independent_dim(target) : std::nullopt;
-  if (!dim) return transfer(target, values, subscripts, kernel, 0, values.numel());
+  if (!dim) {
+    // Threads can still own ranges of the target's rows, if a row is worth each one's looking at its position.
+    constexpr int64_t kMinRowBytes = 64;
+    const Transfer whole(target, values, subscripts);
+    const int threads = static_cast<int>(std::min<int64_t>(values.numel() / (4 * grain_for(1)), thread_count()));
+    if (threads < 2 || !whole.has_whole_rows() || whole.row_length() * values.element_size() < kMinRowBytes)
+      return whole.apply(kernel, 0, values.numel());
+    return parallel_region(threads, [&](int thread, int team) {
+      const Range places = Range{0, subscripts[0].size}.piece(thread, team);
+      whole.apply_within(kernel, values.numel() / whole.row_length(), places.begin, places.end);
+    });
+  }
   parallel_for(values.size(*dim), grain_for(values.numel() / values.size(*dim)), [&](int64_t begin, int64_t end) {
     const auto part_of = [&](const Tensor& whole) { return whole.narrow(*dim, begin, end - begin); };
     CachedVector<Subscript> parts(subscripts.begin(), subscripts.end());
     for (Subscript& part : parts) part.positions = part_of(part.positions);
     const Tensor part = part_of(values);
-    transfer(part_of(target), part, parts, kernel, 0, part.numel());
+    Transfer(part_of(target), part, parts).apply(kernel, 0, part.numel());
   });
 }
 

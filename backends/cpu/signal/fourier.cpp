@@ -118,8 +118,13 @@ CachedVector<std::complex<T>> roots_of_unity(int64_t count) {
   CachedVector<std::complex<T>> roots(count);
   for (int64_t start = 0; start < count; start += std::ssize(fine)) {
     const std::complex<double> coarse = root(start);
-    for (int64_t k = start; k < std::min(count, start + std::ssize(fine)); ++k)
-      roots[k] = std::complex<T>(coarse * fine[k - start]);
+    const int64_t run = std::min(count - start, std::ssize(fine));
+    // Written out, since the library's product looks for infinities.
+#pragma omp simd
+    for (int64_t k = 0; k < run; ++k) {
+      roots[start + k] = {static_cast<T>(coarse.real() * fine[k].real() - coarse.imag() * fine[k].imag()),
+                          static_cast<T>(coarse.real() * fine[k].imag() + coarse.imag() * fine[k].real())};
+    }
   }
   return roots;
 }
@@ -184,12 +189,38 @@ class Plan {
 
  private:
   void run_stages(Rows<T>& rows) const {
-    int64_t groups = padded_length();
-    int64_t width = rows.count;
-    for (const int64_t radix : radices_) {
-      groups /= radix;
+    constexpr int64_t kLanes = kVectorBytes / sizeof(T);
+    const std::span<const int64_t> radices(radices_.data(), radices_.size());
+    const int64_t length = padded_length();
+    if (rows.count > 1 || length < 4 * kLanes * kLanes) return run_radices(rows, radices, length, rows.count);
+
+    // A lone row would leave lanes idle, so it is taken as a matrix: its columns are transformed, and then its rows.
+    size_t used = 0;
+    int64_t height = 1;
+    while (height < kLanes) height *= radices[used++];
+    const int64_t width = length / height;
+    run_radices(rows, radices.first(used), height, width);
+    for (int64_t k = 1; k < height; ++k) {
+      T *const real = rows.real() + k * width, *const imaginary = rows.imaginary() + k * width;
+      for (int64_t column = 1; column < width; ++column) {
+        const std::complex<T> twiddle = roots_[k * column];
+        const T x = real[column], y = imaginary[column];
+        real[column] = x * twiddle.real() - y * twiddle.imag();
+        imaginary[column] = x * twiddle.imag() + y * twiddle.real();
+      }
+    }
+    for (const int64_t part : {int64_t{0}, rows.apart})
+      move_block(&rows.values[part], {1, width}, &rows.spare[part], {height, 1}, width, height, sizeof(T));
+    rows.values.swap(rows.spare);
+    run_radices(rows, radices.subspan(used), width, height);
+  }
+
+  /// Transforms `width` interleaved rows, whose length is the product of the radices.
+  void run_radices(Rows<T>& rows, std::span<const int64_t> radices, int64_t length, int64_t width) const {
+    for (const int64_t radix : radices) {
+      length /= radix;
       HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(butterfly_stage<T>)(rows.values.data(), rows.spare.data(), rows.apart, radix,
-                                                            groups, width, roots_);
+                                                            length, width, roots_);
       width *= radix;
       rows.values.swap(rows.spare);
     }

@@ -33,7 +33,7 @@ HWY_INLINE void add_tap(Tile& tile, int64_t tap, Vector (&sums)[kRows][kVectors]
         const Element* const own = weights + panel * (tile.panel_stride / kValuesIn<Element>);
         row[v] = load_from_panel(own, lane);
         if (kRows <= kMaxStreamingRows && lane * sizeof(Element) % kCacheLine == 0) {
-          __builtin_prefetch(own + lane + kStreamAhead / sizeof(Element));
+          __builtin_prefetch(reinterpret_cast<const std::byte*>(own + lane) + kStreamAhead);
         }
         if constexpr (kGroup > 0) {
           row[v] = hn::Mul(row[v], hn::LoadU(kFloats, scales + panel * (tile.panel_stride / kGroup) + lane));

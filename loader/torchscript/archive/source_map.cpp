@@ -93,7 +93,7 @@ void SourceMap::read_ranges(const Value& pickle) {
 }
 
 const Value& SourceMap::string_at(const Value& entry) const {
-  return entry.is_int() ? strings_.to_tuple()[entry.to_int()] : entry;
+  return entry.is_int() ? strings_.to_tuple()[entry.to_int()] : entry;  // NOLINT(bugprone-return-const-ref-*)
 }
 
 const std::vector<int64_t>& SourceMap::breaks_in(const Value& piece) {

@@ -21,7 +21,7 @@ FunctionCompiler::Condition FunctionCompiler::test_type(const Expression& subjec
         .push_back(std::move(choice));
   // A bare `tuple` has no type that a variable could take on.
   if (tested.kind() == TypeKind::Variable) return condition;
-  condition.if_true[subject.name] = passing.empty() ? tested : either_of(std::move(passing));
+  condition.if_true[subject.name] = passing.empty() ? tested : either_of(passing);
   if (!failing.empty()) condition.if_false[subject.name] = either_of(std::move(failing));
   // A name that is None stays optional, so that a second test of it still compiles on both sides.
   for (Refinements* outcome : {&condition.if_true, &condition.if_false})

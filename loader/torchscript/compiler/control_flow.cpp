@@ -48,7 +48,7 @@ FunctionCompiler::Branch FunctionCompiler::compile_branch(Refinements refinement
 std::optional<Type> FunctionCompiler::reconcile(std::array<Branch, 2>& branches, std::array<ir::Variable*, 2>& values) {
   const bool has_both = values[0] != nullptr && values[1] != nullptr;
   if (has_both) definitions_.spend(measure(values[0]->type) * measure(values[1]->type) / 16);
-  const std::optional<Type> both = has_both ? unify(values[0]->type, values[1]->type) : std::nullopt;
+  std::optional<Type> both = has_both ? unify(values[0]->type, values[1]->type) : std::nullopt;
   for (const size_t side : {0, 1}) {
     const Scope& scope = branches[side].scope;
     if (values[1 - side] == nullptr) continue;

@@ -62,7 +62,7 @@ class Unpickler {
   Unpickler(std::string_view bytes, PickleHost& host) : rest_(bytes), host_(host) {}
 
   Value run() {
-    for (Opcode opcode{}; (opcode = read<Opcode>()) != Opcode::Stop;) step(opcode);
+    for (auto opcode = read<Opcode>(); opcode != Opcode::Stop; opcode = read<Opcode>()) step(opcode);
     MODELRUN_CHECK(stack_.size() == 1 && marks_.empty(), "the pickle does not end with one value");
     return plain(top());
   }
@@ -144,7 +144,7 @@ class Unpickler {
   template <class T>
   T read() {
     T value;
-    std::memcpy(&value, take(sizeof(T)).data(), sizeof(T));
+    take(sizeof(T)).copy(reinterpret_cast<char*>(&value), sizeof(T));
     return value;
   }
 

@@ -74,6 +74,14 @@ def test_reading(call):
     *[row("index_add", numbers(3, 4, dtype=dtype), 0, REPEATS, numbers(3, 4, dtype=dtype)) for dtype in DTYPES],
     row("index_add_", X, 1, REPEATS, X[:, :3] + 1, alpha=-2),
     row("index_add", numbers(9, 500), 0, positions(9, 80), numbers(80, 500)),
+    # Threads share out the places that so many rows go to.
+    row("index_add", numbers(41, 20), 0, positions(41, 9000), numbers(9000, 20)),
+    *[
+        row("scatter_reduce.two", numbers(41, 20), 0, positions(41, 9000, 1).expand(-1, width), numbers(9000, 20), how)
+        for how in ["mean", "amax"]
+        for width in [20, 17]
+    ],
+    row("index_reduce", X, -1, REPEATS, X[..., :3] * 2, "mean"),
     row("index_copy_", X, 1, torch.tensor([3, 0]), numbers(3, 2, 5)),
     row("index_copy", X[0, 0], 0, ZERO, SCALAR),
     row("index_fill_.int_Scalar", X, 2, REPEATS - 1, 9),
@@ -114,6 +122,8 @@ INDEX_LISTS = [
     *[row("index_put_", X, indices, SCALAR, adds) for indices in INDEX_LISTS for adds in [False, True]],
     row("index.Tensor_hacked_twin", X, [REPEATS, REPEATS]),
     row("index_put", X, [None, torch.tensor([3, 1])], numbers(2, 1)),
+    row("index_put", numbers(41, 20), [positions(82, 9000) - 41], numbers(9000, 20), True),
+    row("index.Tensor", TABLE, [None, torch.tensor([-1, 3, -7])], strides=False),
     row("index_put_", X, [MASK], numbers(int(MASK.sum()))),
     *[row("index_put", numbers(3, dtype=dtype), [REPEATS], numbers(3, dtype=dtype), True) for dtype in REAL_DTYPES],
     refused("index.Tensor", X, [REPEATS + 1]),

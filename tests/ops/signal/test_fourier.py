@@ -10,7 +10,7 @@ def signal_for(transform, *sizes):
     return noise(*sizes, dtype=torch.float32 if transform in ("rfft", "ihfft") else torch.complex64)
 
 
-@pytest.mark.parametrize("length", [*range(1, 20), 49, 61, 64, 67, 134, 400, 1009, 4096, 30030, 100003])
+@pytest.mark.parametrize("length", [*range(1, 20), 49, 61, 64, 67, 134, 400, 1009, 2187, 3721, 4096, 30030, 100003])
 def test_any_length(length):
     rows = 19 if length < 2000 else 1
     check("aten::fft_fft", noise(rows, length, dtype=torch.complex64), norm="ortho")
