@@ -74,6 +74,17 @@ void fill_row(const T* element, T* target, int64_t count) {
   if (i < count) hn::StoreN(repeated, kTag, target + i, count - i);
 }
 
+/// `source` is the first element to be read, and so the last in memory.
+template <class T>
+void reverse_row(const T* source, T* target, int64_t count) {
+  constexpr hn::ScalableTag<T> kTag;
+  constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
+  int64_t i = 0;
+  for (; i + kLaneCount <= count; i += kLaneCount)
+    hn::StoreU(hn::Reverse(kTag, hn::LoadU(kTag, source - (i + kLaneCount - 1))), kTag, target + i);
+  for (; i < count; ++i) std::memcpy(target + i, source - i, sizeof(T));
+}
+
 template <class T>
 void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes, BlockStrides to, int64_t rows,
                 int64_t columns) {
@@ -102,6 +113,10 @@ void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes,
     if constexpr (sizeof(T) <= 8) {
       if (from.column == 0) {
         for (int64_t row = 0; row < rows; ++row) fill_row(source + row * from.row, target + row * to.row, columns);
+        return;
+      }
+      if (from.column == -1) {
+        for (int64_t row = 0; row < rows; ++row) reverse_row(source + row * from.row, target + row * to.row, columns);
         return;
       }
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/elementwise/tile.h"
 #include "backends/cpu/threading/balanced_work.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/base/check.h"
@@ -189,6 +190,18 @@ void pick_run(const std::byte* indexed, const int64_t* positions, Dimension dime
   }
 }
 
+/// The step of positions that are evenly spaced and all below `size`, as those of a flip or a range are.
+std::optional<int64_t> even_step(std::span<const int64_t> positions, int64_t size) {
+  constexpr size_t kMinCount = 16;
+  const auto is_inside = [size](int64_t position) { return position >= 0 && position < size; };
+  if (positions.size() < kMinCount || !is_inside(positions[0]) || !is_inside(positions[1])) return std::nullopt;
+  const int64_t step = positions[1] - positions[0];
+  for (size_t i = 2; i < positions.size(); ++i) {
+    if (positions[i] != positions[i - 1] + step || !is_inside(positions[i])) return std::nullopt;
+  }
+  return step;
+}
+
 /// Pairs the elements of a plain tensor with those that the subscripts choose of another. Threads may share one.
 class Transfer {
  public:
@@ -239,9 +252,20 @@ class Transfer {
                                   walk_.inner_stride(kIndexed) == 0 && walk_.inner_stride(kPlain) == 1;
     if (!picks_along_runs) return apply(mover_for<true>(bytes_), begin, end);
     const auto pick = by_size(bytes_, []<size_t Bytes>() { return pick_run<Bytes>; });
+    const Dimension chosen = subscripts_[0];
+    // Runs often share their positions, so what is known of the last is kept.
+    std::span<const int64_t> known;
+    std::optional<int64_t> step;
     walk_.for_each(begin, end, [&](const int64_t* starts, int64_t count) {
-      pick(indexed_ + starts[kIndexed] * bytes_, positions_[0] + starts[kFirstSubscript], subscripts_[0],
-           plain_ + starts[kPlain] * bytes_, count);
+      const std::span positions(positions_[0] + starts[kFirstSubscript], count);
+      if (positions.data() != known.data() || positions.size() != known.size())
+        step = even_step(positions, chosen.size);
+      known = positions;
+      const std::byte* const from = indexed_ + starts[kIndexed] * bytes_;
+      std::byte* const to = plain_ + starts[kPlain] * bytes_;
+      if (!step) return pick(from, positions.data(), chosen, to, count);
+      move_block(from + positions[0] * chosen.stride * bytes_, {0, *step * chosen.stride}, to, {count, 1}, 1, count,
+                 bytes_);
     });
   }
 

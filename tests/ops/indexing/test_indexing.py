@@ -21,6 +21,12 @@ WITH_NAN = torch.tensor([1.0, torch.nan, -2.0])
 @table(
     *[row("index_select", numbers(3, 4, dtype=dtype), dim, REPEATS) for dtype in DTYPES for dim in [0, 1]],
     *[row("index_select", X, -2, index) for index in [ZERO, NO_INDEX, REPEATS.int()]],
+    *[
+        row("index_select", numbers(3, 200, dtype=dtype), 1, index)
+        for dtype in DTYPES
+        for index in [torch.arange(199, 2, -1), torch.arange(1, 200, 3), torch.full([20], 7), torch.arange(40) % 39]
+    ],
+    refused("index_select", numbers(3, 200), 1, torch.arange(170, 201)),
     row("index_select", SCALAR, 0, ZERO),
     row("index_select", distinct(50, 1001), 0, positions(50, 77)),
     *[row("gather", X, dim, SPOTS) for dim in [0, 1, -1]],
