@@ -28,7 +28,8 @@ $(PROVISION) build dist --prefix "$(PORTABLE)"
 rm -rf build/$(2)/untagged
 $(PORTABLE_RUN) python -m pip wheel --no-deps --wheel-dir build/$(2)/untagged \
   --config-settings cmake.define.MODELRUN_ENVIRONMENT="$(PORTABLE)" $(1)
-$(PORTABLE_RUN) auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir dist $(3) build/$(2)/untagged/*.whl
+$(PORTABLE_RUN) auditwheel repair --plat manylinux_2_28_x86_64 --only-plat -z 9 --wheel-dir dist $(3) \
+  build/$(2)/untagged/*.whl
 endef
 
 .PHONY: build demo dist dist-gpu test test-installs test-models conformance bench lint format clean build-tests test-versions

@@ -22,8 +22,12 @@ PRIVATE_FOLDER = "lib/modelrun"
 # A process should have one OpenMP runtime, so this keeps the name under which PyTorch and others look for theirs.
 OPENMP = "libgomp.so.1"
 # A process must have one unwinder and one C++ library. So modelrun's own files ask first for the system's, in any
-# version. Those then come first in every look-up, and the bundled copies supply only the symbols that they lack.
+# version. Those then come first in every look-up, and the bundled copies supply only the recent symbols.
 RUNTIMES = ["libstdc++.so.6", "libgcc_s.so.1"]
+# The versions of their symbols that manylinux_2_28 does not promise, and which the copies therefore always supply.
+RECENT_VERSION = re.compile(
+    rb"(?:GLIBCXX_3\.4\.(?:2[5-9]|[3-9]\d)|CXXABI_1\.3\.(?:1[2-9]|[2-9]\d)|GCC_(?:[89]|\d\d)\.0\.0)\0"
+)
 # Only libzip asks for it, and gets cmake/no_crypto.cpp instead.
 CRYPTO = "libcrypto.so.3"
 CRYPTO_SYMBOL = re.compile(rb"(?<=\0)(?:EVP|OSSL|PKCS5|RAND)_\w+(?=\0)")
@@ -69,6 +73,8 @@ class Bundle:
         ]
         # Unlike a RUNPATH, an RPATH goes on to the program's own, where a conda Python has the libstdc++ that it needs.
         self.patchelf("--force-rpath", "--set-rpath", ":".join(f"$ORIGIN/{folder}" for folder in folders), binary)
+        # Under a private name, neither the loader nor auditwheel looks for such a version in the system's libraries.
+        binary.write_bytes(RECENT_VERSION.sub(lambda version: version[0].lower(), binary.read_bytes()))
 
     def replace_crypto(self, binary: Path) -> None:
         """The symbols are renamed too, so that the stand-in never answers for a program's own OpenSSL."""
