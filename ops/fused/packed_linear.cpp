@@ -38,9 +38,9 @@ Value packed_linear(Call call) {
   if (!takes(layer, input)) return layer.fallback.run(call);
   Shape sizes = output_sizes(layer, input);
   if (!call[2].is_none()) sizes = infer_sizes(call[2].to_shape(), sizes.product());
-  const bool fits =
-      is_like(call[3], input) && call[3].to_tensor().sizes() == sizes && call[3].to_tensor().is_contiguous();
-  PackedProduct product = product_of(layer, input, sizes, fits ? call[3].to_tensor() : Tensor());
+  const bool fits = is_like(call[3], input) && call[3].to_tensor().sizes() == sizes &&
+                    (layer.takes_any_residual || call[3].to_tensor().is_contiguous());
+  PackedProduct product = product_of(layer, input, sizes, fits ? call[3].to_tensor().contiguous() : Tensor());
   multiply(input, {&product, 1});
   return layer.complete(call, product.epilogue, std::move(product.out));
 }

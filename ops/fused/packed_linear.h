@@ -9,6 +9,8 @@ namespace modelrun {
 struct LinearLayer final : FusedLayer {
   /// Whether the input must be a matrix, as for addmm.
   bool needs_matrix = false;
+  /// Whether the result may be contiguous although the residual, whose order PyTorch's sum would take, is not.
+  bool takes_any_residual = false;
   /// The layer that takes the gradient back. Only in code that is differentiated.
   Ref<LinearLayer> transposed;
 

@@ -243,6 +243,12 @@ bool hidden_keys_are_harmless(const Tensor& query, const Tensor& key_columns, co
   return norm(query) * norm(key_columns) * std::abs(scale) < kMaxScore && std::isfinite(norm(value));
 }
 
+/// Whether an added mask is only a bias, as one for relative positions is, so that the kernel reads every key.
+bool hides_nothing(const Tensor& mask) {
+  constexpr double kLeastBias = -1e4;
+  return mask.numel() > 0 && op<"aten::min">(without_repeats(mask)).item<double>() > kLeastBias;
+}
+
 /// softmax(query @ key_columns * factor + mask).to(weights_dtype) @ value, where a true element of a bool mask is
 /// replaced by `fill`. These are the steps that a model spelled out, so any operands that they accept must work.
 Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, const Tensor& value, const Scalar& factor,
@@ -264,7 +270,11 @@ Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, con
   const double number = fits ? factor.to_double() : 1;
   const double scale = divides ? 1 / number : number;
   // Looking at the operands would make a device that queues its work wait for it.
-  if (fits && (!mask || (query.device().is_cpu() && hidden_keys_are_harmless(query, key_columns, value, scale)))) {
+  const auto takes_mask = [&] {
+    return query.device().is_cpu() &&
+           ((!fill && hides_nothing(*mask)) || hidden_keys_are_harmless(query, key_columns, value, scale));
+  };
+  if (fits && (!mask || takes_mask())) {
     Inputs inputs{
         .query = query, .key = key_columns.transpose(-2, -1), .value = value, .scale = scale, .unattended = NAN};
     if (mask) {

@@ -67,13 +67,12 @@ class ResultRewriter {
 
 }  // namespace
 
-void make_results_contiguous(PassContext& context) {
-  ir::Graph& graph = context.graph;
+std::vector<bool> reordered_variables(const ir::Graph& graph) {
   std::vector<const ir::Variable*> convolved;
   for_each_node(graph.body(), [&](const ir::Node* node) {
     if (is_op(node, "modelrun::convolve")) convolved.push_back(node->outputs[0]);
   });
-  if (convolved.empty()) return;
+  if (convolved.empty()) return {};
 
   const Aliases aliases(graph);
   const StrideObservers observers(graph, aliases);
@@ -81,7 +80,15 @@ void make_results_contiguous(PassContext& context) {
   for (const ir::Variable* result : convolved) {
     if (!observers.is_observed(result)) reordered.push_back(result->id);
   }
-  ResultRewriter rewriter(graph, aliases, observers.followers(std::move(reordered)));
+  return observers.followers(std::move(reordered));
+}
+
+void make_results_contiguous(PassContext& context) {
+  ir::Graph& graph = context.graph;
+  std::vector<bool> is_reordered = reordered_variables(graph);
+  if (is_reordered.empty()) return;
+  const Aliases aliases(graph);
+  ResultRewriter rewriter(graph, aliases, std::move(is_reordered));
   for (ir::Variable*& result : graph.body().results) result = rewriter.contiguous(result);
 }
 

@@ -74,6 +74,7 @@ bool is_plain_layer(const ir::Node* node) {
 void fuse_linear_layers(PassContext& context) {
   const Uses uses(context.graph);
   const Aliases aliases(context.graph);
+  const std::vector<bool> is_reordered = reordered_variables(context.graph);
   Rewriter rewriter(context.graph);
   const auto or_none = [&](ir::Variable* variable) {
     return variable != nullptr ? variable : rewriter.constant(Value());
@@ -86,6 +87,7 @@ void fuse_linear_layers(PassContext& context) {
                        std::move(weight_nodes));
     ir::Variable* sizes = context.is_differentiated ? nullptr : extend(chain, *layer);
     if (context.is_differentiated) layer->transposed = transposed_layer(context, *layer);
+    layer->takes_any_residual = !is_reordered.empty() && is_reordered[chain.result()->id];
     layer->cache = cached_weight(context, "linear", layer->weight);
     if (!layer->cache->is_deferred()) layer->packed();
 

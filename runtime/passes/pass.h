@@ -37,6 +37,8 @@ void share_common_expressions(PassContext& context);
 void fuse_convolutions(PassContext& context);
 /// Makes contiguous each result whose strides may come from a fused convolution.
 void make_results_contiguous(PassContext& context);
+/// By id, the variables whose strides may differ from PyTorch's, which that pass hides. Empty if none may.
+std::vector<bool> reordered_variables(const ir::Graph& graph);
 /// Lets recurrent operators whose weights are constants pack them once.
 void cache_recurrent_weights(PassContext& context);
 /// Recognises attention that a model spelled out as products and a softmax. Lets any attention read repeated key and

@@ -22,6 +22,7 @@ class CpuConvolutionKernels final : public ConvolutionKernels {
     const Filter filter(weight, scale, geometry, rounding);
     if (DepthwiseConvolution::takes(filter)) return make_ref<DepthwiseConvolution>(filter);
     if (auto winograd = make_winograd_convolution(filter)) return winograd;
+    if (auto winograd = make_volume_convolution(filter)) return winograd;
     // The direct kernel gives each group whole vectors, most of which narrow groups would leave empty.
     constexpr int64_t kWideGroup = 16;
     if (geometry.groups > 1 && filter.group_outputs() < kWideGroup) return make_onednn_convolution(filter);

@@ -80,5 +80,7 @@ int threads_for(int64_t multiplications);
 Ref<FloatConvolution> make_onednn_convolution(const Filter& filter);
 /// Null unless the filter is 3x3 with a stride of 1, has enough channels, and is not one that sums exactly.
 Ref<FloatConvolution> make_winograd_convolution(const Filter& filter);
+/// Null unless the filter has three dimensions, and that function takes its last two.
+Ref<FloatConvolution> make_volume_convolution(const Filter& filter);
 
 }  // namespace modelrun::cpu::convolution

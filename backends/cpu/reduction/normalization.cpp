@@ -71,33 +71,66 @@ struct RowNormalizer {
     return tensor.defined() ? reinterpret_cast<T*>(tensor.raw_data()) : nullptr;
   }
 
-  static void run(const RowNormalization& problem, int64_t begin, int64_t end) {
+  /// Null where the problem has no such tensor.
+  struct Data {
+    explicit Data(const RowNormalization& of)
+        : input(elements(of.input)),
+          residual(elements(of.residual)),
+          weight(elements(of.weight)),
+          bias(elements(of.bias)),
+          sum(elements(of.sum)),
+          out(elements(of.out)) {}
+
+    const T *input, *residual, *weight, *bias;
+    T *sum, *out;
+  };
+
+  /// Returns the row's input, after adding any residual.
+  static HWY_INLINE const T* summed_row(const RowNormalization& problem, const Data& data, int64_t row) {
     const int64_t length = problem.length;
-    const T* weight = elements(problem.weight);
-    const T* bias = elements(problem.bias);
-    for (int64_t row = begin; row < end; ++row) {
-      const T* x = elements(problem.input) + row * length;
-      T* out = elements(problem.out) + row * length;
-      if (problem.residual.defined()) {
-        const T* residual = elements(problem.residual) + row * length;
-        T* sum = problem.sum.defined() ? elements(problem.sum) + row * length : out;
-        for (int64_t i = 0; i < length; i += kLaneCount) {
-          store(hn::Add(load(x + i, length - i), load(residual + i, length - i)), sum + i, length - i);
-        }
-        x = sum;
-      }
+    const T* const x = data.input + row * length;
+    if (data.residual == nullptr) return x;
+    const T* const residual = data.residual + row * length;
+    T* const sum = (data.sum != nullptr ? data.sum : data.out) + row * length;
+    for (int64_t i = 0; i < length; i += kLaneCount)
+      store(hn::Add(load(x + i, length - i), load(residual + i, length - i)), sum + i, length - i);
+    return sum;
+  }
+
+  /// A short row is one chain of dependent instructions, so each step is taken for several rows before the next.
+  static void run(const RowNormalization& problem, int64_t begin, int64_t end) {
+    constexpr int64_t kMaxGroup = 16;
+    constexpr int64_t kGroupBytes = 8192;
+    const int64_t length = problem.length;
+    const int64_t group = std::clamp<int64_t>(kGroupBytes / sizeof(T) / length, 1, kMaxGroup);
+    const Data data(problem);
+    const T* rows[kMaxGroup];
+    T means[kMaxGroup];
+    T scales[kMaxGroup];
+    for (int64_t first = begin; first < end; first += group) {
+      const int64_t count = std::min(group, end - first);
       // Two passes, since the mean square less the squared mean cancels when the mean is large.
-      const T mean = problem.centered ? Fold<Reduction::Sum, T>::row(x, length) / static_cast<T>(length) : 0;
-      const T variance = Fold<Reduction::SumOfSquares, T>::row(x, length, mean) / static_cast<T>(length);
-      const T scale = 1 / std::sqrt(variance + static_cast<T>(problem.epsilon));
-      for (int64_t i = 0; i < length; i += kLaneCount) {
-        auto y = hn::Mul(hn::Sub(load(x + i, length - i), hn::Set(Tag(), mean)), hn::Set(Tag(), scale));
-        if (weight != nullptr) y = hn::Mul(y, load(weight + i, length - i));
-        if (bias != nullptr) y = hn::Add(y, load(bias + i, length - i));
-        store(y, out + i, length - i);
+      for (int64_t r = 0; r < count; ++r) {
+        rows[r] = summed_row(problem, data, first + r);
+        means[r] = problem.centered ? Fold<Reduction::Sum, T>::row(rows[r], length) / static_cast<T>(length) : 0;
       }
-      if (problem.mean.defined()) elements(problem.mean)[row] = mean;
-      if (problem.inverse_deviation.defined()) elements(problem.inverse_deviation)[row] = scale;
+      for (int64_t r = 0; r < count; ++r) {
+        const T variance = Fold<Reduction::SumOfSquares, T>::row(rows[r], length, means[r]) / static_cast<T>(length);
+        scales[r] = 1 / std::sqrt(variance + static_cast<T>(problem.epsilon));
+      }
+      for (int64_t r = 0; r < count; ++r) {
+        const T* const x = rows[r];
+        T* const out = data.out + (first + r) * length;
+        const auto mean = hn::Set(Tag(), means[r]), scale = hn::Set(Tag(), scales[r]);
+        for (int64_t i = 0; i < length; i += kLaneCount) {
+          auto y = hn::Mul(hn::Sub(load(x + i, length - i), mean), scale);
+          if (data.weight != nullptr) y = hn::Mul(y, load(data.weight + i, length - i));
+          if (data.bias != nullptr) y = hn::Add(y, load(data.bias + i, length - i));
+          store(y, out + i, length - i);
+        }
+      }
+      if (problem.mean.defined()) std::copy_n(means, count, elements(problem.mean) + first);
+      if (problem.inverse_deviation.defined()) std::copy_n(scales, count, elements(problem.inverse_deviation) + first);
     }
   }
 };

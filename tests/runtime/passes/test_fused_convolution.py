@@ -64,7 +64,7 @@ class Residual(nn.Module):
 
 def random_layer(chance, kind):
     """A convolution that `kind` of kernel runs, and an input for it."""
-    axes = 2 if kind == "winograd" else chance.choice([1, 2, 2, 3])
+    axes = {"winograd": 2, "volumes": 3}.get(kind) or chance.choice([1, 2, 2, 3])
 
     def each(*choices):
         return [chance.choice(choices) for _ in range(axes)]
@@ -74,6 +74,9 @@ def random_layer(chance, kind):
     if kind == "winograd":
         inputs, outputs = chance.choice([16, 21, 64, 270]), chance.choice([16, 19, 80, 130])
         options |= {"kernel_size": 3, "stride": 1}
+    elif kind == "volumes":
+        inputs, outputs = chance.choice([16, 21, 64]), chance.choice([16, 19, 80])
+        options |= {"kernel_size": [chance.choice([1, 2, 3]), 3, 3], "stride": [chance.choice([1, 1, 2]), 1, 1]}
     elif kind == "depthwise":
         inputs = outputs = options["groups"] = chance.choice([16, 19, 40])
         options |= {"kernel_size": [*each(1, 3)[1:], chance.choice([2, 3, 3, 5, 6, 7])], "stride": each(1, 1, 2)}
@@ -96,7 +99,9 @@ def random_layer(chance, kind):
     return layer, torch.randn(chance.randint(1, 2), inputs, *size)
 
 
-@pytest.mark.parametrize("kind", ["direct", "deep", "narrow", "grouped", "transposed", "depthwise", "winograd"])
+@pytest.mark.parametrize(
+    "kind", ["direct", "deep", "narrow", "grouped", "transposed", "depthwise", "winograd", "volumes"]
+)
 def test_random_layers(kind):
     chance = random.Random(kind)
     blocks, args = [], []
@@ -117,9 +122,16 @@ def test_random_layers(kind):
         assert_same(loaded(*args), expected, rtol=1e-4, atol=1e-4)
     assert len(fused_steps(loaded)) == len(blocks)
     kernels = profiled(path, *args)[1]
-    wanted = {"depthwise": "depthwise", "winograd": "winograd", "transposed": "direct transposed"}.get(kind, "direct")
+    named = {"depthwise": "depthwise", "winograd": "winograd", "volumes": "winograd", "transposed": "direct transposed"}
+    wanted = named.get(kind, "direct")
     # Narrow groups are left to oneDNN.
-    assert kernels.count(wanted) >= len(blocks) // (1 if kind in ("winograd", "narrow") else 3), kernels
+    assert kernels.count(wanted) >= len(blocks) // (1 if kind in ("winograd", "volumes", "narrow") else 3), kernels
+
+
+def test_a_volume_that_is_stacked_in_parts():
+    block = Residual(nn.Conv3d(16, 16, 3, padding=1), 16, 3, nn.ReLU()).eval()
+    args = torch.randn(2, 16, 7, 70, 65), torch.randn(2, 16, 7, 70, 65)
+    hold(traced(block, *args), block, args, rtol=1e-4, atol=1e-4)
 
 
 def test_random_separable_blocks():

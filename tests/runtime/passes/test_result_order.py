@@ -57,6 +57,16 @@ def assert_contiguous_like_eager(module, path):
             assert [place for place, (ours, eager) in pairs if eager.is_contiguous() and not ours.is_contiguous()] == []
 
 
+def test_a_linear_layer_with_a_transposed_residual():
+    def forward(self, x):
+        tokens = self.first(x).flatten(2).transpose(1, 2)
+        channels = self.second(x).flatten(2)
+        return (tokens + self.mix(tokens)).transpose(1, 2), channels + self.spread(channels)
+
+    module = module_of(forward, **layers(), mix=nn.Linear(4, 4), spread=nn.Linear(36, 36))
+    assert_contiguous_like_eager(module, exported(module, torch.randn(2, 3, 6, 6)))
+
+
 def test_results_of_every_kind():
     module = module_of(many_endings, **layers())
     assert_contiguous_like_eager(module, exported(module, torch.randn(2, 3, 6, 6)))
