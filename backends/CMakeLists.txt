@@ -8,4 +8,4 @@ target_compile_definitions(
 get_target_property(eigen_headers Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 set(eigen_options -isystem ${eigen_headers} $<$<BOOL:${MODELRUN_FUZZER}>:-fno-sanitize=undefined,fuzzer-no-link>)
 set_source_files_properties(cpu/linalg/blocked_factors.cpp cpu/linalg/eigenvalues.cpp cpu/linalg/singular_values.cpp
-                            PROPERTIES COMPILE_OPTIONS "${eigen_options}")
+                            PROPERTIES COMPILE_OPTIONS "${eigen_options}" SKIP_PRECOMPILE_HEADERS ${MODELRUN_FUZZER})

@@ -12,12 +12,11 @@ function(modelrun_bundle component)
     COMMAND_ERROR_IS_FATAL ANY)" COMPONENT ${component})
 endfunction()
 
-if(MODELRUN_PROVISION)
-  add_library(modelrun_no_crypto SHARED ${CMAKE_CURRENT_LIST_DIR}/no_crypto.cpp)
-  # libzip asks for this version of each symbol.
-  file(CONFIGURE OUTPUT no_crypto.map CONTENT "OPENSSL_3.0.0 { global: modelrun_*; local: *; };\n")
-  target_link_options(modelrun_no_crypto PRIVATE -nodefaultlibs
-                      LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/no_crypto.map)
-  target_link_libraries(modelrun_no_crypto PRIVATE c)
-  set_target_properties(modelrun_no_crypto PROPERTIES SKIP_BUILD_RPATH ON)
-endif()
+# scripts/gpu_bundle.py needs this in a build that bundles nothing itself.
+add_library(modelrun_no_crypto SHARED ${CMAKE_CURRENT_LIST_DIR}/no_crypto.cpp)
+# libzip asks for this version of each symbol.
+file(CONFIGURE OUTPUT no_crypto.map CONTENT "OPENSSL_3.0.0 { global: modelrun_*; local: *; };\n")
+target_link_options(modelrun_no_crypto PRIVATE -nodefaultlibs
+                    LINKER:--version-script=${CMAKE_CURRENT_BINARY_DIR}/no_crypto.map)
+target_link_libraries(modelrun_no_crypto PRIVATE c)
+set_target_properties(modelrun_no_crypto PROPERTIES SKIP_BUILD_RPATH ON)

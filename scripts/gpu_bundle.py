@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from bundle import CXX_RUNTIME, UNWINDER, Bundle
+from bundle import Bundle
 from provision import ROOT
 
 NAME = "modelrun-gpu-check"
@@ -35,16 +35,16 @@ def copy(source: Path, destination: Path) -> None:
 
 
 def install_product(build: Path, folder: Path) -> None:
-    for component in ("runtime", "python"):
+    for component in ("runtime", "python", "cuda"):
         subprocess.run(
             ["cmake", "--install", build, "--prefix", folder, "--strip", "--component", component], check=True
         )
     if not (folder / "lib/libmodelrun_cuda.so").exists():
         sys.exit("gpu_bundle: the GPU plug-in was not built: it needs the CUDA toolkit 13 and cuDNN 9")
-    bundle = Bundle(Path(sys.prefix), folder, "strip")
-    for pattern in ("bin/modelrun", "lib/libmodelrun.so.*", f"{SITE_PACKAGES}/modelrun/_native*.so"):
+    bundle = Bundle(Path(sys.prefix), folder, "strip", build / "libmodelrun_no_crypto.so", borrowed=[])
+    for pattern in ("bin/modelrun", "lib/libmodelrun*.so.*", f"{SITE_PACKAGES}/modelrun/_native*.so"):
         for binary in folder.glob(pattern):
-            bundle.relink(binary, from_system={UNWINDER, CXX_RUNTIME})
+            bundle.relink_own(binary)
     bundle.copy_licences()
 
 

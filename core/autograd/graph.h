@@ -3,7 +3,7 @@
 #include <modelrun/ir.h>
 #include <modelrun/operator.h>
 
-#include <mutex>
+#include "core/base/fork.h"
 
 /// The record of a computation, along which gradients flow back.
 namespace modelrun::autograd {
@@ -76,7 +76,7 @@ class Leaf final : public Node {
   void forget_history();
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   Tensor total_;
 };
 

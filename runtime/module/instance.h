@@ -97,6 +97,7 @@ class Instance {
   /// Whether the epoch can go on after the assignment.
   bool keeps_epoch(const Assignment& assignment) const;
 
+  static std::unordered_map<const Object*, size_t> index_modules(const std::vector<NamedModule>& modules);
   /// The root and the constants.
   Value everything() const { return Value::list({root_, constants_}); }
   uint64_t version_sum() const;
