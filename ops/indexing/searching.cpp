@@ -136,16 +136,17 @@ Tensor histc(const Tensor& self, int64_t bins, const Scalar& min, const Scalar& 
   MODELRUN_CHECK(low < high, "torch.histc: max must be larger than min");
   const Tensor counts = zeros({bins}, DType::Int64);
   int64_t* count = counts.data<int64_t>();
-  // The precision decides the bin of a value that lies on an edge.
-  const DType compute = is_floating(self.dtype()) ? promote_types(self.dtype(), DType::Float32) : DType::Float64;
-  const Tensor values = self.to(compute).contiguous();
-  dispatch<float, double>(compute, [&]<class T>() {
-    const auto left = static_cast<T>(low);
-    const auto right = static_cast<T>(high);
-    for (const T value : elements_of<const T>(values)) {
+  // The precision decides the bin of a value that lies near an edge, so each step rounds as PyTorch's does.
+  const Tensor values = self.to(is_floating(self.dtype()) ? self.dtype() : DType::Float64).contiguous();
+  dispatch<Half, BFloat16, float, double>(values.dtype(), [&]<class T>() {
+    using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+    const auto rounded = [](auto number) { return static_cast<Wide>(static_cast<T>(static_cast<Wide>(number))); };
+    const Wide left = rounded(low), right = rounded(high), steps = rounded(bins);
+    for (const T element : elements_of<const T>(values)) {
+      const auto value = static_cast<Wide>(element);
       if (!(value >= left && value <= right)) continue;
-      const T bin = (value - left) * static_cast<T>(bins) / (right - left);
-      ++count[bin < static_cast<T>(bins) ? std::min(static_cast<int64_t>(bin), bins - 1) : bins - 1];
+      const Wide bin = rounded(rounded(rounded(value - left) * steps) / rounded(right - left));
+      ++count[bin < steps ? std::min(static_cast<int64_t>(bin), bins - 1) : bins - 1];
     }
   });
   return counts.to(self.dtype());

@@ -98,9 +98,12 @@ Tensor nuclear_norm(const Tensor& a, const Shape& dims, bool keepdim) {
 /// The whole of a Hermitian matrix from its lower triangle, or else the matrix as it is.
 Tensor completed(const Tensor& a, bool hermitian) {
   check_matrices(a);
-  if (!hermitian) return a;
+  if (!hermitian || a.numel() == 0) return a;
   check_square(a);
-  return op<"aten::tril">(a) + adjoint(op<"aten::tril">(a, -1));
+  const Tensor below = op<"aten::tril">(a, -1);
+  // The diagonal's imaginary parts are not read either.
+  const Tensor diagonal = op<"aten::real">(op<"aten::diagonal">(a, 0, -2, -1));
+  return below + adjoint(below) + op<"aten::diag_embed">(diagonal);
 }
 
 double default_tolerance(const Tensor& a) {

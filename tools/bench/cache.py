@@ -43,7 +43,8 @@ def prepare(workload: Workload, runtimes: Iterable[str], cache: Path) -> Path:
         save_calls(folder / "inputs.npz", calls)
         save_calls(folder / "results.npz", [module(*call) for call in calls])
         dtype = "float16" if workload.weights == "float16" else None
-        (folder / "options.json").write_text(json.dumps({"dtype": dtype, "tolerance": workload.tolerance}))
+        options = {"dtype": dtype, "tolerance": workload.tolerance, "untimed_calls": workload.untimed_calls}
+        (folder / "options.json").write_text(json.dumps(options))
 
     def save_model(name: str, folder: Path) -> None:
         RUNTIMES[name].save(example, folder / RUNTIMES[name].file)

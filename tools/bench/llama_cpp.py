@@ -7,7 +7,7 @@ import numpy as np
 
 
 def save(model: Any, weights: str, path: Path) -> None:
-    """Writes a Hugging Face Llama with "float32", "float16" or "int8" matrices, and no vocabulary."""
+    """Writes a Hugging Face Llama with "float32", "float16", "int8" or "int4" matrices, and no vocabulary."""
     import gguf
 
     config = model.config
@@ -28,7 +28,10 @@ def save(model: Any, weights: str, path: Path) -> None:
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             # Hugging Face rotates the two halves of a head against each other, and llama.cpp neighbouring pairs.
             values = values.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        kind = {"float32": "F32", "float16": "F16", "int8": "Q8_0"}[weights] if values.dim() == 2 else "F32"
+        # llama.cpp's own Q4_0 leaves the output layer wider.
+        nibbles = "Q8_0" if name.endswith("embed_tokens.weight") else "Q4_0"
+        kinds = {"float32": "F32", "float16": "F16", "int8": "Q8_0", "int4": nibbles}
+        kind = kinds[weights] if values.dim() == 2 else "F32"
         stored_as = gguf.GGMLQuantizationType[kind]
         stored_name = names.get_name(name, try_suffixes=[".weight"]) or name
         writer.add_tensor(stored_name, gguf.quantize(values.numpy(), stored_as), raw_dtype=stored_as)
@@ -48,17 +51,17 @@ class Decoder:
         model = api.llama_model_load_from_file(bytes(path), api.llama_model_default_params())
         settings = api.llama_context_default_params()
         settings.n_threads = settings.n_threads_batch = threads
-        settings.n_ctx = 256
+        settings.n_ctx = api.llama_model_n_ctx_train(model)
         self._api = api
         self._context = api.llama_init_from_model(model, settings)
         self._vocabulary_size = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
 
     def step(self, arrays: list[np.ndarray]) -> np.ndarray:
         api = self._api
-        token = (api.llama_token * 1)(arrays[0].item())
-        if status := api.llama_decode(self._context, api.llama_batch_get_one(token, 1)):
+        tokens = (api.llama_token * arrays[0].size)(*arrays[0].ravel().tolist())
+        if status := api.llama_decode(self._context, api.llama_batch_get_one(tokens, len(tokens))):
             raise RuntimeError(f"llama_decode returned {status}")
-        return np.ctypeslib.as_array(api.llama_get_logits(self._context), (1, self._vocabulary_size))
+        return np.ctypeslib.as_array(api.llama_get_logits_ith(self._context, -1), (1, self._vocabulary_size))
 
     def reset(self) -> None:
         self._api.llama_memory_clear(self._api.llama_get_memory(self._context), False)

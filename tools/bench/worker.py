@@ -33,12 +33,18 @@ class Session:
         result = self.run(self.calls[0])
         self.startup = time.perf_counter() - start
 
-        self.reset = getattr(runtime.module, "reset", lambda: None)
+        self.forget = getattr(runtime.module, "reset", lambda: None)
+        self.untimed_calls = options["untimed_calls"]
         tolerance = max(options["tolerance"], runtime.least_tolerance)
         self.errors = [
             check_result(self.run(self.calls[index]) if index else result, expected, tolerance)
             for index, expected in enumerate(load_calls(folder / "reference" / "results.npz"))
         ]
+
+    def reset(self) -> None:
+        self.forget()
+        for call in self.calls[: self.untimed_calls]:
+            self.run(call)
 
     def error(self) -> float:
         return max(self.errors)
@@ -49,8 +55,8 @@ class Session:
     def sample(self, seconds: float) -> list[float]:
         """Seconds for each call, from passes over the inputs that last about `seconds` in all."""
         end = time.perf_counter() + seconds
-        calls, run = self.calls, self.run
-        self.reset()
+        calls, run = self.calls[self.untimed_calls :], self.run
+        self.forget()
         run(calls[0])  # Wakes the runtime's threads, and refills the caches after another's turn.
         samples: list[float] = []
         while not samples or time.perf_counter() < end:

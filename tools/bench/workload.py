@@ -21,8 +21,10 @@ class Workload:
     dynamic_shapes: Callable[[], Any] = lambda: None
     save_package: Callable[[Any, tuple[Any, ...], Path], None] | None = None
     """Takes the place of modelrun.export(). A module with a reset() method is reset before each pass."""
-    weights: Literal["float32", "float16", "int8"] = "float32"
-    """For float16, modelrun converts the loaded module. For int8, `save_package` quantizes it."""
+    weights: Literal["float32", "float16", "int8", "int4"] = "float32"
+    """For float16, modelrun converts the loaded module. For the integers, `save_package` quantizes it."""
+    untimed_calls: int = 0
+    """How many of a pass's first calls only set the module's state, as a prompt does."""
     tolerance: float = 1e-4
     """How far an output may be from eager PyTorch's in float32, as a share of its largest value."""
 

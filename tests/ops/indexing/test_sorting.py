@@ -99,6 +99,7 @@ def test_unique(call):
     refused("searchsorted.Tensor", X, TIES),
     refused("searchsorted.Tensor", EDGES, X, sorter=torch.tensor([0, 1, 2, 4])),
     refused("bincount", torch.tensor([-1])),
+    *[row("histc", torch.linspace(-9, 9, 999).to(dtype), 100, -8, 9) for dtype in [torch.float16, torch.bfloat16]],
     refused("histc", SPECIAL),
     refused("histc", X, 0),
 )

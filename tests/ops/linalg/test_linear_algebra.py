@@ -27,7 +27,8 @@ def calls(dtype):
     yield "linalg_vecdot", [a, b[:, 0]], {}
     yield "linalg_householder_product", [vectors, scales], {}
     yield "linalg_pinv", [torch.cat([b, b], 1), 1e-4], {}
-    yield "linalg_pinv.atol_rtol_float", [positive.tril()], {"hermitian": True}
+    for square in [positive.tril(), a, a[0, :0]]:
+        yield "linalg_pinv.atol_rtol_float", [square], {"hermitian": True}
     for flag in [False, True]:
         factor = torch.linalg.cholesky(positive, upper=flag)
         yield "linalg_cholesky", [positive], {"upper": flag}

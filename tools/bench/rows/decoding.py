@@ -1,4 +1,4 @@
-"""A Llama of SmolLM2-135M's shape with seeded weights, one token at a time, beside llama.cpp if that is installed."""
+"""A Llama of SmolLM2-135M's shape with seeded weights, a token or a prompt at a time, beside llama.cpp if that is installed."""
 
 import tempfile
 from functools import partial
@@ -51,3 +51,13 @@ WORKLOADS = [
 ]
 RIVALS = ("llama.cpp",) if find_spec("llama_cpp") else ()
 ROWS = [Row(each.name, each, "decode", RIVALS, also=(), group="decode") for each in WORKLOADS]
+
+# Seeded weights have no structure for four bits to keep, and calibration does not change the speed.
+save_int4 = partial(save_package, quantize="int4", calibration=["A little text is enough here."])
+int4 = partial(workload, weights="int4", save_package=save_int4, tolerance=1)
+INT4_WORKLOADS = [
+    int4("llama-int4-128", inputs=partial(tokens, 1, [96] + [1] * 64), untimed_calls=1),
+    int4("llama-int4-2048", inputs=partial(tokens, 1, [1984] + [1] * 64), untimed_calls=1),
+    int4("llama-int4-prompt", inputs=partial(tokens, 1, [512])),
+]
+ROWS += [Row(each.name, each, rivals=RIVALS, also=(), ours="modelrun-high", group="decode") for each in INT4_WORKLOADS]
