@@ -1,4 +1,4 @@
-"""A Llama of SmolLM2-135M's shape with seeded weights, a token or a prompt at a time, beside llama.cpp if that is installed."""
+"""A Llama of SmolLM2-135M's shape with seeded weights, beside llama.cpp if that is installed."""
 
 import tempfile
 from functools import partial
