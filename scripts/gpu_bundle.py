@@ -19,6 +19,7 @@ SOURCES = [
     "pyproject.toml",
     "models/*.*",
     "tests/*.py",
+    "tests/conformance/invariants.py",
     "tests/ops/**/*.py",
     "tests/gpu/*.py",
     "tools/gpu_check/*.py",

@@ -5,6 +5,7 @@ The cache that modelrun.convert_pretrained() gives grows, and so no two of its s
 
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import modelrun
 import torch
@@ -23,7 +24,7 @@ def static_cache(owner: torch.nn.Module, name: str, layers: int, shape: tuple[in
 
 
 class Decoder(torch.nn.Module):
-    """Each call continues one text."""
+    """Each call continues one text, until reset()."""
 
     def __init__(self, model: Any, capacity: int = 256) -> None:
         super().__init__()
@@ -38,9 +39,17 @@ class Decoder(torch.nn.Module):
         """The logits of the token that follows."""
         return self.model(input_ids, past_key_values=self.cache, use_cache=True, logits_to_keep=1).logits[:, 0]
 
+    def reset(self) -> None:
+        """In place, since reset_state() would also drop the captured graphs."""
+        for layer in self.cache.layers:
+            layer.cumulative_length.zero_()
+
     def export(self, path: Path, input_ids: torch.Tensor) -> None:
         length = torch.export.Dim("length", max=self.capacity - 1)
-        modelrun.convert(torch.export.export(self, (input_ids,), dynamic_shapes=[{1: length}]), path)
+        programs = {"forward": torch.export.export(self, (input_ids,), dynamic_shapes=[{1: length}])}
+        with mock.patch.object(self, "forward", self.reset):
+            programs["reset"] = torch.export.export(self, ())
+        modelrun.convert(programs, path)
 
 
 class Transcriber(torch.nn.Module):
