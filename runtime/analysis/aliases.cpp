@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "runtime/analysis/control_flow.h"
 #include "runtime/module/stored_values.h"
 #include "runtime/vm/linker.h"
 
@@ -111,7 +112,7 @@ void Aliases::add_block(const ir::Block& block, std::optional<size_t> loop_start
     } else if (node->kind == ir::kinds::kIf || node->kind == ir::kinds::kLoop) {
       const bool opens_loop = !loop_start && node->kind == ir::kinds::kLoop;
       for (const ir::Block* inner : node->blocks) add_block(*inner, opens_loop ? position : loop_start);
-      add_control_flow(*node);
+      for_each_handover(*node, [this](const ir::Variable* from, const ir::Variable* into) { flow(from, into); });
     } else if (node->kind == ir::kinds::kGetAttr || node->kind == ir::kinds::kSetAttr) {
       add_attribute_access(*node);
     } else if (node->kind == ir::kinds::kCallMethod || node->kind == ir::kinds::kCallFunction) {
@@ -155,19 +156,6 @@ void Aliases::add_operator_writes(const ir::Node& node, const Operator& op) {
                      (mentions(declared.type, TypeKind::Tensor) ? kElementsWritten : 0));
     if (!is_container && !op.may_alias()) continue;
     for (const ir::Variable* other : node.inputs) flow(other, input);
-  }
-}
-
-void Aliases::add_control_flow(const ir::Node& node) {
-  for (size_t index = 0; index < node.outputs.size(); ++index) {
-    if (node.kind == ir::kinds::kLoop) {
-      const ir::Variable* carried = node.blocks[0]->parameters[index + 1];
-      flow(node.inputs[index + 2], carried);
-      flow(node.blocks[0]->results[index + 1], carried);
-      flow(carried, node.outputs[index]);
-    } else {
-      for (const ir::Block* branch : node.blocks) flow(branch->results[index], node.outputs[index]);
-    }
   }
 }
 

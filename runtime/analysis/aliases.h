@@ -59,7 +59,6 @@ class Aliases {
   void add_block(const ir::Block& block, std::optional<size_t> loop_start);
   void add_operator(const ir::Node& node, const Operator& op);
   void add_operator_writes(const ir::Node& node, const Operator& op);
-  void add_control_flow(const ir::Node& node);
   void add_attribute_access(const ir::Node& node);
   void add_opaque_call(const ir::Node& node);
   void propagate();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/analysis/control_flow.h"
 #include "runtime/passes/rewriter.h"
 #include "runtime/vm/linker.h"
 
@@ -77,7 +78,7 @@ void StrideObservers::add_node(const ir::Node& node) {
   if (const Operator* op = operator_of(node)) {
     add_operator(node, *op);
   } else if (!node.blocks.empty()) {
-    add_control_flow(node);
+    for_each_handover(node, [this](const ir::Variable* from, const ir::Variable* into) { flow(from, into); });
   } else if (node.kind != ir::kinds::kGetAttr) {
     // Other methods may do anything with what they are given, or find in an attribute.
     for (const ir::Variable* input : node.inputs) observe(input);
@@ -106,19 +107,6 @@ void StrideObservers::add_operator(const ir::Node& node, const Operator& op) {
     }
     first = output;
     for (const ir::Variable* input : sources) flow(input, output);
-  }
-}
-
-void StrideObservers::add_control_flow(const ir::Node& node) {
-  for (size_t index = 0; index < node.outputs.size(); ++index) {
-    if (node.kind == ir::kinds::kLoop) {
-      const ir::Variable* carried = node.blocks[0]->parameters[index + 1];
-      flow(node.inputs[index + 2], carried);
-      flow(node.blocks[0]->results[index + 1], carried);
-      flow(carried, node.outputs[index]);
-    } else {
-      for (const ir::Block* branch : node.blocks) flow(branch->results[index], node.outputs[index]);
-    }
   }
 }
 

@@ -20,7 +20,6 @@ class StrideObservers {
  private:
   void add_node(const ir::Node& node);
   void add_operator(const ir::Node& node, const Operator& op);
-  void add_control_flow(const ir::Node& node);
   void flow(const ir::Variable* from, const ir::Variable* into);
   void link(size_t from, size_t into);
   void observe(const ir::Variable* variable);
