@@ -55,8 +55,8 @@ FILES = [
 ]
 
 ROWS = [
-    *(Row(f"{file.name}-first-result", file, "first result", ("pytorch",), (), "torchscript") for file in FILES),
-    *(Row(file.name, file, "latency", ("pytorch",), (), "torchscript") for file in FILES),
+    *(Row(f"{file.name}-first-result", file, "first result", ("pytorch",), (), group="torchscript") for file in FILES),
+    *(Row(file.name, file, "latency", ("pytorch",), (), group="torchscript") for file in FILES),
     Row("scalar-loop", SCALAR_LOOP, rivals=("pytorch",), also=(), threads=1),
     Row("tensor-loop", TENSOR_LOOP, rivals=("pytorch",), also=(), threads=1),
     Row("silero-vad", SILERO, rivals=("silero-onnx",), threads=1),
