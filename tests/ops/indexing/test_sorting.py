@@ -109,6 +109,7 @@ def test_searching(call):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("length", [16, 17, 100, 3000])
+@pytest.mark.cpu_only("PyTorch leaves the order of ties to the device")
 def test_few_or_many_ties_fall_as_in_pytorch(length, dtype):
     generator = torch.Generator().manual_seed(length)
     rows = [torch.randint(kinds, (8, length), generator=generator) for kinds in (1, 3, length, length**2 // 8)]
