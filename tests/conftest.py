@@ -8,6 +8,22 @@ import torch
 pytest.register_assert_rewrite("exporting", "installs.checks", "ops.harness", "outside")
 
 
+def keep_builtins_alive():
+    """PyTorch knows its builtins by address, and frees one when an operator gains an overload. torch.jit.script then
+    takes whatever comes to lie there, such as a convolution's list of paddings, for that builtin."""
+    register, kept = torch.jit._builtins._register_builtin, []
+
+    def keeping(function, name):
+        kept.append(function)
+        register(function, name)
+
+    torch.jit._builtins._register_builtin = keeping
+
+
+if hasattr(torch.jit, "script"):
+    keep_builtins_alive()
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--device",
