@@ -42,10 +42,33 @@ def test_greedy_text_is_transformers(family):
     for optimize in (True, False):
         pipeline = modelrun.pipeline(path, optimize=optimize)
         assert pipeline(TEXTS, max_new_tokens=20) == [pipeline(text, max_new_tokens=20) for text in TEXTS] == expected
+    for beams in ({"num_beams": 3}, {"num_beams": 2, "length_penalty": -0.5}):
+        tokens = model.generate(**tokenizer(TEXTS, padding=True, return_tensors="pt"), max_new_tokens=20, **beams)
+        assert pipeline(TEXTS, max_new_tokens=20, **beams) == tokenizer.batch_decode(tokens, skip_special_tokens=True)
     with pytest.raises(modelrun.Error, match="65 tokens, which is past the context of 64"):
         pipeline("a" * 64)
     with pytest.raises(modelrun.Error, match=r"encode\(\) has read 0"):
         pipeline.module(np.array([[0]]))
+
+
+def test_the_models_own_beam_search_is_the_default():
+    model = seeded_model("AutoModelForSeq2SeqLM", "bart", d_model=32, **FAMILIES["bart"])
+    model.final_logits_bias[0, END] = 5
+    model.generation_config.update(num_beams=4, length_penalty=2.0, early_stopping=True, stop_strings=["z"])
+    tokenizer = byte_tokenizer("$A </s>")
+    pipeline = modelrun.pipeline(package_of(saved(model, tokenizer), context=64))
+    with pytest.raises(modelrun.Error, match="pass stop_strings=None"):
+        pipeline(TEXTS)
+    model.generation_config.stop_strings = None
+
+    def expected(**options):
+        tokens = model.generate(**tokenizer(TEXTS, padding=True, return_tensors="pt"), max_new_tokens=20, **options)
+        return tokenizer.batch_decode(tokens, skip_special_tokens=True)
+
+    ours = functools.partial(pipeline, TEXTS, max_new_tokens=20, stop_strings=None)
+    assert ours() == expected() != expected(num_beams=1) == ours(temperature=0)
+    with pytest.raises(modelrun.Error, match="Beam search draws no tokens"):
+        ours(temperature=1, num_beams=2)
 
 
 @functools.cache

@@ -16,7 +16,7 @@ _EXAMPLES = """examples:
   modelrun-generate chat.pkg "Why is the sky blue?"
   modelrun-generate chat.pkg --temperature 0.7        a chat, a line at a time, until Ctrl-D
   modelrun-generate whisper.pkg talk.wav"""
-_GENERATION = ("max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty")
+_GENERATION = ("max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "num_beams")
 
 
 def _parse(argv: list[str] | None) -> argparse.Namespace:
@@ -35,6 +35,16 @@ def _parse(argv: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--top-k", type=int, metavar="K", help="draw from the K likeliest tokens")
     parser.add_argument("--top-p", type=float, metavar="P", help="draw from the fewest that have so much probability")
     parser.add_argument("--repetition-penalty", type=float, metavar="R")
+    parser.add_argument(
+        "--num-beams", type=int, metavar="N", help="search with so many beams (default: the model's own)"
+    )
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        metavar="SETTING",
+        help="go without a setting of the model's that the pipeline lacks",
+    )
     parser.add_argument("--seed", type=int, help="makes the draws repeatable")
     parser.add_argument("--language", metavar="CODE", help="what a recording is in (default: detected)")
     parser.add_argument("--threads", type=int, metavar="N")
@@ -77,7 +87,7 @@ def _lines() -> Iterator[str]:
 
 
 def _converse(pipeline: Any, options: argparse.Namespace) -> None:
-    settings = {name: getattr(options, name) for name in _GENERATION}
+    settings = {name: getattr(options, name) for name in _GENERATION} | dict.fromkeys(options.without)
     if isinstance(pipeline, speech.Transcriber):
         settings["language"] = options.language
     elif options.language is not None:

@@ -3,20 +3,34 @@
 import collections
 import dataclasses
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from modelrun._native import Error, Module
-from modelrun.pipelines import constraints
+from modelrun.pipelines import beam_search, constraints
 from modelrun.pipelines.base import Pipeline, mask_of, padded, read_json, run
 from modelrun.pipelines.text import Messages, TextStream, Tokenizer
 
 _DEFAULT_NEW_TOKENS = 1024
 _BATCH_TEXTS = 16
 _SAMPLING = {"temperature": float, "top_k": int, "top_p": float}
-_OPTIONS = (*_SAMPLING, "max_new_tokens", "min_new_tokens", "repetition_penalty", "no_repeat_ngram_size")
+_REALS = ("temperature", "top_p", "repetition_penalty", "length_penalty")
+_OPTIONS = (*_REALS, "top_k", "max_new_tokens", "min_new_tokens", "no_repeat_ngram_size", "num_beams")
+# The settings that the pipeline lacks, with the value at which each does nothing. Those of the first table act on draws.
+_LACKING_IN_DRAWS = {"min_p": 0, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
+_LACKING = {
+    "penalty_alpha": 0,
+    "guidance_scale": 1,
+    "num_beam_groups": 1,
+    "encoder_repetition_penalty": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "exponential_decay_length_penalty": None,
+    "sequence_bias": None,
+    "stop_strings": None,
+}
 
 
 @dataclasses.dataclass
@@ -35,19 +49,30 @@ class Generator(Pipeline):
 
     def _options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The model's settings under the caller's. Those of sampling are the defaults of `sample` already."""
-        if unknown := [name for name in given if name not in _OPTIONS]:
+        waived = {name for name in _LACKING | _LACKING_IN_DRAWS if name in given and given[name] is None}
+        if unknown := [name for name in given if name not in (*_OPTIONS, *waived)]:
             raise TypeError(f"There is no option {unknown[0]!r}, but {', '.join(_OPTIONS)}")
         given = {name: value for name, value in given.items() if value is not None}
         for name, value in given.items():
-            is_real = name in ("temperature", "top_p", "repetition_penalty")
+            is_real = name in _REALS
             if not isinstance(value, int | np.integer) and not (is_real and isinstance(value, float | np.floating)):
                 raise TypeError(f"{name} must be {'a number' if is_real else 'an int'}, not {value!r}")
-            if not value >= 0 or (value == 0 and name == "repetition_penalty"):
+            least = {"length_penalty": -math.inf, "num_beams": 1}.get(name, 0)
+            if not value >= least or (value == 0 and name == "repetition_penalty"):
                 raise Error(f"{name} cannot be {value}")
         if given.keys() & {"top_k", "top_p"}:
             # Whoever narrows the choice means there to be one, even if the model's default is greedy.
             given.setdefault("temperature", self._generation.get("temperature", 1.0))
-        return {name: value for name, value in self._generation.items() if name not in _SAMPLING} | given
+        if "temperature" in given:
+            given.setdefault("num_beams", 1)
+        settings = {name: value for name, value in self._generation.items() if name not in _SAMPLING} | given
+        draws = given.get("temperature", settings.get("do_sample", False)) > 0
+        if draws and settings.get("num_beams", 1) > 1:
+            raise Error("Beam search draws no tokens: pass num_beams=1, or temperature=0 with num_beams")
+        for name, idle in (_LACKING | _LACKING_IN_DRAWS if draws else _LACKING).items():
+            if settings.get(name, idle) != idle and name not in waived:
+                raise Error(f"The model asks for {name}, which the pipeline lacks: pass {name}=None to go without it")
+        return settings
 
     def _fresh(self) -> Conversation:
         module = self.module.clone()
@@ -69,6 +94,12 @@ class Generator(Pipeline):
             inputs.append(mask_of(unseen, on_the_left=True))
         room = self._settings["context"] - max(map(len, texts))
         count = options.get("max_new_tokens", max(min(_DEFAULT_NEW_TOKENS, room), 1))
+        if options.get("num_beams", 1) > 1:
+            (prompt,) = prompts
+            yield from (
+                (0, t) for t in beam_search.best_continuation(conversation.module, prompt, count, options, adjust)
+            )
+            return
         ends = constraints.as_list(options.get("eos_token_id"))
         sampling = {name: kind(options[name]) for name, kind in _SAMPLING.items() if name in options}
         active = list(range(len(texts)))
@@ -112,6 +143,8 @@ class TextGenerator(Generator):
         if _is_one_prompt(inputs):
             return "".join(self.generate(inputs, **options))
         settings, prompts = self._options(options), list(map(self._encode, inputs))
+        if settings.get("num_beams", 1) > 1:
+            return [self(prompt, **options) for prompt in inputs]
         order = iter(sorted(range(len(prompts)), key=lambda index: len(prompts[index])))
         answers = {}
         while group := list(itertools.islice(order, _BATCH_TEXTS)):
@@ -127,11 +160,13 @@ class TextGenerator(Generator):
         if not _is_one_prompt(prompt):
             raise Error("generate() takes one string or one list of messages: call the pipeline itself for a batch")
         settings = self._options(options)
-        conversation, (opening,) = self._start([self._encode(prompt)])
+        # Beams start from an empty cache, and leave one that is of no single text.
+        is_one_text = settings.get("num_beams", 1) == 1
+        conversation, (opening,) = self._start([self._encode(prompt)], may_go_on=is_one_text)
 
         def tokens() -> Iterator[int]:
             yield from (token for _, token in self._continue(conversation, [opening], settings))
-            if not isinstance(prompt, str):
+            if is_one_text and not isinstance(prompt, str):
                 self._idle.append(conversation)
 
         # An answer stands alone, while the continuation of a string may well begin with a space.
@@ -144,20 +179,20 @@ class TextGenerator(Generator):
             raise Error("The prompt is empty")
         return tokens
 
-    def _start(self, prompts: list[list[int]]) -> tuple[Conversation, list[list[int]]]:
+    def _start(self, prompts: list[list[int]], may_go_on: bool = True) -> tuple[Conversation, list[list[int]]]:
         """A conversation, and the tokens that the new ones are to follow."""
         try:
             idle = self._idle.pop()
         except IndexError:
             return self._fresh(), prompts
-        goes_on = len(prompts) == 1 and prompts[0][:-1][: len(idle.tokens)] == idle.tokens
+        goes_on = may_go_on and len(prompts) == 1 and prompts[0][:-1][: len(idle.tokens)] == idle.tokens
         return idle if goes_on else self._fresh(), prompts
 
 
 class Translator(TextGenerator):
     """An encoder-decoder, which writes one text about another."""
 
-    def _start(self, prompts: list[list[int]]) -> tuple[Conversation, list[list[int]]]:
+    def _start(self, prompts: list[list[int]], may_go_on: bool = True) -> tuple[Conversation, list[list[int]]]:
         conversation = self._fresh()
         run(conversation.module, "encode", padded(prompts, 0), mask_of(prompts))
         return conversation, [[self._generation["decoder_start_token_id"]] for _ in prompts]

@@ -81,6 +81,13 @@ class GrowingCache:
         method.set(_SEEN, method.tensor("new_zeros", method.get(_SEEN), [0, 0]))
         self._allocate(method, 0, 0)
 
+    def write_reorder(self, method: MethodWriter) -> None:
+        """The batch becomes these of its texts, which may repeat."""
+        rows = method.tensor_argument("rows", "int64", ["batch"])
+        caches = [f"cache_{index}" for index in range(len(self.shapes))]
+        for name in (_SEEN, *caches, *(f"memory_{index}" for index in range(len(self.memory_ranks)))):
+            method.set(name, method.tensor("index_select", method.get(name), 0, rows))
+
     def write_remember(self, method: MethodWriter, memory: Variable) -> None:
         parts = method.graph.node("prim::ListUnpack", [memory], ["Tensor"] * len(self.memory_ranks))
         for index, part in enumerate(parts):

@@ -101,6 +101,7 @@ def generation_methods(cache: caches.GrowingCache, settings: dict[str, Any]) -> 
         "score": cache.write_score,
         "sample": functools.partial(sampling.write_sample, settings),
         "reset": cache.write_reset,
+        "reorder": cache.write_reorder,
     }
 
 

@@ -5,36 +5,15 @@ from typing import Any
 
 import torch
 
-from modelrun.converter import reporting
 from modelrun.converter.export.written import MethodWriter
 from modelrun.converter.graph_text import Variable
 
 # What transformers assumes where a repository does not say.
 _DEFAULTS = {"temperature": 1.0, "top_k": 50, "top_p": 1.0}
-# The settings that the pipeline lacks, with the value at which each does nothing.
-_NOT_APPLIED = {
-    "num_beams": 1,
-    "min_p": 0,
-    "typical_p": 1,
-    "epsilon_cutoff": 0,
-    "eta_cutoff": 0,
-    "penalty_alpha": 0,
-    "guidance_scale": 1,
-    "encoder_repetition_penalty": 1,
-    "encoder_no_repeat_ngram_size": 0,
-    "exponential_decay_length_penalty": None,
-    "sequence_bias": None,
-    "stop_strings": None,
-}
 
 
 def settings_of(model: Any) -> dict[str, Any]:
-    settings = {name: value for name, value in model.generation_config.to_dict().items() if value is not None}
-    if ignored := [
-        f"{name}={settings[name]}" for name, idle in _NOT_APPLIED.items() if settings.get(name, idle) != idle
-    ]:
-        reporting.warn(f"The pipeline will generate without the model's {', '.join(ignored)}")
-    return settings
+    return {name: value for name, value in model.generation_config.to_dict().items() if value is not None}
 
 
 def write_sample(settings: Mapping[str, Any], method: MethodWriter) -> Variable:
