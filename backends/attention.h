@@ -28,7 +28,8 @@ class AttentionKernels {
   virtual ~AttentionKernels() = default;
 
   /// `out` is [batch, heads, queries, value depth] in the operands' dtype, with stride 1 in its last dimension.
-  /// Keys that are hidden from a whole block of queries need not be read.
+  /// As in PyTorch, a mask hides a key by adding -inf, and its value has a weight of 0, so a NaN in either still
+  /// counts.
   virtual void attend(const Attention& problem, const Tensor& out) const = 0;
 };
 

@@ -94,20 +94,16 @@ Tensor scores_by_parts(const Inputs& inputs) {
   const DType dtype = promote_types(inputs.query.dtype(), DType::Float32);
   const Tensor keys = ungrouped(inputs, inputs.key).to(dtype).transpose(-2, -1);
   Tensor scores = op<"aten::matmul">(op<"aten::mul.Scalar">(inputs.query.to(dtype), inputs.scale), keys);
-  const auto hide_unless = [&](const Tensor& visible) {
-    scores =
-        op<"aten::masked_fill.Scalar">(scores, op<"aten::logical_not">(visible).expand(scores.sizes()), -kInfinity);
-  };
   if (inputs.causal) {
-    hide_unless(
-        op<"aten::tril">(ones({scores.size(-2), scores.size(-1)}, DType::Bool, scores.device()), inputs.first_query));
+    const Tensor all = ones({scores.size(-2), scores.size(-1)}, DType::Bool, scores.device());
+    scores = op<"aten::masked_fill.Scalar">(scores, op<"aten::triu">(all, inputs.first_query + 1), -kInfinity);
   }
   if (!inputs.mask.defined()) return scores;
-  if (inputs.mask.dtype() != DType::Bool) {
-    return op<"aten::add.Tensor">(scores, inputs.mask.to(dtype).expand(scores.sizes()));
-  }
-  hide_unless(inputs.mask);
-  return scores;
+  const Tensor added =
+      inputs.mask.dtype() != DType::Bool
+          ? inputs.mask.to(dtype)
+          : op<"aten::masked_fill.Scalar">(full({}, -kInfinity, dtype, scores.device()), inputs.mask, 0);
+  return op<"aten::add.Tensor">(scores, added.expand(scores.sizes()));
 }
 
 /// The result and the attention weights, for what the fused kernel does not take.
@@ -121,11 +117,11 @@ std::tuple<Tensor, Tensor> attend_by_parts(const Inputs& inputs) {
 
 /// attend_by_parts() on pieces whose scores stay in cache. The operands have four dimensions, and the sizes of `out`
 /// but for grouped heads.
-void attend_in_pieces(const Inputs& inputs, const Tensor& out) {
+void attend_in_pieces(const Inputs& inputs, bool skips_future, const Tensor& out) {
   constexpr int64_t kMaxScores = int64_t{1} << 17U;
   constexpr int64_t kMinQueries = 48;
   const int64_t queries = out.size(2);
-  const int64_t keys = inputs.causal ? std::min(inputs.key.size(2), inputs.first_query + queries) : inputs.key.size(2);
+  const int64_t keys = skips_future ? std::min(inputs.key.size(2), inputs.first_query + queries) : inputs.key.size(2);
   const int64_t dim = out.size(0) > 1 ? 0 : out.size(1) > 1 ? 1 : 2;
   if (out.size(0) * out.size(1) * queries <= kMaxScores / keys || (dim == 2 && queries <= kMinQueries)) {
     check_interrupt();
@@ -147,7 +143,7 @@ void attend_in_pieces(const Inputs& inputs, const Tensor& out) {
     if (splits_keys) part.key = part_of(inputs.key);
     if (splits_keys) part.value = part_of(inputs.value);
     if (dim == 2) part.first_query += first;
-    attend_in_pieces(part, part_of(out));
+    attend_in_pieces(part, skips_future, part_of(out));
   }
 }
 
@@ -211,7 +207,7 @@ Tensor attend(const Inputs& inputs, bool heads_inner) {
   } else {
     attend_in_pieces(
         {problem.query, problem.key, problem.value, problem.mask, inputs.causal, inputs.scale, true, inputs.unattended},
-        out);
+        inputs.causal && (!out.device().is_cpu() || std::isfinite(inputs.value.sum().item<double>())), out);
   }
   return batch.size() == 2 ? out : out.reshape(with_last(batch, {queries, depth}));
 }
@@ -233,20 +229,13 @@ Tensor shared_heads(const Tensor& repeated, const Shape& sizes, const Tensor& qu
   return only_repeats && head_count(query) == merged[1] ? repeated.select(2, 0) : repeated.reshape(merged);
 }
 
-/// Whether hiding a key is sure to be the same as adding a very negative number to its score, and as never reading it.
-/// With a NaN or a vast number at a hidden position it is not: filling hides it, and a weight of 0 does not.
-bool hidden_keys_are_harmless(const Tensor& query, const Tensor& key_columns, const Tensor& value, double scale) {
+/// Whether replacing a score by a very negative number is sure to be the same as adding that. For a NaN it is not.
+bool has_moderate_scores(const Tensor& query, const Tensor& key_columns, double scale) {
   constexpr double kMaxScore = 1e20;
   const auto norm = [](const Tensor& operand) {
     return op<"aten::linalg_vector_norm">(operand, 2, Value(), false, DType::Float32).item<double>();
   };
-  return norm(query) * norm(key_columns) * std::abs(scale) < kMaxScore && std::isfinite(norm(value));
-}
-
-/// Whether an added mask is only a bias, as one for relative positions is, so that the kernel reads every key.
-bool hides_nothing(const Tensor& mask) {
-  constexpr double kLeastBias = -1e4;
-  return mask.numel() > 0 && op<"aten::min">(without_repeats(mask)).item<double>() > kLeastBias;
+  return norm(query) * norm(key_columns) * std::abs(scale) < kMaxScore;
 }
 
 /// softmax(query @ key_columns * factor + mask).to(weights_dtype) @ value, where a true element of a bool mask is
@@ -270,11 +259,7 @@ Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, con
   const double number = fits ? factor.to_double() : 1;
   const double scale = divides ? 1 / number : number;
   // Looking at the operands would make a device that queues its work wait for it.
-  const auto takes_mask = [&] {
-    return query.device().is_cpu() &&
-           ((!fill && hides_nothing(*mask)) || hidden_keys_are_harmless(query, key_columns, value, scale));
-  };
-  if (fits && (!mask || takes_mask())) {
+  if (fits && (!mask || !fill || (query.device().is_cpu() && has_moderate_scores(query, key_columns, scale)))) {
     Inputs inputs{
         .query = query, .key = key_columns.transpose(-2, -1), .value = value, .scale = scale, .unattended = NAN};
     if (mask) {

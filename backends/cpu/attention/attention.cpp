@@ -68,15 +68,23 @@ class AttentionWorker {
         queries_(sums_ + max_rows * value_depth_) {}
 
   void run(int64_t batch, int64_t key_head, int64_t first_row, int64_t row_count) {
+    const KeyRange all{0, problem_.key.sizes()[2]};
     KeyRange keys;
+    KeyRange shared = all;
     for (int64_t i = 0; i < row_count; ++i) {
       start_row(i, batch, key_head * group_ + (first_row + i) % group_, (first_row + i) / group_);
       keys = keys.joined(rows_[i].visible);
+      shared = shared.within(rows_[i].visible);
     }
     std::fill_n(sums_, row_count * value_depth_, 0.0F);
 
     const MatrixView head_keys = head_matrix(problem_.key, batch, key_head);
     const MatrixView head_values = head_matrix(problem_.value, batch, key_head);
+    skips_keys_ = may_skip_all_but(shared, head_keys, head_values, row_count);
+    if (!skips_keys_) {
+      keys = all;
+      for (int64_t i = 0; i < row_count; ++i) rows_[i].visible = {0, key_count((first_row + i) / group_)};
+    }
     const int64_t tiles = divide_up(row_count, kTileRows);
     for (int64_t first_key = keys.begin; first_key < keys.end; first_key += block_keys_) {
       const KeyRange block{first_key, std::min(first_key + block_keys_, keys.end)};
@@ -110,10 +118,27 @@ class AttentionWorker {
         row_data(tensor, batch, head, 0), tensor.dtype(), tensor.sizes()[2], tensor.sizes()[3], tensor.strides()[2], 1};
   }
 
+  /// How many keys causality lets a query see.
+  int64_t key_count(int64_t query) const {
+    return problem_.causal ? std::min(query + 1, problem_.key.sizes()[2]) : problem_.key.sizes()[2];
+  }
+
+  /// Whether leaving a hidden key out is the same as giving it a weight of 0. With a NaN or an infinity it is not.
+  bool may_skip_all_but(KeyRange shared, const MatrixView& keys, const MatrixView& values, int64_t row_count) const {
+    if (shared.end - shared.begin == keys.depth) return true;
+    if (shared.empty()) shared = {};
+    const auto is_moderate_outside = [&](const MatrixView& rows) {
+      return row_kernels_.is_moderate(rows.block(0, shared.begin, 0, rows.columns)) &&
+             row_kernels_.is_moderate(rows.block(shared.end, rows.depth - shared.end, 0, rows.columns));
+    };
+    if (!problem_.mask.defined()) return is_moderate_outside(values);
+    return is_moderate_outside(values) && is_moderate_outside(keys) &&
+           row_kernels_.is_moderate({queries_, DType::Float32, row_count, depth_, depth_, 1});
+  }
+
   void start_row(int64_t index, int64_t batch, int64_t head, int64_t query) {
     std::memcpy(queries_ + index * depth_, row_data(problem_.query, batch, head, query), depth_ * sizeof(float));
-    const int64_t keys = problem_.key.sizes()[2];
-    const int64_t count = problem_.causal ? std::min(query + 1, keys) : keys;
+    const int64_t count = key_count(query);
     Row& row = rows_[index];
     row = {.visible = {0, count}, .out = reinterpret_cast<float*>(row_data(out_, batch, head, query))};
     if (!problem_.mask.defined()) return;
@@ -136,7 +161,7 @@ class AttentionWorker {
   void finish_row(int64_t index) const {
     const Row& row = rows_[index];
     if (row.softmax.sum == 0) {
-      std::fill_n(row.out, value_depth_, problem_.unattended);
+      for (int64_t i = 0; i < value_depth_; ++i) row.out[i] = problem_.unattended + sums_[index * value_depth_ + i];
     } else {
       row_kernels_.scale(sums_ + index * value_depth_, 1 / row.softmax.sum, row.out, value_depth_);
     }
@@ -170,7 +195,7 @@ class AttentionWorker {
   }
 
   void attend_tile(int64_t first_row, int64_t height, KeyRange block) {
-    KeyRange keys;
+    KeyRange keys = skips_keys_ ? KeyRange() : block;
     for (int64_t i = 0; i < height; ++i) keys = keys.joined(rows_[first_row + i].visible.within(block));
     if (keys.empty()) return;
     keys.begin -= (keys.begin - block.begin) % width_;
@@ -235,6 +260,7 @@ class AttentionWorker {
   float* const sums_;
   float* const queries_;
 
+  bool skips_keys_ = true;
   MatrixView block_values_;
   int64_t value_panel_stride_ = 0;
   const std::byte* scanned_mask_ = nullptr;

@@ -29,7 +29,7 @@ HWY_INLINE float mask_scores(const ScoreRow& row, float scale) {
     const int64_t available = row.visible - i;
     Lanes x = Lanes(hn::LoadU(kFloats, row.scores + i)) * scale;
     if (row.added_mask) x = x + Lanes::load(row.added_mask + i, available);
-    if (row.bool_mask != nullptr) x = select(load_flags(row.bool_mask + i, available), x, -INFINITY);
+    if (row.bool_mask != nullptr) x = x + select(load_flags(row.bool_mask + i, available), 0, -INFINITY);
     if (available < Lanes::kCount) x = select({hn::FirstN(kFloats, available)}, x, -INFINITY);
     hn::StoreU(x.raw, kFloats, row.scores + i);
     largest = hn::Max(largest, x.raw);
@@ -64,7 +64,32 @@ void scale(const float* source, float factor, float* target, int64_t count) {
   }
 }
 
-AttentionRowKernels target_row_kernels() { return {exponentiate, scale}; }
+/// Magnitudes are in the order of their bits, with NaN last.
+template <class Bits>
+bool is_below(const MatrixView& rows, Bits bound) {
+  const hn::ScalableTag<Bits> tag;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
+  const auto magnitude = hn::Set(tag, std::numeric_limits<Bits>::max());
+  const bool is_dense = rows.depth_stride == rows.columns;
+  const int64_t length = is_dense ? rows.depth * rows.columns : rows.columns;
+  auto largest = hn::Zero(tag);
+  for (int64_t row = 0; row < (is_dense ? 1 : rows.depth); ++row) {
+    const Bits* data = static_cast<const Bits*>(rows.data) + row * rows.depth_stride;
+    int64_t i = 0;
+    for (; i + lanes <= length; i += lanes) largest = hn::Max(largest, hn::And(hn::LoadU(tag, data + i), magnitude));
+    if (i < length) largest = hn::Max(largest, hn::And(hn::LoadN(tag, data + i, length - i), magnitude));
+  }
+  return hn::AllTrue(tag, hn::Lt(largest, hn::Set(tag, bound)));
+}
+
+bool is_moderate(const MatrixView& rows) {
+  constexpr auto kBound = std::bit_cast<int32_t>(0x1p36F);
+  constexpr int16_t kHalfInfinity = 0x7c00;
+  if (rows.dtype == DType::Float32) return is_below(rows, kBound);
+  return is_below<int16_t>(rows, rows.dtype == DType::Float16 ? kHalfInfinity : kBound >> 16);
+}
+
+AttentionRowKernels target_row_kernels() { return {exponentiate, scale, is_moderate}; }
 
 }  // namespace
 }  // namespace modelrun::cpu::HWY_NAMESPACE

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <modelrun/dtype.h>
-
 #include <limits>
+
+#include "backends/cpu/simd/register_tile.h"
 
 /// The vector loops of attention, which each handle one query's row.
 namespace modelrun::cpu {
@@ -32,6 +32,8 @@ struct AttentionRowKernels {
   float (*exponentiate)(const ScoreRow& row, float scale, RunningSoftmax& softmax);
   /// target = source * factor. They may be the same.
   void (*scale)(const float* source, float factor, float* target, int64_t count);
+  /// Whether every element is finite, and so small that a product of two such rows is too. Rows have stride 1.
+  bool (*is_moderate)(const MatrixView& rows);
 };
 
 /// For the best instruction set that this CPU has.

@@ -65,11 +65,11 @@ struct AttentionOperands {
             causal && first_query + run < keys ? first_query + run : keys};
   }
 
-  /// What is added to a score: -inf for a key that is hidden or does not exist.
-  MODELRUN_DEVICE float bias(const Part& at, int64_t row, int64_t column) const {
-    if (row >= queries || column >= keys || (causal && column > row)) return -kInfinity;
-    if (mask.array.data == nullptr) return 0;
-    return mask_bias(mask.array, mask.offset(at.entry, at.head, row) + column);
+  /// -inf for a key that lies in the future or does not exist.
+  MODELRUN_DEVICE float score(const Part& at, int64_t row, int64_t column, float product) const {
+    if (row >= queries || column >= at.key_end || (causal && column > row)) return -kInfinity;
+    if (mask.array.data == nullptr) return product * scale;
+    return product * scale + mask_bias(mask.array, mask.offset(at.entry, at.head, row) + column);
   }
 
   static MODELRUN_DEVICE float mask_bias(Array array, int64_t index) {
@@ -77,14 +77,10 @@ struct AttentionOperands {
     return load<float>(array, index);
   }
 
-  MODELRUN_DEVICE float score(float product, float added) const {
-    return added == -kInfinity ? added : product * scale + added;
-  }
-
   /// For one column of a part with a single query.
   MODELRUN_DEVICE void store_result(const Part& at, int column, float sum, float total) const {
     store(out.array, out.offset(at.entry, at.head, at.first_query) + at.first_column + column,
-          total == 0 ? unattended : sum / total);
+          total == 0 ? unattended + sum : sum / total);
   }
 
   /// Zeros beyond `rows` and `columns`.
@@ -182,7 +178,7 @@ struct AttendTiles {
       const float total = running[lane].total;
       Quad<float> results = running[lane].sums;
       MODELRUN_UNROLL
-      for (int i = 0; i < kQuad; ++i) results[i] = total == 0 ? problem.unattended : results[i] / total;
+      for (int i = 0; i < kQuad; ++i) results[i] = total == 0 ? problem.unattended + results[i] : results[i] / total;
       store_quad(problem.out.array, problem.out.offset(at.entry, at.head, query) + column, results,
                  quad_count(column, problem.value_depth));
     });
@@ -236,7 +232,7 @@ struct AttendTiles {
         if (first + kAttentionColumns >= problem.depth) {
           MODELRUN_UNROLL
           for (int i = 0; i < kQuad; ++i) {
-            sums[i] = problem.score(sums[i], problem.bias(at, at.first_query + row, first_key + key_of(quad, i)));
+            sums[i] = problem.score(at, at.first_query + row, first_key + key_of(quad, i), sums[i]);
           }
         }
         shared.scores[row][quad] = sums;
@@ -246,7 +242,7 @@ struct AttendTiles {
 };
 
 /// For decoding, where there is one query and the time goes to reading the cache. A team takes one query, and its
-/// lanes share out the keys, of which they read only those that are visible. To occupy the device, several teams may
+/// lanes share out the keys. To occupy the device, several teams may
 /// each take a split of one query's keys, and MergeAttention then combines what they found.
 struct AttendOne {
   static constexpr int kKeys = 256;
@@ -287,7 +283,7 @@ struct AttendOne {
         running[lane].raise_peak(peak);
         const int64_t column = at.first_column + lane % kAttentionQuads * kQuad;
         for (int key = lane / kAttentionQuads; key < kKeys; key += kGroups) {
-          if (shared.scores[key] == -kInfinity) continue;
+          if (first_key + key >= at.key_end) break;
           running[lane].add(running[lane].weight(shared.scores[key]),
                             AttentionOperands::read(problem.value, at.entry, at.key_head, first_key + key, problem.keys,
                                                     column, problem.value_depth));
@@ -324,15 +320,10 @@ struct AttendOne {
   MODELRUN_DEVICE float compute_scores(Team& team, const AttentionOperands::Part& at, int64_t first_key) const {
     Shared& shared = team.shared();
     team.each([&](int lane) {
-      if (lane >= kKeys) return;
-      const int64_t key = first_key + lane;
-      shared.scores[lane] = key < at.key_end ? problem.bias(at, at.first_query, key) : -kInfinity;
-    });
-    team.each([&](int lane) {
       const int quad = lane % kAttentionQuads;
       for (int key = lane / kAttentionQuads; key < kKeys; key += kGroups) {
         float sum = 0;
-        const int64_t depth = shared.scores[key] == -kInfinity ? 0 : problem.depth;
+        const int64_t depth = first_key + key < at.key_end ? problem.depth : 0;
         for (int64_t column = quad * kQuad; column < depth; column += kAttentionColumns) {
           sum = add_dot(
               sum,
@@ -348,7 +339,7 @@ struct AttendOne {
           if (lane >= kKeys) return -kInfinity;
           float sum = 0;
           for (int quad = 0; quad < kAttentionQuads; ++quad) sum += shared.products[lane][quad];
-          return shared.scores[lane] = problem.score(sum, shared.scores[lane]);
+          return shared.scores[lane] = problem.score(at, at.first_query, first_key + lane, sum);
         },
         Larger());
   }

@@ -1,7 +1,8 @@
-"""Attention that a model spells out gives PyTorch's answer whatever lies at the positions that its mask hides."""
+"""Attention gives PyTorch's answer whatever lies at the positions that its mask hides."""
 
 import math
 
+import modelrun
 import pytest
 import torch
 from exporting import assert_same, both_ways, exported
@@ -35,3 +36,22 @@ def test_odd_numbers_at_hidden_positions(masking):
     for call in calls:
         for loaded in (optimized, plain):
             assert_same(loaded(*call), forward(None, *call), atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+@pytest.mark.parametrize("queries", [1, 70])
+@pytest.mark.parametrize("masking", ["bool", "added", "causal"])
+def test_fused_attention_has_nan_where_pytorch_has(masking, queries, dtype):
+    query, key, value = (torch.randn(1, 2, length, 8, dtype=dtype) for length in (queries, 70, 70))
+    visible = torch.ones(queries, 70, dtype=torch.bool)
+    visible[:, :17] = visible[:, 30] = visible[:, 40:] = False
+    added = torch.zeros(queries, 70, dtype=dtype).masked_fill(~visible, -math.inf)
+    rest = {"bool": [visible], "added": [added], "causal": [None, 0.0, True]}[masking]
+    for operand in (key, value):
+        for position in (0, 30, 69):
+            kept = operand[0, 1, position, 2].item()
+            operand[0, 1, position, 2] = math.nan
+            expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, *rest)
+            ours = torch.as_tensor(modelrun.call_op("aten::scaled_dot_product_attention", query, key, value, *rest))
+            assert torch.equal(ours.isnan(), expected.isnan())
+            operand[0, 1, position, 2] = kept
