@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <numbers>
 
 namespace modelrun {
 
@@ -87,11 +88,17 @@ enum Domain : uint8_t {
   X(Acosh,         1, kReal | kComplex,    acosh(a))                                         \
   X(Atanh,         1, kReal | kComplex,    atanh(a))                                         \
   X(Erf,           1, kLanes,              erf(a))                                           \
-  X(Erfc,          1, kReal,               erfc(a))                                          \
+  X(Erfc,          1, kLanes,              erfc(a))                                          \
+  X(ScaledErfc,    1, kLanes,              scaled_erfc(a))                                   \
+  X(LogNormalCdf,  1, kReal,               log_normal_cdf(a))                                \
+  X(NormalQuantile,1, kReal,               normal_quantile(a))                               \
   X(Erfinv,        1, kReal,               erfinv(a))                                        \
   X(LogGamma,      1, kReal,               log_gamma(a))                                     \
   X(Digamma,       1, kReal,               digamma(a))                                       \
-  X(BesselI0,      1, kReal,               bessel_i0(a))                                     \
+  X(BesselI0,      1, kReal,               bessel_i<0, false>(a))                            \
+  X(BesselI1,      1, kReal,               bessel_i<1, false>(a))                            \
+  X(BesselI0e,     1, kReal,               bessel_i<0, true>(a))                             \
+  X(BesselI1e,     1, kReal,               bessel_i<1, true>(a))                             \
   X(Angle,         1, kReal | kComplex,    angle(a))                                         \
   X(Conjugate,     1, kComplex,            conj(a))                                          \
   X(MakeComplex,   2, kComplex,            V(a.real(), b.real()))                            \

@@ -26,6 +26,8 @@ MODELRUN_FORMULA V select(bool condition, V if_true, V if_false) {
   return condition ? if_true : if_false;
 }
 
+MODELRUN_FORMULA bool all_of(bool condition) { return condition; }
+
 template <class V>
 MODELRUN_FORMULA V multiply_add(V a, V b, V c) {
   return a * b + c;
@@ -110,31 +112,25 @@ MODELRUN_FORMULA double erfinv(double y) {
   return copysign(x, y);
 }
 
-/// Reflects a negative argument, steps up to 10, and there uses the asymptotic series.
-MODELRUN_FORMULA double digamma(double x) {
-  if (x == 0) return copysign(INFINITY, -x);
-  double sum = 0;
-  if (x < 0) {
-    if (x == trunc(x)) return NAN;
-    sum = -std::numbers::pi / tan(std::numbers::pi * (x - trunc(x)));
-    x = 1 - x;
-  }
-  while (x < 10) sum -= 1 / x++;
-  const double z = 1 / (x * x);
-  const double tail = 1.0 / 240 - z * (1.0 / 132 - z * (691.0 / 32760 - z / 12));
-  return sum + log(x) - 0.5 / x - z * (1.0 / 12 - z * (1.0 / 120 - z * (1.0 / 252 - z * tail)));
+/// exp(x^2) erfc(x). Where erfc() would soon vanish, Laplace's continued fraction.
+MODELRUN_FORMULA double scaled_erfc(double x) {
+  if (x < -27) return INFINITY;
+  if (x < 10) return exp(x * x) * erfc(x) * (1 + std::fma(x, x, -(x * x)));
+  double denominator = x;
+  for (int depth = 12; depth > 0; --depth) denominator = x + 0.5 * depth / denominator;
+  return std::numbers::inv_sqrtpi / denominator;
 }
 
-/// The power series, whose terms are all positive. It ends when they stop counting or the sum overflows.
-MODELRUN_FORMULA double bessel_i0(double x) {
-  if (is_infinite(x)) return NAN;  // As in PyTorch.
-  double term = 1;
-  double sum = 1;
-  for (int k = 1; term > sum * 1e-17; ++k) {
-    term *= x * x / (4.0 * k * k);
-    sum += term;
+MODELRUN_FORMULA double normal_quantile(double p) {
+  const double tail = p > 0.5 ? 1 - p : p;
+  if (!(tail > 0 && tail < 0.25)) return std::numbers::sqrt2 * (tail < 0 ? NAN : erfinv(2 * p - 1));
+  // Newton's method on the logarithm of the tail, which is concave, so that it cannot overshoot.
+  double t = sqrt(-log(tail));
+  for (int step = 0; step < 8; ++step) {
+    const double scaled = scaled_erfc(t);
+    t += (log(scaled / 2) - t * t - log(tail)) * scaled / (2 * std::numbers::inv_sqrtpi);
   }
-  return sum;
+  return copysign(std::numbers::sqrt2 * t, p - 0.5);
 }
 
 // Complex numbers.

@@ -30,30 +30,6 @@ Number hankel_series(double order, Number z) {
   return sum;
 }
 
-/// The power series, whose terms are all positive.
-double bessel_i_series(int order, double x) {
-  double term = order == 0 ? 1 : x / 2;
-  double sum = term;
-  for (int k = 1; std::abs(term) > std::abs(sum) * kNegligible; ++k) {
-    term *= x * x / (4.0 * k * (k + order));
-    sum += term;
-  }
-  return sum;
-}
-
-/// exp(-|x|) I(x), of order 0 or 1.
-template <int Order>
-double scaled_bessel_i(double x, double /*unused*/ = 0) {
-  const double size = std::abs(x);
-  if (!(size > kAsymptotic)) return bessel_i_series(Order, x) * std::exp(-size);
-  return std::copysign(hankel_series(Order, -size) / std::sqrt(2 * pi * size), Order == 0 ? 1 : x);
-}
-
-template <int Order>
-double bessel_i(double x, double /*unused*/) {
-  return std::abs(x) > kAsymptotic ? scaled_bessel_i<Order>(x) * std::exp(std::abs(x)) : bessel_i_series(Order, x);
-}
-
 /// exp(x) K(x) for x >= 1. The trapezoidal rule converges geometrically on its integral of exp(-x (cosh t - 1)).
 double scaled_bessel_k_far(double order, double x) {
   if (x > kAsymptotic) return hankel_series(order, x) * std::sqrt(pi / (2 * x));
@@ -126,11 +102,6 @@ MODELRUN_BUILTIN_OPERATORS() {
       {"bessel_j1(Tensor self)", oscillating<::j1>},
       {"bessel_y0(Tensor self)", oscillating<::y0>},
       {"bessel_y1(Tensor self)", oscillating<::y1>},
-      {"i0e(Tensor self)", scaled_bessel_i<0>},
-      {"i1(Tensor self)", bessel_i<1>},
-      {"i1e(Tensor self)", scaled_bessel_i<1>},
-      {"modified_bessel_i0(Tensor self)", bessel_i<0>},
-      {"modified_bessel_i1(Tensor self)", bessel_i<1>},
       {"modified_bessel_k0(Tensor self)", bessel_k<0>},
       {"modified_bessel_k1(Tensor self)", bessel_k<1>},
       {"scaled_modified_bessel_k0(Tensor x)", scaled_bessel_k<0>},

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "backends/error_function_fits.h"
 #include "backends/parallel_for.h"
+#include "backends/scalar_formulas.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "core/tensor/layout.h"
@@ -16,12 +16,6 @@ namespace {
 constexpr double kEpsilon = std::numeric_limits<double>::epsilon();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
-/// std::lgamma writes a global variable, which threads would race for.
-double log_gamma(double x) {
-  int sign = 0;
-  return lgamma_r(x, &sign);
-}
 
 /// The regularised incomplete gamma function P(a, x) and its complement, each computed where it is the smaller.
 std::pair<double, double> incomplete_gamma(double a, double x) {
@@ -35,7 +29,7 @@ std::pair<double, double> incomplete_gamma(double a, double x) {
     const double score = (std::cbrt(x / a) - 1 + 1 / (9 * a)) * std::sqrt(4.5 * a);
     return {std::erfc(-score) / 2, std::erfc(score) / 2};
   }
-  const double scale = std::exp(a * std::log(x) - x - log_gamma(a));
+  const double scale = std::exp(a * std::log(x) - x - scalar::log_gamma(a));
   if (x < a + 1) {
     double sum = 1;
     for (double term = 1, divisor = a + 1; term > sum * kEpsilon; ++divisor) sum += term *= x / divisor;
@@ -89,47 +83,18 @@ double polygamma(double order, double x) {
   return -std::pow(-1.0, order) * std::tgamma(order + 1) * hurwitz_zeta(order + 1, x);
 }
 
-/// In two halves, which a processor works on side by side.
-template <size_t Count>
-double polynomial(double x, const double (&coefficients)[Count]) {
-  double even = Count % 2 == 1 ? coefficients[Count - 1] : 0;
-  double odd = 0;
-  for (size_t pair = Count / 2; pair > 0; --pair) {
-    even = even * (x * x) + coefficients[2 * pair - 2];
-    odd = odd * (x * x) + coefficients[2 * pair - 1];
-  }
-  return even + x * odd;
-}
-
-/// exp(x^2) erfc(x).
-double scaled_erfc(double x, double /*unused*/ = 0) {
-  if (x < 0) return 2 * std::exp(x * x) - scaled_erfc(-x);
-  if (std::isinf(x)) return 0;
-  return polynomial((x - 4) / (x + 4), fits::kScaledErfc) / 2 / (x + 0.5);
-}
-
-double log_normal_cdf(double x, double /*unused*/ = 0) {
-  const double t = x / std::numbers::sqrt2;
-  return x < -1 ? std::log(scaled_erfc(-t) / 2) - t * t : std::log1p(-std::erfc(t) / 2);
-}
-
-double normal_quantile(double p, double /*unused*/ = 0) {
-  const double w = -std::log(4 * p * (1 - p));
-  const double scale = std::numbers::sqrt2 * (2 * p - 1);
-  if (w < 6.25) return scale * polynomial(w - 3.125, fits::kErfinvMiddle);
-  if (w < 39) return scale * polynomial(std::sqrt(w) - 4.375, fits::kErfinvTails);
-  if (p > 0.5) return -normal_quantile(1 - p);
-  // Newton's method on the logarithm of the distribution, which is concave, so that it cannot overshoot.
-  constexpr int kSteps = 10;
-  double x = -std::sqrt(-2 * std::log(p));
-  for (int step = 0; step < kSteps && std::isfinite(x); ++step) {
-    x -= (log_normal_cdf(x) - std::log(p)) * scaled_erfc(-x / std::numbers::sqrt2) * std::sqrt(std::numbers::pi / 2);
-  }
-  return x;
+/// Reflects as PyTorch does, in the operand's width, so that a pole has the same large and finite value.
+template <class T>
+double trigamma(double x, double /*unused*/) {
+  if (!(x < 0.5)) return hurwitz_zeta(2, x);
+  constexpr T kPi = std::numbers::pi_v<T>;
+  const T sine = std::sin(kPi * static_cast<T>(x));
+  return kPi * kPi / (sine * sine) - zeta_series(2, 1 - x);
 }
 
 Tensor polygamma_of(int64_t order, const Tensor& x) {
   MODELRUN_CHECK(order >= 0, "polygamma(n, x) does not support negative n.");
+  if (order == 1) return evaluate_special(trigamma<double>, x, 0, trigamma<float>);
   return order == 0 ? op<"aten::digamma">(x) : evaluate_special(polygamma, order, x);
 }
 
@@ -188,9 +153,6 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_special("special_zeta(Tensor self, Tensor other)", hurwitz_zeta);
   register_special("special_zeta.other_scalar(Tensor self, Scalar other)", hurwitz_zeta);
   register_special("special_zeta.self_scalar(Scalar self, Tensor other)", hurwitz_zeta);
-  register_special("special_erfcx(Tensor self)", scaled_erfc);
-  register_special("special_log_ndtr(Tensor self)", log_normal_cdf);
-  register_special("special_ndtri(Tensor self)", normal_quantile);
   register_op("aten::polygamma(int n, Tensor self) -> Tensor", polygamma_of);
   register_op("aten::special_polygamma(int n, Tensor self) -> Tensor", polygamma_of);
   register_op("aten::mvlgamma(Tensor self, int p) -> Tensor", multivariate_log_gamma, kAnyDevice);

@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include <cmath>
+#include <numbers>
 
 #include "backends/functions.h"
 
@@ -21,82 +22,8 @@ namespace modelrun::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-struct Lanes {
-  using Tag = hn::ScalableTag<float>;
-  static constexpr int64_t kCount = hn::MaxLanes(Tag());
-
-  HWY_INLINE Lanes(hn::Vec<Tag> vector) : raw(vector) {}
-  HWY_INLINE Lanes(float each) : raw(hn::Set(Tag(), each)) {}
-
-  /// These two touch no more than `available` floats. The other lanes load as zero.
-  static HWY_INLINE Lanes load(const float* from, int64_t available) {
-    return HWY_LIKELY(available >= kCount) ? hn::LoadU(Tag(), from) : hn::LoadN(Tag(), from, available);
-  }
-  HWY_INLINE void store(float* to, int64_t available) const {
-    if (HWY_LIKELY(available >= kCount)) {
-      hn::StoreU(raw, Tag(), to);
-    } else {
-      hn::StoreN(raw, Tag(), to, available);
-    }
-  }
-
-  hn::Vec<Tag> raw;
-};
-
-struct LaneMask {
-  hn::Mask<Lanes::Tag> raw;
-};
-
-HWY_INLINE Lanes operator+(Lanes a, Lanes b) { return hn::Add(a.raw, b.raw); }
-HWY_INLINE Lanes operator-(Lanes a, Lanes b) { return hn::Sub(a.raw, b.raw); }
-HWY_INLINE Lanes operator*(Lanes a, Lanes b) { return hn::Mul(a.raw, b.raw); }
-HWY_INLINE Lanes operator/(Lanes a, Lanes b) { return hn::Div(a.raw, b.raw); }
-HWY_INLINE Lanes operator-(Lanes a) { return hn::Neg(a.raw); }
-HWY_INLINE LaneMask operator==(Lanes a, Lanes b) { return {hn::Eq(a.raw, b.raw)}; }
-HWY_INLINE LaneMask operator!=(Lanes a, Lanes b) { return {hn::Not(hn::Eq(a.raw, b.raw))}; }
-HWY_INLINE LaneMask operator<(Lanes a, Lanes b) { return {hn::Lt(a.raw, b.raw)}; }
-HWY_INLINE LaneMask operator<=(Lanes a, Lanes b) { return {hn::Le(a.raw, b.raw)}; }
-HWY_INLINE LaneMask operator>(Lanes a, Lanes b) { return {hn::Gt(a.raw, b.raw)}; }
-HWY_INLINE LaneMask operator&&(LaneMask a, LaneMask b) { return {hn::And(a.raw, b.raw)}; }
-HWY_INLINE LaneMask operator||(LaneMask a, LaneMask b) { return {hn::Or(a.raw, b.raw)}; }
-HWY_INLINE bool all_of(LaneMask mask) { return hn::AllTrue(Lanes::Tag(), mask.raw); }
-
-HWY_INLINE Lanes select(LaneMask condition, Lanes if_true, Lanes if_false) {
-  return hn::IfThenElse(condition.raw, if_true.raw, if_false.raw);
-}
-HWY_INLINE Lanes multiply_add(Lanes a, Lanes b, Lanes c) { return hn::MulAdd(a.raw, b.raw, c.raw); }
-HWY_INLINE LaneMask is_nan(Lanes x) { return {hn::IsNaN(x.raw)}; }
-HWY_INLINE LaneMask is_infinite(Lanes x) { return {hn::IsInf(x.raw)}; }
-HWY_INLINE Lanes abs(Lanes x) { return hn::Abs(x.raw); }
-HWY_INLINE Lanes copysign(Lanes size, Lanes sign) { return hn::CopySign(size.raw, sign.raw); }
-HWY_INLINE Lanes floor(Lanes x) { return hn::Floor(x.raw); }
-HWY_INLINE Lanes ceil(Lanes x) { return hn::Ceil(x.raw); }
-HWY_INLINE Lanes trunc(Lanes x) { return hn::Trunc(x.raw); }
-HWY_INLINE Lanes nearbyint(Lanes x) { return hn::Round(x.raw); }
-HWY_INLINE Lanes sqrt(Lanes x) { return hn::Sqrt(x.raw); }
-HWY_INLINE Lanes trunc_divide(Lanes a, Lanes b) { return trunc(a / b); }
-
-/// The constant coefficient comes first. Taking them in pairs halves the chain of dependent instructions.
-HWY_INLINE Lanes polynomial(Lanes /*x*/, float constant) { return constant; }
-HWY_INLINE Lanes polynomial(Lanes x, float constant, float linear) { return multiply_add(x, linear, constant); }
-template <class... Rest>
-HWY_INLINE Lanes polynomial(Lanes x, float constant, float linear, float quadratic, Rest... rest) {
-  return multiply_add(polynomial(x, quadratic, rest...), x * x, polynomial(x, constant, linear));
-}
-
-/// x * 2^n, for a whole n between -250 and 250.
-HWY_INLINE Lanes scale_by_power_of_two(Lanes x, Lanes n) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return hn::MulByFloorPow2(x.raw, n.raw);
-#else
-  // In two halves, because 2^n alone may not be a normal float.
-  const hn::RebindToSigned<Lanes::Tag> integers;
-  const auto biased = hn::Add(hn::ConvertInRangeTo(integers, n.raw), hn::Set(integers, 2 * 127));
-  const auto half = hn::ShiftRight<1>(biased);
-  return x * hn::BitCast(Lanes::Tag(), hn::ShiftLeft<23>(half)) *
-         hn::BitCast(Lanes::Tag(), hn::ShiftLeft<23>(hn::Sub(biased, half)));
-#endif
-}
+using Number = float;
+#include "backends/cpu/simd/lane_primitives-inl.h"
 
 HWY_INLINE Lanes exp(Lanes x) {
   // Computing an underflow costs a hundred cycles, and masked attention scores are full of them.
@@ -108,19 +35,12 @@ HWY_INLINE Lanes exp(Lanes x) {
   return select(vanishes, 0.0F, scale_by_power_of_two(power, n));
 }
 
-HWY_INLINE Lanes expm1(Lanes x) { return select(abs(x) < 1.0F, hn::Expm1(Lanes::Tag(), x.raw), exp(x) - 1.0F); }
-
-/// Completes a logarithm that is right only for positive, finite arguments.
-HWY_INLINE Lanes with_special_logarithms(Lanes x, Lanes logarithm) {
-  return select(x > 0.0F && x < INFINITY, logarithm, select(x == 0.0F, -INFINITY, select(x < 0.0F, NAN, x)));
-}
-
-HWY_INLINE Lanes log(Lanes x) { return with_special_logarithms(x, hn::Log(Lanes::Tag(), x.raw)); }
-
-/// The quotient undoes the rounding of 1 + x.
-HWY_INLINE Lanes log1p(Lanes x) {
-  const Lanes sum = x + 1.0F;
-  return select(sum == 1.0F || x == INFINITY, x, log(sum) * (x / (sum - 1.0F)));
+HWY_INLINE Lanes scaled_error_tail(Lanes x) {
+  return 0.5F *
+         polynomial((x - 2.0F) / (x + 2.0F), 1.27697839F, -0.0927638157F, -0.16603109F, 0.164050497F, -0.0542119952F,
+                    -0.0080247391F, 0.0086892527F, 0.00123050322F, -0.00139580509F, -0.000370928411F, 0.000160840346F,
+                    6.80751476e-05F) /
+         (x + 0.5F);
 }
 
 HWY_INLINE Lanes tanh(Lanes x) {
@@ -152,55 +72,6 @@ HWY_INLINE Lanes erf(Lanes x) {
 HWY_INLINE Lanes normal_cdf(Lanes x) {
   const Lanes tail = 0.5F * error_tail(abs(x) * 0.707106781F);
   return select(x < 0.0F, tail, 1.0F - tail);
-}
-
-/// For the rare vectors that hold an argument outside the range of a SIMD formula.
-template <class Function>
-HWY_NOINLINE Lanes lane_by_lane(Function function, Lanes a, Lanes b) {
-  float first[Lanes::kCount];
-  float second[Lanes::kCount];
-  a.store(first, Lanes::kCount);
-  b.store(second, Lanes::kCount);
-  for (int64_t lane = 0; lane < Lanes::kCount; ++lane) first[lane] = function(first[lane], second[lane]);
-  return Lanes::load(first, Lanes::kCount);
-}
-
-/// Highway's sine and cosine are accurate up to here.
-inline constexpr float kMaxLaneAngle = 39000;
-
-HWY_INLINE Lanes sin(Lanes x) {
-  if (HWY_LIKELY(all_of(abs(x) < kMaxLaneAngle))) return hn::Sin(Lanes::Tag(), x.raw);
-  return lane_by_lane([](float angle, float /*unused*/) { return std::sin(angle); }, x, x);
-}
-
-HWY_INLINE Lanes cos(Lanes x) {
-  if (HWY_LIKELY(all_of(abs(x) < kMaxLaneAngle))) return hn::Cos(Lanes::Tag(), x.raw);
-  return lane_by_lane([](float angle, float /*unused*/) { return std::cos(angle); }, x, x);
-}
-
-HWY_INLINE Lanes tan(Lanes x) { return sin(x) / cos(x); }
-HWY_INLINE Lanes asin(Lanes x) { return select(abs(x) <= 1.0F, hn::Asin(Lanes::Tag(), x.raw), NAN); }
-HWY_INLINE Lanes acos(Lanes x) { return select(abs(x) <= 1.0F, hn::Acos(Lanes::Tag(), x.raw), NAN); }
-HWY_INLINE Lanes atan(Lanes x) { return hn::Atan(Lanes::Tag(), x.raw); }
-HWY_INLINE Lanes hypot(Lanes a, Lanes b) { return hn::Hypot(Lanes::Tag(), a.raw, b.raw); }
-
-HWY_INLINE Lanes atan2(Lanes y, Lanes x) {
-  // The sign of a zero or an infinity chooses the quadrant.
-  const Lanes ratio = y / x;
-  const Lanes turn = select(x < 0.0F, copysign(3.14159274F, y), copysign(0.0F, y));
-  if (HWY_LIKELY(all_of(abs(ratio) < INFINITY && abs(x) < INFINITY))) return atan(ratio) + turn;
-  return lane_by_lane([](float a, float b) { return std::atan2(a, b); }, y, x);
-}
-
-/// Halving before the second factor keeps results just below the largest float finite.
-HWY_INLINE Lanes cosh(Lanes x) {
-  const Lanes root = exp(abs(x) * 0.5F);
-  return multiply_add(0.5F * root, root, 0.5F / (root * root));
-}
-
-HWY_INLINE Lanes sinh(Lanes x) {
-  const Lanes grown = expm1(abs(x));
-  return copysign(select(abs(x) > 10.0F, cosh(x), 0.5F * (grown + grown / (grown + 1.0F))), x);
 }
 
 // These work in double, so that an exact power, logarithm or remainder comes out exact.

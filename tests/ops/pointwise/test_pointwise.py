@@ -213,6 +213,19 @@ def test_nextafter(dtype):
     check("aten::nextafter", values[:, None], values, rtol=0)
 
 
+def test_exact_powers_are_exact():
+    roots = torch.arange(1.0, 41, dtype=torch.float64)
+    assert torch.equal(call("aten::pow.Tensor_Scalar", roots**2, 0.5 * 5), roots**5)
+    assert torch.equal(
+        call("aten::pow.Tensor_Tensor", roots[:, None], roots[:9]), (roots.long()[:, None] ** roots[:9].long()).double()
+    )
+    bases, exponents = (
+        (torch.randn(4000, dtype=torch.float64) * 8).exp(),
+        torch.rand(4000, dtype=torch.float64) * 32 - 16,
+    )
+    check("aten::pow.Tensor_Tensor", bases, exponents, rtol=5e-16, atol=0)
+
+
 def test_conj_gives_the_conjugate():
     z = sample(4, dtype=torch.complex64)
     assert torch.equal(call("aten::conj", z), z.conj_physical())

@@ -1,7 +1,7 @@
 import mpmath
 import pytest
 import torch
-from ops.harness import check
+from ops.harness import call, check
 from ops.rows import distinct, numbers, positions, refused, row, table
 
 INF, NAN = torch.inf, torch.nan
@@ -19,6 +19,10 @@ POINTS = distinct(40, 2)
     row(
         "special_ndtri", torch.tensor([-1, 0, 1e-300, 1e-9, 0.3, 0.5, 0.51, 1 - 1e-12, 1, 2, NAN], dtype=torch.float64)
     ),
+    *[
+        row("polygamma", 1, torch.tensor([-7, -2, -1, 0, -1.001], dtype=dtype))
+        for dtype in (torch.float32, torch.float64)
+    ],
     row("mvlgamma", numbers(2, 3, dtype=torch.int64) + 2, 3),
     refused("polygamma", -1, REALS),
     refused("mvlgamma", REALS, 0),
@@ -63,6 +67,21 @@ ARGUMENTS = torch.cat([torch.linspace(-30, 30, 241), torch.tensor([1e-30, 1e-3, 
 )
 def test_bessel_functions(name):
     check(f"aten::special_{name}", ARGUMENTS, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["lgamma", "digamma", "erfc", "exp", "i0", "special_erfcx", "special_log_ndtr"])
+def test_over_the_whole_range(name, dtype):
+    sizes = torch.cat([torch.linspace(0.01, 25, 997), torch.logspace(-30, 30, 61), torch.tensor([0, 1, 2, INF, NAN])])
+    x = torch.cat([sizes, -sizes]).to(dtype)
+    expected = getattr(torch.ops.aten, name)(x.double()).to(dtype)
+    eps = torch.finfo(dtype).eps
+    # These two have zeros, beside which an error is not small next to the result.
+    atol = 64 * eps if name.endswith("gamma") else torch.finfo(dtype).tiny
+    rtol = (
+        1024 * eps if dtype == torch.float64 and name in ("digamma", "special_erfcx", "special_log_ndtr") else 16 * eps
+    )
+    torch.testing.assert_close(call(f"aten::{name}", x), expected, rtol=rtol, atol=atol, equal_nan=True)
 
 
 @pytest.mark.parametrize(
