@@ -6,6 +6,7 @@
 #include "core/autograd/backward_pass.h"
 #include "core/autograd/views.h"
 #include "core/base/check.h"
+#include "core/base/fork.h"
 
 namespace modelrun {
 namespace autograd {
@@ -23,13 +24,15 @@ class DeferredPass final : public Node {
         seed_edges_(std::move(seed_edges)) {}
 
   bool expand() override {
-    const std::scoped_lock lock(mutex_);
-    if (!inputs.empty()) return true;
+    if (const std::scoped_lock lock(mutex_); !inputs.empty()) return true;
+    // The pass may be long and call the user's code, so threads that meet here each run it, and the first one counts.
+    decltype(inputs) edges;
     const SavedValue saved = seeds_.with_edges(seed_edges_);
     std::vector<Tensor> seeds;
     for (const Value& seed : saved.get().items()) seeds.push_back(seed.to_tensor());
     for (const Tensor& gradient : BackwardPass(roots_, targets_).run(seeds, BackwardPass::Mode::Recording))
-      inputs.push_back(gradient.defined() ? edge_of(gradient) : Edge());
+      edges.push_back(gradient.defined() ? edge_of(gradient) : Edge());
+    if (const std::scoped_lock lock(mutex_); inputs.empty()) inputs = std::move(edges);
     return true;
   }
 
@@ -40,7 +43,7 @@ class DeferredPass final : public Node {
   std::string name() const override { return "a gradient"; }
 
  private:
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<Edge> roots_;
   std::vector<Edge> targets_;
   SavedValue seeds_;

@@ -6,6 +6,7 @@
 
 #include "core/autograd/record.h"
 #include "core/base/check.h"
+#include "core/dispatch/conjugate_views.h"
 #include "core/dispatch/context.h"
 #include "core/dispatch/operand_devices.h"
 #include "core/tensor/device_memory.h"
@@ -86,13 +87,20 @@ void Operator::run(Call call) const {
 }
 
 void Operator::run_kernel(Call call) const {
+  const bool is_plain = !needs_dispatch();
+  if (!is_plain) refresh_conjugate_views(call);
   begin_writes(*this, call);
-  if (!needs_dispatch()) return kernel()(call);
+  if (is_plain) return kernel()(call);
   const Device device = operand_device(*this, call);
   const Kernel& own = kernel(device.type());
-  if (device.is_cpu() || (any_device_ && !own)) return kernel()(call);
-  if (!own) return run_through_host(*this, call, device);
-  device_memory(device).run_on_stream(device, [&] { own(call); });
+  if (device.is_cpu() || (any_device_ && !own)) {
+    kernel()(call);
+  } else if (own) {
+    device_memory(device).run_on_stream(device, [&] { own(call); });
+  } else {
+    run_through_host(*this, call, device);
+  }
+  write_back_conjugate_views(*this, call);
 }
 
 Value Operator::operator()(std::span<const Value> arguments) const {
@@ -135,7 +143,7 @@ bool Call::can_overwrite(size_t index) const {
   const detail::TensorState& tensor = (*this)[index].to_tensor().state();
   const Storage& storage = *tensor.storage;
   return tensor.is_unique() && storage.is_unique() && !storage.is_borrowed() && !storage.refuses_writes() &&
-         !tensor.autograd;
+         !storage.origin() && !tensor.autograd;
 }
 
 }  // namespace modelrun

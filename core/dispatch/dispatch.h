@@ -6,8 +6,9 @@
 
 namespace modelrun {
 
-/// How many live objects make a plain call of the CPU kernel wrong: storages on other devices, and tensors that
-/// take part in differentiation. While there are none in the process, nobody needs to look at the arguments.
+/// How many live objects make a plain call of the CPU kernel wrong: storages on other devices, conjugate views, and
+/// tensors that take part in differentiation. While there are none in the process, nobody needs to look at the
+/// arguments.
 extern std::atomic<int64_t> special_tensor_count;
 
 inline bool needs_dispatch() { return special_tensor_count.load(std::memory_order_relaxed) != 0; }

@@ -40,6 +40,10 @@ class MODELRUN_API Storage final : public RefCounted {
   void expose();
   bool is_exposed() const { return exposed_.load(std::memory_order_relaxed); }
 
+  /// What the contents stand for, if this is the storage of a view that conj() made. Null otherwise.
+  const Ref<RefCounted>& origin() const { return origin_; }
+  void set_origin(Ref<RefCounted> origin) { origin_ = std::move(origin); }
+
  private:
   std::byte* data_;
   size_t size_;
@@ -50,6 +54,7 @@ class MODELRUN_API Storage final : public RefCounted {
   std::atomic<uint64_t> version_{0};
   const char* write_refusal_ = nullptr;
   std::shared_ptr<const void> owner_;
+  Ref<RefCounted> origin_;
 };
 
 }  // namespace modelrun

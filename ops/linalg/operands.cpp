@@ -35,7 +35,7 @@ Tensor narrowed(const Tensor& matrices, const Tensor& model) {
   return copy_as(matrices.transpose(-2, -1), {model.dtype(), Device(), MemoryFormat::Contiguous}).transpose(-2, -1);
 }
 
-Tensor adjoint(const Tensor& a) { return op<"aten::mH">(a); }
+Tensor adjoint(const Tensor& a) { return op<"aten::conj_physical">(op<"aten::mT">(a)); }
 
 Tensor diagonal_of(const Tensor& a) { return diagonal_view(a, 0, -2, -1); }
 

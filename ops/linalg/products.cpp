@@ -24,7 +24,7 @@ Tensor multiply_all(const TensorList& factors) {
 
 Tensor vector_dot(const Tensor& x, const Tensor& y, int64_t dim) {
   return op<"aten::sum.dim_IntList">(
-      op<"aten::mul.Tensor">(op<"aten::conj">(x), matching_source(x, y, "linalg.vecdot")), Shape{dim});
+      op<"aten::mul.Tensor">(op<"aten::conj_physical">(x), matching_source(x, y, "linalg.vecdot")), Shape{dim});
 }
 
 Tensor vandermonde(const Tensor& given, std::optional<int64_t> columns) {

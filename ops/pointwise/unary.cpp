@@ -5,6 +5,7 @@
 
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
+#include "core/dispatch/conjugate_views.h"
 #include "ops/pointwise/pointwise.h"
 
 namespace modelrun {
@@ -115,6 +116,19 @@ void register_transcendental() {
   register_floating({"lgamma"}, applies<Math::LogGamma>, "special_gammaln");
   register_floating({"digamma"}, applies<Math::Digamma>, "special_digamma");
   register_floating({"i0"}, applies<Math::BesselI0>, "special_i0");
+  const std::pair<std::string_view, PointwiseFormula> specials[] = {
+      {"special_erfcx", applies<Math::ScaledErfc>},
+      {"special_log_ndtr", applies<Math::LogNormalCdf>},
+      {"special_ndtri", applies<Math::NormalQuantile>},
+      {"special_i1", applies<Math::BesselI1>},
+      {"special_i0e", applies<Math::BesselI0e>},
+      {"special_i1e", applies<Math::BesselI1e>},
+      {"special_modified_bessel_i0", applies<Math::BesselI0>},
+      {"special_modified_bessel_i1", applies<Math::BesselI1>}};
+  for (const auto& [name, formula] : specials) {
+    register_pointwise({name}, {kUnary}, {.formula = formula, .promotion = Promotion::Floating, .accepts = kFloats},
+                       Forms::Functional);
+  }
 
   const PointwiseRule log_odds{.formula = logit, .promotion = Promotion::Floating, .accepts = kFloats};
   register_pointwise({"logit"}, {"(Tensor self, float? eps=None)"}, log_odds);
@@ -163,14 +177,14 @@ void register_complex() {
   register_pointwise({"_conj_physical"}, {kUnary}, {conjugate}, Forms::Functional);
   register_pointwise({"conj_physical"}, {kUnary}, {conjugate}, Forms::InPlace);
 
-  // PyTorch's conj() is a view with a flag. Tensors here have no such flag, so it is a copy and resolving does nothing.
-  const Kernel conjugated = [](const Tensor& x) {
+  static constexpr auto kConjugated = [](const Tensor& x) {
     return is_complex(x.dtype()) ? map_elements(Math::Conjugate, x, x.dtype()) : x;
   };
-  register_op("aten::conj(Tensor(a) self) -> Tensor(a)", conjugated, kAnyDevice);
-  register_op("aten::_conj(Tensor(a) self) -> Tensor(a)", conjugated, kAnyDevice);
-  register_op("aten::conj_physical(Tensor self) -> Tensor", conjugated, {.may_alias = true, .any_device = true});
-  register_op("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", [](const Tensor& x) { return x; }, kAnyDevice);
+  const Kernel view = [](const Tensor& x) { return is_complex(x.dtype()) ? as_conjugate_view(kConjugated(x), x) : x; };
+  register_op("aten::conj(Tensor(a) self) -> Tensor(a)", view, kAnyDevice);
+  register_op("aten::_conj(Tensor(a) self) -> Tensor(a)", view, kAnyDevice);
+  register_op("aten::conj_physical(Tensor self) -> Tensor", kConjugated, {.may_alias = true, .any_device = true});
+  register_op("aten::resolve_conj(Tensor(a) self) -> Tensor(a)", resolve_conjugate, kAnyDevice);
 }
 
 }  // namespace

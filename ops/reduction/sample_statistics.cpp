@@ -115,7 +115,8 @@ Tensor covariance(const Tensor& self, int64_t correction, const Value& frequenci
   const Tensor freedom = op<"aten::clamp_min">(op<"aten::sub.Tensor">(total, lost, correction), 0);
   const Tensor mean = divide(op<"aten::sum.dim_IntList">(multiply(samples, weights), Shape{1}, true), total);
   const Tensor centred = op<"aten::sub.Tensor">(samples, mean);
-  return op<"aten::squeeze">(divide(op<"aten::mm">(centred, op<"aten::mH">(multiply(centred, weights))), freedom));
+  return op<"aten::squeeze">(
+      divide(op<"aten::mm">(centred, op<"aten::conj_physical">(multiply(centred, weights)).transpose(0, 1)), freedom));
 }
 
 Tensor correlation(const Tensor& self) {

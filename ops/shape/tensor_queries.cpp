@@ -2,6 +2,7 @@
 
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
+#include "core/dispatch/conjugate_views.h"
 #include "core/dispatch/context.h"
 #include "ops/support/derived_forms.h"
 #include "ops/support/tensor_options.h"
@@ -122,8 +123,8 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_predicate("is_signed",
                      [](const Tensor& self) { return self.dtype() != DType::UInt8 && self.dtype() != DType::Bool; });
   register_predicate("is_nonzero", is_nonzero);
-  // Conjugation and negation are never deferred here.
-  register_predicate("is_conj", [](const Tensor& /*self*/) { return false; });
+  register_predicate("is_conj", [](const Tensor& self) { return is_complex(self.dtype()) && is_conjugate_view(self); });
+  // Negation is never deferred here.
   register_predicate("is_neg", [](const Tensor& /*self*/) { return false; });
   register_op("aten::is_contiguous.memory_format(Tensor self, MemoryFormat memory_format) -> bool", is_contiguous_as,
               any_device(Trait::ReadsStrides));

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/base/check.h"
+#include "core/dispatch/conjugate_views.h"
 #include "runtime/analysis/state_analysis.h"
 #include "runtime/module/stored_values.h"
 
@@ -25,6 +26,7 @@ class Survey {
   }
 
   bool shares_containers() const { return !shared_containers_.empty(); }
+  bool has_conjugate_views() const { return has_conjugate_views_; }
   bool shares_tensors() const { return shares_tensors_; }
 
  private:
@@ -35,6 +37,7 @@ class Survey {
     if (value.is_tensor()) {
       const Tensor& tensor = value.to_tensor();
       shares_tensors_ |= !exclusive || !tensor.storage()->is_unique();
+      has_conjugate_views_ |= is_conjugate_view(tensor);
       if (file_ != nullptr) file_->detach(*tensor.storage());
       return count(tensor.device().is_cpu() ? tensor.nbytes() : 0);
     }
@@ -62,6 +65,7 @@ class Survey {
   size_t room_;
   Identities shared_containers_;
   bool shares_tensors_ = false;
+  bool has_conjugate_views_ = false;
 };
 
 }  // namespace
@@ -69,7 +73,8 @@ class Survey {
 Value detach_result(Value result, std::span<const Value> arguments, const ModuleState* state, const PackageFile* file,
                     size_t memory_limit) {
   const Survey survey(result, file, memory_limit);
-  if (!survey.shares_containers() && (state == nullptr || !survey.shares_tensors())) return result;
+  const bool may_share_state = state != nullptr && survey.shares_tensors();
+  if (!survey.shares_containers() && !may_share_state && !survey.has_conjugate_views()) return result;
 
   Identities changing;
   if (state != nullptr) {
@@ -84,7 +89,10 @@ Value detach_result(Value result, std::span<const Value> arguments, const Module
   }
   const auto substitute = [&](const Value& part) -> std::optional<Value> {
     const bool may_change = changing.contains(memory_identity(part));
-    if (part.is_tensor()) return may_change ? part.to_tensor().clone() : part;
+    if (part.is_tensor()) {
+      const Tensor resolved = resolve_conjugate(part.to_tensor());
+      return may_change ? resolved.clone() : resolved;
+    }
     // The caller's own containers come back as they are.
     return part.is_object() || (given.contains(part.identity()) && !may_change) ? std::optional(part) : std::nullopt;
   };

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "core/base/check.h"
+#include "core/dispatch/conjugate_views.h"
 #include "core/dispatch/context.h"
 #include "core/dispatch/dispatch.h"
 #include "core/tensor/allocator.h"
@@ -122,7 +123,9 @@ class Folder {
     };
     if (std::ranges::any_of(node.outputs, is_exposed) || !try_run(node, *op, registers)) return false;
     for (size_t index = 0; index < node.outputs.size(); ++index) {
-      nodes.push_back(redefine_as_constant(graph_, node.outputs[index], registers[node.inputs.size() + index]));
+      Value& result = registers[node.inputs.size() + index];
+      if (result.is_tensor()) result = resolve_conjugate(result.to_tensor());
+      nodes.push_back(redefine_as_constant(graph_, node.outputs[index], result));
     }
     return true;
   }
