@@ -7,5 +7,5 @@ target_compile_definitions(
 # Eigen is slow to compile, so only these see it, and the fuzzer's build checks only their use of memory.
 get_target_property(eigen_headers Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 set(eigen_options -isystem ${eigen_headers} $<$<BOOL:${MODELRUN_FUZZER}>:-fno-sanitize=undefined,fuzzer-no-link>)
-set_source_files_properties(cpu/linalg/blocked_factors.cpp cpu/linalg/eigenvalues.cpp cpu/linalg/singular_values.cpp
+set_source_files_properties(cpu/linalg/blocked_factors.cpp cpu/linalg/eigenvalues.cpp
                             PROPERTIES COMPILE_OPTIONS "${eigen_options}" SKIP_PRECOMPILE_HEADERS ${MODELRUN_FUZZER})

@@ -29,17 +29,26 @@ void solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool unit_di
 
 /// Leaves R, and below it the Householder vectors whose product is Q. Returns their scales.
 Tensor factor_qr(const Tensor& matrices);
-/// Replaces C by Q C, or by Q^H C, for the Q that factor_qr() left.
-void apply_reflectors(const Tensor& vectors, const Tensor& scales, const Tensor& c, bool adjoint);
+
+enum class Reflected : uint8_t {
+  ByQ,
+  ByAdjoint,
+  /// By Q, where C holds the first columns of the identity, which takes less work.
+  Identity,
+};
+
+/// Multiplies C from the left, for the Q that factor_qr() left.
+void apply_reflectors(const Tensor& vectors, const Tensor& scales, const Tensor& c, Reflected how);
 
 // These three take finite matrices, and throw if their iteration does not converge. An output for vectors may be
-// undefined. It holds one vector in each row, which is column-major order.
+// undefined. It holds one vector in each row, which is column-major order. Results are good to the precision of
+// `wanted`.
 
 /// A = U diag(values) V^H, with float64 values that descend. U has as many vectors as there are values, or is square,
 /// and V likewise.
-void decompose_singular(const Tensor& matrices, const Tensor& values, const Tensor& u, const Tensor& v);
+void decompose_singular(const Tensor& matrices, DType wanted, const Tensor& values, const Tensor& u, const Tensor& v);
 /// Reads the lower triangle. The float64 values ascend.
-void decompose_hermitian(const Tensor& matrices, const Tensor& values, const Tensor& vectors);
+void decompose_hermitian(const Tensor& matrices, DType wanted, const Tensor& values, const Tensor& vectors);
 /// Both outputs are complex128. Each vector has a norm of 1, and its largest element is real.
 void decompose_general(const Tensor& matrices, const Tensor& values, const Tensor& vectors);
 

@@ -26,7 +26,8 @@ Tensor multiply_by_q(const Tensor& vectors, const Tensor& scales, const Tensor& 
                      scales.size(-1) <= std::min(vectors.size(-2), vectors.size(-1)),
                  "reflectors of sizes {} and tau of sizes {} do not fit each other and a matrix of sizes {}",
                  vectors.sizes(), scales.sizes(), c.sizes());
-  apply_reflectors(widened(vectors), widened(matching_source(vectors, scales, "ormqr")), result, of_adjoint == left);
+  apply_reflectors(widened(vectors), widened(matching_source(vectors, scales, "ormqr")), result,
+                   of_adjoint == left ? Reflected::ByAdjoint : Reflected::ByQ);
   return narrowed(left ? result : adjoint(result), c);
 }
 
@@ -49,7 +50,7 @@ Pair qr(const Tensor& a, std::string_view mode) {
   const Tensor r = narrowed(op<"aten::triu">(factors.narrow(-2, 0, inner)), a);
   if (mode == "r") return {empty({0}, a.dtype()), r};
   const Tensor q = identities(a, a.size(-2), inner);
-  apply_reflectors(factors, scales, q, false);
+  apply_reflectors(factors, scales, q, Reflected::Identity);
   return {narrowed(q, a), r};
 }
 

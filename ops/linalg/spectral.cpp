@@ -37,12 +37,12 @@ Triple wide_svd(const Tensor& a, Vectors wanted) {
   const int64_t rows = a.size(-2), columns = a.size(-1), count = std::min(rows, columns);
   const Tensor values = empty(followed_by(batch_of(a), {count}), DType::Float64);
   if (wanted == Vectors::None) {
-    decompose_singular(wide, values, {}, {});
+    decompose_singular(wide, a.dtype(), values, {}, {});
     return {Tensor(), values, Tensor()};
   }
   const Tensor u = vectors_for(wide, wanted == Vectors::Full ? rows : count, rows);
   const Tensor v = vectors_for(wide, wanted == Vectors::Full ? columns : count, columns);
-  decompose_singular(wide, values, u, v);
+  decompose_singular(wide, a.dtype(), values, u, v);
   return {u.transpose(-2, -1), values, v.transpose(-2, -1)};
 }
 
@@ -76,7 +76,7 @@ Pair hermitian_eigen(const Tensor& a, std::string_view triangle, bool computes_v
   const int64_t side = a.size(-1);
   const Tensor values = empty(followed_by(batch_of(a), {side}), DType::Float64);
   const Tensor vectors = computes_vectors ? vectors_for(wide, side, side) : Tensor();
-  decompose_hermitian(wide, values, vectors);
+  decompose_hermitian(wide, a.dtype(), values, vectors);
   return {values.to(real_dtype(a.dtype())),
           computes_vectors ? narrowed(vectors.transpose(-2, -1), a) : empty({0}, a.dtype())};
 }
@@ -156,7 +156,7 @@ Tensor solve_if_full_rank(const Tensor& a, const Tensor& b, double tolerance) {
   const auto norm = [](const Tensor& x) { return op<"aten::linalg_vector_norm">(x, 2, Shape{-2, -1}); };
   if (!op<"aten::all">(op<"aten::lt.Scalar">(norm(r) * norm(inverse) * tolerance, 1)).item<bool>()) return {};
   const Tensor projected = widened(b);
-  apply_reflectors(factors, scales, projected, true);
+  apply_reflectors(factors, scales, projected, Reflected::ByAdjoint);
   Tensor x = projected.narrow(-2, 0, columns).contiguous();
   solve_triangular(r, x, true, false);
   return x;

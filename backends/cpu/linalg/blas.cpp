@@ -22,13 +22,6 @@ void for_each_element(const StridedMatrix<T>& matrix, const Visit& visit) {
   }
 }
 
-template <class T>
-void copy_matrix(const StridedMatrix<T>& from, const StridedMatrix<T>& to) {
-  if (to.column_stride != 1 && to.row_stride == 1) return copy_matrix(from.transposed(), to.transposed());
-  move_block(from.data, {from.row_stride, from.column_stride}, to.data, {to.row_stride, to.column_stride}, to.rows,
-             to.columns, sizeof(T));
-}
-
 /// A row-major matrix with its own memory.
 template <class T>
 struct Temporary : StridedMatrix<T> {

@@ -3,6 +3,8 @@
 #include <complex>
 #include <cstdint>
 
+#include "backends/cpu/elementwise/tile.h"
+
 /// Level-3 routines on our own matrix product. blas.cpp also offers them to Eigen, under BLAS's names.
 namespace modelrun::cpu {
 
@@ -26,6 +28,13 @@ struct StridedMatrix {
     return {data + row * row_stride + column * column_stride, row_count, column_count, row_stride, column_stride};
   }
 };
+
+template <class T>
+void copy_matrix(const StridedMatrix<T>& from, const StridedMatrix<T>& to) {
+  if (to.column_stride != 1 && to.row_stride == 1) return copy_matrix(from.transposed(), to.transposed());
+  move_block(from.data, {from.row_stride, from.column_stride}, to.data, {to.row_stride, to.column_stride}, to.rows,
+             to.columns, sizeof(T));
+}
 
 /// Replaces B by the X of A X = B, reading one triangle of A.
 template <class T>

@@ -5,7 +5,6 @@
 // eigen.h must come first.
 #include <Eigen/Cholesky>
 #include <Eigen/LU>
-#include <Eigen/QR>
 
 namespace modelrun::cpu {
 namespace {
@@ -57,30 +56,6 @@ bool factor_cholesky_blocked(const Matrix<double>& a) {
   if (Eigen::LLT<InPlace>(factor).info() != Eigen::Success || factor.diagonal().hasNaN()) return false;
   work.write_back();
   return true;
-}
-
-void factor_qr_blocked(const Matrix<double>& a, double* scales) {
-  const ColumnMajor work(a);
-  InPlace factors = work.matrix();
-  std::ranges::copy(Eigen::HouseholderQR<InPlace>(factors).hCoeffs(), scales);
-  work.write_back();
-}
-
-void apply_reflectors_blocked(const Matrix<double>& vectors, std::span<const double> scales, const Matrix<double>& c,
-                              bool adjoint) {
-  const ColumnMajor reflectors(vectors);
-  const ColumnMajor work(c);
-  const InPlace columns = reflectors.matrix();
-  InPlace target = work.matrix();
-  const Eigen::VectorXd coefficients = Eigen::Map<const Eigen::VectorXd>(scales.data(), std::ssize(scales));
-  auto q = Eigen::householderSequence(columns, coefficients);
-  q.setLength(std::ssize(scales));
-  if (adjoint) {
-    q.transpose().applyThisOnTheLeft(target);
-  } else {
-    q.applyThisOnTheLeft(target);
-  }
-  work.write_back();
 }
 
 }  // namespace modelrun::cpu

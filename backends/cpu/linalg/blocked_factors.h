@@ -9,8 +9,5 @@ namespace modelrun::cpu {
 void factor_lu_blocked(const Matrix<double>& a, int32_t* pivots);
 /// Returns false, and leaves the matrix as it was, unless it is positive definite.
 bool factor_cholesky_blocked(const Matrix<double>& a);
-void factor_qr_blocked(const Matrix<double>& a, double* scales);
-void apply_reflectors_blocked(const Matrix<double>& vectors, std::span<const double> scales, const Matrix<double>& c,
-                              bool adjoint);
 
 }  // namespace modelrun::cpu

@@ -33,10 +33,4 @@ void check_workspace(const Matrix<T>& matrix, int64_t copies) {
   check_memory(checked_mul(matrix.rows * matrix.columns, copies * static_cast<int64_t>(sizeof(T))));
 }
 
-inline void check_converged(Eigen::ComputationInfo info) {
-  MODELRUN_CHECK(info == Eigen::Success,
-                 "The algorithm failed to converge because the input matrix is ill-conditioned or has too many "
-                 "repeated values");
-}
-
 }  // namespace modelrun::cpu

@@ -45,19 +45,6 @@ void normalize_vectors(const cpu::Matrix<cpu::Complex>& vectors, const Eigen::Ve
 
 }  // namespace
 
-void decompose_hermitian(const Tensor& matrices, const Tensor& values, const Tensor& vectors) {
-  const int options = vectors.defined() ? Eigen::ComputeEigenvectors : Eigen::EigenvaluesOnly;
-  cpu::for_matrix_ranges(matrices, [&]<class T>(const cpu::Matrix<T>& first, int64_t begin, int64_t end) {
-    cpu::check_workspace(first, kCopies);
-    Eigen::SelfAdjointEigenSolver<Eigen::MatrixX<T>> solver(first.rows);
-    for (int64_t index = begin; index < end; ++index) {
-      cpu::check_converged(solver.compute(cpu::as_eigen(first.at(index)), options).info());
-      std::ranges::copy(solver.eigenvalues(), values.data<double>() + index * first.rows);
-      if (vectors.defined()) cpu::rows_as_columns(cpu::Matrix<T>(vectors).at(index)) = solver.eigenvectors();
-    }
-  });
-}
-
 void decompose_general(const Tensor& matrices, const Tensor& values, const Tensor& vectors) {
   cpu::for_matrix_ranges(matrices, [&]<class T>(const cpu::Matrix<T>& first, int64_t begin, int64_t end) {
     using Solver = std::conditional_t<std::is_same_v<T, double>, Eigen::EigenSolver<Eigen::MatrixX<T>>,
@@ -68,7 +55,7 @@ void decompose_general(const Tensor& matrices, const Tensor& values, const Tenso
     for (int64_t index = begin; index < end; ++index) {
       matrix = cpu::as_eigen(first.at(index));
       const Eigen::VectorXd scales = balance(matrix);
-      cpu::check_converged(solver.compute(matrix, vectors.defined()).info());
+      cpu::check_converged(solver.compute(matrix, vectors.defined()).info() == Eigen::Success);
       std::ranges::copy(solver.eigenvalues(), values.data<cpu::Complex>() + index * first.rows);
       if (!vectors.defined()) continue;
       const cpu::Matrix<cpu::Complex> found = cpu::Matrix<cpu::Complex>(vectors).at(index);

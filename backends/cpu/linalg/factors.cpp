@@ -12,25 +12,13 @@ namespace {
 
 using cpu::conjugate;
 using cpu::for_matrix_ranges;
+using cpu::kMaxTinySide;
 using cpu::Matrix;
-
-constexpr int64_t kMaxTinySide = 16;
+using cpu::poll_if_long;
 
 template <class T>
 bool is_large(const Matrix<T>& a) {
   return std::min(a.rows, a.columns) > kMaxTinySide;
-}
-
-template <class T>
-void poll_if_long(const Matrix<T>& a) {
-  if (a.rows * a.columns > kMaxTinySide * kMaxTinySide) check_interrupt();
-}
-
-/// A vector for each matrix, as long as its diagonal.
-Tensor along_diagonals(const Tensor& matrices, DType dtype) {
-  Shape sizes = batch_of(matrices);
-  sizes.push_back(std::min(matrices.size(-2), matrices.size(-1)));
-  return empty(sizes, dtype);
 }
 
 template <class T>
@@ -89,65 +77,10 @@ int32_t cholesky_of(const Matrix<T>& a) {
   return 0;
 }
 
-/// Multiplies the columns of `c` from `first` on by I - scale v v^H, where v is the Householder vector of `step`.
-template <class T>
-void reflect(const Matrix<T>& vectors, int64_t step, T scale, const Matrix<T>& c, int64_t first) {
-  poll_if_long(c);
-  const int64_t count = c.columns - first;
-  CachedVector<T> projection(c[step] + first, c[step] + c.columns);
-  for (int64_t row = step + 1; row < c.rows; ++row)
-    subtract_multiple(projection.data(), -conjugate(vectors[row][step]), c[row] + first, count);
-  for (int64_t row = step; row < c.rows; ++row)
-    subtract_multiple(c[row] + first, row == step ? scale : scale * vectors[row][step], projection.data(), count);
-}
-
-/// Of a column below the diagonal.
-template <class T>
-double tail_norm(const Matrix<T>& a, int64_t step) {
-  double squares = 0;
-  for (int64_t row = step + 1; row < a.rows; ++row) squares += std::norm(a[row][step]);
-  if (std::isnormal(squares)) return std::sqrt(squares);
-  double norm = 0;
-  for (int64_t row = step + 1; row < a.rows; ++row) norm = std::hypot(norm, std::abs(a[row][step]));
-  return norm;
-}
-
-template <class T>
-void qr_of(const Matrix<T>& a, T* scales) {
-  if constexpr (std::is_same_v<T, double>) {
-    // Eigen sums the squares of a column as they are.
-    const auto is_extreme = [](double x) { return x != 0 && (std::abs(x) < 1e-140 || std::abs(x) > 1e140); };
-    if (is_large(a) && std::none_of(a[0], a[a.rows], is_extreme)) return cpu::factor_qr_blocked(a, scales);
-  }
-  for (int64_t step = 0; step < std::min(a.rows, a.columns); ++step) {
-    const T head = a[step][step];
-    const double tail = tail_norm(a, step);
-    scales[step] = 0;
-    if (tail == 0 && std::imag(head) == 0) continue;
-    const double diagonal = -std::copysign(std::hypot(std::abs(head), tail), std::real(head));
-    scales[step] = (diagonal - head) / diagonal;
-    for (int64_t row = step + 1; row < a.rows; ++row) a[row][step] /= head - diagonal;
-    a[step][step] = diagonal;
-    reflect(a, step, conjugate(scales[step]), a, step + 1);
-  }
-}
-
-template <class T>
-void apply_q(const Matrix<T>& vectors, std::span<const T> scales, const Matrix<T>& c, bool adjoint) {
-  const int64_t steps = std::ssize(scales);
-  if constexpr (std::is_same_v<T, double>) {
-    if (steps > kMaxTinySide) return cpu::apply_reflectors_blocked(vectors, scales, c, adjoint);
-  }
-  for (int64_t turn = 0; turn < steps; ++turn) {
-    const int64_t step = adjoint ? turn : steps - 1 - turn;
-    reflect(vectors, step, adjoint ? conjugate(scales[step]) : scales[step], c, 0);
-  }
-}
-
 }  // namespace
 
 LuPivots factor_lu(const Tensor& matrices) {
-  LuPivots result{along_diagonals(matrices, DType::Int32), zeros(batch_of(matrices), DType::Int32)};
+  LuPivots result{cpu::along_diagonals(matrices, DType::Int32), zeros(batch_of(matrices), DType::Int32)};
   const int64_t steps = result.rows.size(-1);
   int32_t* const pivots = result.rows.data<int32_t>();
   int32_t* const info = result.info.data<int32_t>();
@@ -193,25 +126,6 @@ void solve_triangular(const Tensor& a, const Tensor& b, bool upper, bool unit_di
     const Matrix<T> triangles(a);
     for (int64_t index = begin; index < end; ++index)
       cpu::solve_in_place(triangles.at(index).strided(), first.at(index).strided(), upper, unit_diagonal);
-  });
-}
-
-Tensor factor_qr(const Tensor& matrices) {
-  Tensor scales = along_diagonals(matrices, matrices.dtype());
-  const int64_t steps = scales.size(-1);
-  for_matrix_ranges(matrices, [&]<class T>(const Matrix<T>& first, int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) qr_of(first.at(index), scales.data<T>() + index * steps);
-  });
-  return scales;
-}
-
-void apply_reflectors(const Tensor& vectors, const Tensor& scales, const Tensor& c, bool adjoint) {
-  const int64_t steps = scales.size(-1);
-  for_matrix_ranges(c, [&]<class T>(const Matrix<T>& first, int64_t begin, int64_t end) {
-    const Matrix<T> reflectors(vectors);
-    for (int64_t index = begin; index < end; ++index) {
-      apply_q(reflectors.at(index), std::span(scales.data<const T>() + index * steps, steps), first.at(index), adjoint);
-    }
   });
 }
 

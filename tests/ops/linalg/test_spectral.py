@@ -20,7 +20,7 @@ def check_up_to_choices(name, matrix, *args):
     torch.testing.assert_close(invariant(name, ours), invariant(name, theirs), **tolerances(matrix.dtype))
 
 
-# 70 is large enough for every blocked and divide-and-conquer path.
+# 70 takes more than two panels of reflections.
 @pytest.mark.parametrize("side", [0, 1, 3, 70])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_decompositions(side, dtype):
@@ -34,6 +34,52 @@ def test_decompositions(side, dtype):
         check("aten::linalg_eigvalsh", square, triangle, **tolerances(dtype))
     check_up_to_choices("linalg_eig", square)
     check_up_to_choices("linalg_eigvals", square)
+
+
+def awkward_matrices(side, dtype):
+    a, grades = normal(side, side, dtype=dtype), torch.logspace(0, -40, side, dtype=torch.float64)
+    steps = torch.ones(side - 1, dtype=dtype)
+    yield from (torch.zeros_like(a), torch.ones_like(a), torch.eye(side, dtype=dtype).flip(0), a[:, :2] @ a[:2])
+    yield from (a * grades * grades[:, None], a * grades.flip(0), a * 1e300, a * 1e-300, a.triu(1), steps.diag(1))
+    yield (torch.arange(side) - side // 2).abs().diag() + steps.diag(1) + steps.diag(-1)
+    yield (torch.arange(side) % 2).diag() + steps.diag(1)
+    yield torch.block_diag(a[1:, 1:] * 1e-170, a[:1, :1])
+
+
+def assert_factors(matrix, product, *orthonormal):
+    size = float(matrix.abs().max())
+    torch.testing.assert_close(product, matrix, rtol=0, atol=1e-12 * size)
+    for q in orthonormal:
+        torch.testing.assert_close(q.mH @ q, torch.eye(q.shape[1], dtype=q.dtype), rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("side", [2, 5, 41])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_awkward_matrices_are_put_together_again(side, dtype):
+    for a in awkward_matrices(side, dtype):
+        for matrix in (a, torch.cat([a, a, a * 0.5]), torch.cat([a, -a], 1)):
+            u, values, vh = call("aten::linalg_svd", matrix, False)
+            assert_factors(matrix, (u * values) @ vh, u, vh.mH)
+            assert (values >= 0).all() and (values.diff() <= 0).all()
+            q, r = call("aten::linalg_qr", matrix)
+            assert_factors(matrix, q @ r, q)
+        values, vectors = call("aten::linalg_eigh", a + a.mH)
+        assert_factors(a + a.mH, (vectors * values) @ vectors.mH, vectors)
+        assert (values.diff() >= 0).all()
+
+
+def test_a_diagonal_matrix_keeps_its_least_values():
+    diagonal = torch.tensor([1e-20, -1, 1e-120], dtype=torch.float64).diag()
+    for name in ("linalg_svdvals", "linalg_eigvalsh"):
+        check(f"aten::{name}", diagonal, rtol=1e-15, atol=0)
+
+
+def test_a_nan_spoils_only_the_later_columns_of_r():
+    a = normal(24, 20, dtype=torch.float64)
+    a[15, 11] = torch.nan
+    r = call("aten::linalg_qr", a)[1]
+    torch.testing.assert_close(r[:11, 12:], torch.linalg.qr(a.nan_to_num())[1][:11, 12:])
+    assert r[11, 11:].isnan().all()
 
 
 def test_eigenvalues_of_a_badly_scaled_matrix():
