@@ -26,6 +26,16 @@ def test_any_length(length):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("sizes", [(40, 48), (33, 45), (1, 2310), (2, 4098), (17, 40000)])
+def test_every_way_through_a_matrix(transform, sizes):
+    x = signal_for(transform, *sizes)
+    for length in (None, sizes[1] + 3):
+        check(f"aten::fft_{transform}", x, length, -1, "ortho")
+    check(f"aten::fft_{transform}", x.T.contiguous(), None, 0, "ortho", strides=False)
+    check("aten::fft_ifft", x.real.contiguous(), norm="ortho")
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("norm", [None, "forward", "ortho"])
 def test_dimensions_and_lengths(transform, norm):
     x = signal_for(transform, 3, 4, 5)
