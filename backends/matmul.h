@@ -41,6 +41,8 @@ class MatmulKernels {
 
   /// Whether pack() takes this quantized format. Any other is turned into floats first.
   virtual bool takes(WeightFormat /*format*/) const { return false; }
+  /// Whether layers that share so many rows are faster as one layer of all their weights.
+  virtual bool prefers_joined_layers(int64_t /*rows*/) const { return false; }
   /// Unless the result `is_reused`, the backend may leave the weight where it lies. It must not change meanwhile.
   virtual Ref<PackedWeight> pack(const WeightMatrix& weight, bool is_reused) const = 0;
 

@@ -98,20 +98,24 @@ void check(cublasStatus_t status, const char* task) {
   throw Error(std::string("cuBLASLt could not ") + task + ": " + cublasLtGetStatusString(status));
 }
 
-std::shared_ptr<const CublasPlan> CublasPlan::make(cublasLtHandle_t handle, const gpu::MatmulProblem& problem) {
-  if (problem.batch > std::numeric_limits<int32_t>::max()) return nullptr;
+gpu::Plans CublasPlan::make(cublasLtHandle_t handle, const gpu::MatmulProblem& problem, int most) {
+  if (problem.batch > std::numeric_limits<int32_t>::max()) return {};
   // The heuristics read only the alignment of the bias's address.
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   Descriptors described(problem, reinterpret_cast<const void*>(gpu::kLibraryAlignment));
   cublasLtMatmulPreferenceOpaque_t preference = preference_for(problem);
-  cublasLtMatmulHeuristicResult_t choice{};
+  std::vector<cublasLtMatmulHeuristicResult_t> choices(most);
   int found = 0;
   const cublasStatus_t status =
       cublasLtMatmulAlgoGetHeuristic(handle, &described.operation, &described.left, &described.right, &described.out,
-                                     &described.out, &preference, 1, &choice, &found);
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return nullptr;
+                                     &described.out, &preference, most, choices.data(), &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
   check(status, "choose an algorithm");
-  return found > 0 && choice.state == CUBLAS_STATUS_SUCCESS ? std::make_shared<CublasPlan>(problem, choice) : nullptr;
+  gpu::Plans plans;
+  for (int i = 0; i < found; ++i) {
+    if (choices[i].state == CUBLAS_STATUS_SUCCESS) plans.push_back(std::make_shared<CublasPlan>(problem, choices[i]));
+  }
+  return plans;
 }
 
 void CublasPlan::run(cublasLtHandle_t handle, cudaStream_t stream, const gpu::Buffers& buffers) const {

@@ -10,8 +10,8 @@ void check(cublasStatus_t status, const char* task);
 
 class CublasPlan final : public gpu::Plan {
  public:
-  /// The first algorithm that cuBLASLt's heuristics offer. Null if there is none.
-  static std::shared_ptr<const CublasPlan> make(cublasLtHandle_t handle, const gpu::MatmulProblem& problem);
+  /// The first algorithms that cuBLASLt's heuristics offer.
+  static gpu::Plans make(cublasLtHandle_t handle, const gpu::MatmulProblem& problem, int most);
 
   CublasPlan(const gpu::MatmulProblem& problem, const cublasLtMatmulHeuristicResult_t& choice)
       : problem_(problem), choice_(choice) {}

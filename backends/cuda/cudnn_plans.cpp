@@ -34,9 +34,37 @@ Dimensions channels_last_strides(const Dimensions& sizes) {
   return strides;
 }
 
+/// One of the engines that were built for a graph.
 class GraphPlan final : public CudnnPlan {
  public:
-  GraphPlan(DType dtype, int architecture) : type_(cudnn_type(dtype)) {
+  GraphPlan(std::shared_ptr<const fe::graph::Graph> graph, int64_t index, int64_t workspace_bytes)
+      : graph_(std::move(graph)), index_(index), workspace_bytes_(workspace_bytes) {}
+
+  size_t workspace_bytes() const override { return static_cast<size_t>(workspace_bytes_); }
+
+  std::string engine_name() const override {
+    std::string name;
+    return graph_->get_plan_name_at_index(index_, name).is_good() ? name : "";
+  }
+
+  void run(cudnnHandle_t handle, const gpu::Buffers& buffers) const override {
+    std::unordered_map<int64_t, void*> addresses{{kFirst, buffers.operands[0]}, {kSecond, buffers.operands[1]},
+                                                 {kThird, buffers.operands[2]}, {kBias, buffers.bias},
+                                                 {kAddend, buffers.addend},     {kOut, buffers.out}};
+    std::erase_if(addresses, [](const auto& entry) { return entry.second == nullptr; });
+    fe::error_t status = graph_->execute_plan_at_index(handle, addresses, buffers.workspace, index_);
+    if (status.is_bad()) throw Error("cuDNN failed: " + status.get_message());
+  }
+
+ private:
+  std::shared_ptr<const fe::graph::Graph> graph_;
+  int64_t index_;
+  int64_t workspace_bytes_;
+};
+
+class GraphBuilder {
+ public:
+  GraphBuilder(DType dtype, int architecture) : type_(cudnn_type(dtype)) {
     // Each node copies these settings when it is added.
     graph_.set_sm_version(architecture)
         .set_io_data_type(type_)
@@ -58,48 +86,43 @@ class GraphPlan final : public CudnnPlan {
     node->set_output(true).set_uid(kOut).set_dim(sizes).set_stride(strides).set_data_type(type_);
   }
 
-  /// False if no engine without the `barred` notes can be built.
-  bool build(const CudnnTarget& target, const std::vector<fe::NumericalNote_t>& barred, std::string* refusal) {
+  /// The first engines without the `barred` notes that can be built.
+  gpu::Plans build(const CudnnTarget& target, const std::vector<fe::NumericalNote_t>& barred, int most,
+                   std::string* refusal) {
     const auto passes = [&](fe::error_t status) {
       if (status.is_bad() && refusal != nullptr) *refusal = status.get_message();
       return status.is_good();
     };
     if (target.handle == nullptr) {
       const auto properties = std::make_shared<fe::DeviceProperties>();
-      if (!passes(properties->deserialize({target.description.begin(), target.description.end()}))) return false;
+      if (!passes(properties->deserialize({target.description.begin(), target.description.end()}))) return {};
       graph_.set_device_properties(properties);
     }
     if (!passes(graph_.validate()) ||
         !passes(target.handle != nullptr ? graph_.build_operation_graph(target.handle)
                                          : graph_.build_operation_graph()) ||
         !passes(graph_.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}))) {
-      return false;
+      return {};
     }
     graph_.deselect_numeric_notes(barred).deselect_workspace_greater_than(kMaxWorkspace);
-    return passes(graph_.check_support()) && passes(graph_.build_plans()) &&
-           passes(graph_.get_workspace_size(workspace_bytes_));
-  }
-
-  size_t workspace_bytes() const override { return static_cast<size_t>(workspace_bytes_); }
-
-  std::string engine_name() const override {
-    std::string name;
-    return graph_.get_plan_name(name).is_good() ? name : "";
-  }
-
-  void run(cudnnHandle_t handle, const gpu::Buffers& buffers) const override {
-    std::unordered_map<int64_t, void*> addresses{{kFirst, buffers.operands[0]}, {kSecond, buffers.operands[1]},
-                                                 {kThird, buffers.operands[2]}, {kBias, buffers.bias},
-                                                 {kAddend, buffers.addend},     {kOut, buffers.out}};
-    std::erase_if(addresses, [](const auto& entry) { return entry.second == nullptr; });
-    fe::error_t status = graph_.execute(handle, addresses, buffers.workspace);
-    if (status.is_bad()) throw Error("cuDNN failed: " + status.get_message());
+    if (!passes(graph_.check_support())) return {};
+    gpu::Plans plans;
+    for (int64_t index = 0; index < graph_.get_execution_plan_count() && std::ssize(plans) < most; ++index) {
+      int64_t bytes = 0;
+      if (!passes(graph_.build_plan_at_index(index)) || !passes(graph_.get_workspace_size_plan_at_index(index, bytes)))
+        continue;
+      plans.push_back(std::make_shared<GraphPlan>(owner_, index, bytes));
+      // A second choice is not worth the second that compiling it would take.
+      graph_.deselect_behavior_notes({fe::BehaviorNote_t::RUNTIME_COMPILATION});
+    }
+    // This finishes what cudnn-frontend prepares for running any of them.
+    return !plans.empty() && passes(graph_.build_plans()) ? plans : gpu::Plans();
   }
 
  private:
   fe::DataType_t type_;
-  fe::graph::Graph graph_;
-  int64_t workspace_bytes_ = 0;
+  const std::shared_ptr<fe::graph::Graph> owner_ = std::make_shared<fe::graph::Graph>();
+  fe::graph::Graph& graph_ = *owner_;
 };
 
 template <class Attributes>
@@ -128,18 +151,18 @@ std::vector<fe::NumericalNote_t> barred_notes(const gpu::ConvolutionProblem& pro
 
 }  // namespace
 
-std::shared_ptr<const CudnnPlan> plan_convolution(const CudnnTarget& target, const gpu::ConvolutionProblem& problem,
-                                                  std::string* refusal) {
+gpu::Plans plan_convolution(const CudnnTarget& target, const gpu::ConvolutionProblem& problem, int most,
+                            std::string* refusal) {
   // Any other fusion would have a kernel compiled for each shape, which takes far longer than a pass of ours.
   const bool is_precompiled =
       problem.fusion.has_bias && !problem.transposed && problem.fusion.function != gpu::Fusion::Function::GeluTanh;
-  if (problem.fusion != gpu::Fusion() && !is_precompiled) return nullptr;
-  const auto plan = std::make_shared<GraphPlan>(problem.dtype, target.architecture);
-  fe::graph::Graph& graph = plan->graph();
+  if (problem.fusion != gpu::Fusion() && !is_precompiled) return {};
+  GraphBuilder builder(problem.dtype, target.architecture);
+  fe::graph::Graph& graph = builder.graph();
   const Dimensions sizes = first_of(problem.output, problem.rank);
   const Dimensions strides = channels_last_strides(sizes);
-  const Node input = plan->image(kFirst, first_of(problem.input, problem.rank));
-  const Node weight = plan->image(kSecond, first_of(problem.weight, problem.rank));
+  const Node input = builder.image(kFirst, first_of(problem.input, problem.rank));
+  const Node weight = builder.image(kSecond, first_of(problem.weight, problem.rank));
 
   // cuDNN finds the groups from the sizes. A transposed convolution is a plain one's gradient for its input.
   Node result = problem.transposed
@@ -149,31 +172,30 @@ std::shared_ptr<const CudnnPlan> plan_convolution(const CudnnTarget& target, con
 
   // The precompiled engines take only this order.
   const auto add = pointwise(fe::PointwiseMode_t::ADD);
-  if (problem.fusion.has_addend) result = graph.pointwise(result, plan->image(kAddend, sizes), add);
+  if (problem.fusion.has_addend) result = graph.pointwise(result, builder.image(kAddend, sizes), add);
   if (problem.fusion.has_bias) {
     Dimensions per_channel(problem.rank, 1);
     per_channel[1] = sizes[1];
-    result = graph.pointwise(result, plan->image(kBias, per_channel), add);
+    result = graph.pointwise(result, builder.image(kBias, per_channel), add);
   }
   if (problem.fusion.function == gpu::Fusion::Function::Relu) {
     result = graph.pointwise(result, pointwise(fe::PointwiseMode_t::RELU_FWD));
   }
-  plan->output(result, sizes, strides);
-  return plan->build(target, barred_notes(problem), refusal) ? plan : nullptr;
+  builder.output(result, sizes, strides);
+  return builder.build(target, barred_notes(problem), most, refusal);
 }
 
-std::shared_ptr<const CudnnPlan> plan_attention(const CudnnTarget& target, const gpu::AttentionProblem& problem,
-                                                std::string* refusal) {
-  const auto plan = std::make_shared<GraphPlan>(problem.dtype, target.architecture);
+gpu::Plans plan_attention(const CudnnTarget& target, const gpu::AttentionProblem& problem, std::string* refusal) {
+  GraphBuilder builder(problem.dtype, target.architecture);
   auto attributes = fe::graph::SDPA_attributes().set_generate_stats(false).set_attn_scale(problem.scale);
   if (problem.causal) {
     attributes.set_diagonal_alignment(fe::DiagonalAlignment_t::TOP_LEFT).set_diagonal_band_right_bound(0);
   }
-  if (problem.has_bias) attributes.set_bias(plan->heads(kBias, problem.bias));
-  const auto results = plan->graph().sdpa(plan->heads(kFirst, problem.query), plan->heads(kSecond, problem.key),
-                                          plan->heads(kThird, problem.value), attributes);
-  plan->output(results[0], first_of(problem.out.sizes, 4), first_of(problem.out.strides, 4));
-  return plan->build(target, {}, refusal) ? plan : nullptr;
+  if (problem.has_bias) attributes.set_bias(builder.heads(kBias, problem.bias));
+  const auto results = builder.graph().sdpa(builder.heads(kFirst, problem.query), builder.heads(kSecond, problem.key),
+                                            builder.heads(kThird, problem.value), attributes);
+  builder.output(results[0], first_of(problem.out.sizes, 4), first_of(problem.out.strides, 4));
+  return builder.build(target, {}, 1, refusal);
 }
 
 }  // namespace modelrun::cuda

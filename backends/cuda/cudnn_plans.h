@@ -25,11 +25,12 @@ class CudnnPlan : public gpu::Plan {
   virtual std::string engine_name() const = 0;
 };
 
-/// The first engine that cuDNN's heuristics offer and that keeps the precision asked for. Null if there is none, and
-/// `refusal` then receives cuDNN's reason.
-std::shared_ptr<const CudnnPlan> plan_convolution(const CudnnTarget& target, const gpu::ConvolutionProblem& problem,
-                                                  std::string* refusal = nullptr);
-std::shared_ptr<const CudnnPlan> plan_attention(const CudnnTarget& target, const gpu::AttentionProblem& problem,
-                                                std::string* refusal = nullptr);
+/// The first engines that cuDNN's heuristics offer and that keep the precision asked for, as CudnnPlans. If there is
+/// none, `refusal` receives cuDNN's reason.
+gpu::Plans plan_convolution(const CudnnTarget& target, const gpu::ConvolutionProblem& problem, int most,
+                            std::string* refusal = nullptr);
+/// One at most, since each is compiled.
+gpu::Plans plan_attention(const CudnnTarget& target, const gpu::AttentionProblem& problem,
+                          std::string* refusal = nullptr);
 
 }  // namespace modelrun::cuda

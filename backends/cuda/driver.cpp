@@ -132,7 +132,7 @@ class CudaQueue final : public gpu::Queue {
   }
   void leave() noexcept override { selected_.reset(); }
   void finish() override { check(cudaStreamSynchronize(stream()), "finish its work"); }
-  void* native_handle() const override { return stream(); }
+  void* native_handle() override { return stream(); }
 
   void launch(size_t kernel, gpu::Grid grid, const void* parameters) override {
     check(cuda::launch(stream(), kernel, grid, parameters), "launch a kernel");
@@ -147,12 +147,12 @@ class CudaQueue final : public gpu::Queue {
     return workspace_bytes;
   }
 
-  std::shared_ptr<const gpu::Plan> plan(const gpu::Problem& problem) override {
+  gpu::Plans plans(const gpu::Problem& problem, int most) override {
     if (const auto* product = std::get_if<gpu::MatmulProblem>(&problem))
-      return CublasPlan::make(cublas_.get(), *product);
+      return CublasPlan::make(cublas_.get(), *product, most);
     const CudnnTarget target{.handle = cudnn_.get(), .architecture = architecture_};
     const auto* convolution = std::get_if<gpu::ConvolutionProblem>(&problem);
-    return convolution != nullptr ? plan_convolution(target, *convolution)
+    return convolution != nullptr ? plan_convolution(target, *convolution, most)
                                   : plan_attention(target, std::get<gpu::AttentionProblem>(problem));
   }
 
@@ -182,6 +182,22 @@ class CudaQueue final : public gpu::Queue {
 
   void replay(const gpu::Graph& graph) override {
     check(cudaGraphLaunch(static_cast<const CudaGraph&>(graph).executable(), stream()), "launch a graph");
+  }
+
+  double time_replay(const gpu::Graph& graph) override {
+    const auto mark = [&] {
+      Owned<cudaEvent_t, &cudaEventDestroy> event(
+          created<cudaEvent_t>("make an event", [](auto* made) { return cudaEventCreate(made); }));
+      check(cudaEventRecord(event.get(), stream()), "note the time");
+      return event;
+    };
+    const auto start = mark();
+    replay(graph);
+    const auto end = mark();
+    finish();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "read the time");
+    return milliseconds / 1e3;
   }
 
  private:

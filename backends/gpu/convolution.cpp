@@ -4,6 +4,7 @@
 #include "backends/gpu/kernels/convolve.h"
 #include "backends/gpu/library.h"
 #include "backends/gpu/through_cpu.h"
+#include "backends/gpu/walks.h"
 #include "backends/matmul.h"
 #include "core/dispatch/context.h"
 #include "core/tensor/layout.h"
@@ -47,7 +48,7 @@ class GpuConvolution final : public PreparedConvolution {
 
   void run(const Tensor& input, const Epilogue& epilogue, const Tensor& output) const override {
     with_stream(output.device(), [&](Stream& stream) {
-      if (prefers_product()) return run_as_product(input, epilogue, output);
+      if (prefers_product(output)) return run_as_product(stream, input, epilogue, output);
       const Tensor images = aligned_channels_last(input);
       const int64_t products = geometry_.transposed ? input.numel() : output.numel();
       const double flops = 2 * static_cast<double>(products) * static_cast<double>(weight_.numel()) / weight_.size(0);
@@ -62,22 +63,58 @@ class GpuConvolution final : public PreparedConvolution {
  private:
   bool is_depthwise(const Tensor& weight) const { return weight.size(1) == 1 && weight.size(0) == geometry_.groups; }
 
-  /// Without tensor cores, cuDNN transposes its input and output, which costs more than a 1x1 convolution does.
-  bool prefers_product() const {
+  int64_t window_size() const { return weight_.numel() / weight_.size(0); }
+
+  bool is_pointwise() const {
     const auto is_zero = [](int64_t padding) { return padding == 0; };
-    return weight_.dtype() == DType::Float32 && current_context().precision == Precision::Highest &&
-           !geometry_.transposed && geometry_.groups == 1 && weight_.numel() == weight_.size(0) * weight_.size(1) &&
-           std::ranges::all_of(geometry_.padding, is_zero) && std::ranges::all_of(geometry_.end_padding, is_zero);
+    return window_size() == weight_.size(1) && std::ranges::all_of(geometry_.padding, is_zero) &&
+           std::ranges::all_of(geometry_.end_padding, is_zero);
   }
 
-  void run_as_product(const Tensor& input, Epilogue epilogue, const Tensor& output) const {
-    Shape sizes = output.sizes();
-    Shape strides = input.strides();
-    sizes[1] = input.size(1);
-    for (size_t dim = 2; dim < sizes.size(); ++dim) strides[dim] *= sizes[dim] > 1 ? geometry_.stride[dim - 2] : 1;
+  /// Without tensor cores, cuDNN transposes its input, weight and output on every call. That is slight only beside the
+  /// work on windows that are too many for the GPU's cache.
+  bool prefers_product(const Tensor& output) const {
+    constexpr int64_t kMaxUnfoldedFloats = int64_t{8} << 20U;
+    return weight_.dtype() == DType::Float32 && current_context().precision == Precision::Highest &&
+           !geometry_.transposed && geometry_.groups == 1 &&
+           (is_pointwise() || output.numel() / output.size(1) <= kMaxUnfoldedFloats / window_size());
+  }
+
+  /// [pixels, taps * channels].
+  Tensor windows(Stream& stream, const Tensor& input, const Tensor& output) const {
+    if (is_pointwise()) {
+      Shape sizes = output.sizes();
+      Shape strides = input.strides();
+      sizes[1] = input.size(1);
+      for (size_t dim = 2; dim < sizes.size(); ++dim) strides[dim] *= sizes[dim] > 1 ? geometry_.stride[dim - 2] : 1;
+      return pixel_rows(aligned_channels_last(input.as_strided(sizes, strides)));
+    }
+    const Tensor images = aligned_channels_last(input);
+    Tensor rows = empty({output.numel() / output.size(1), window_size()}, output.dtype(), output.device());
+    Unfold kernel{.input = stream.array(images), .out = stream.array(rows), .channels = input.size(1)};
+    describe_axes(input, output, kernel.axes);
+    const int64_t sizes[] = {divide_up(kernel.channels, kQuad), window_size() / kernel.channels, kernel.axes[2].output,
+                             kernel.axes[1].output, kernel.axes[0].output * input.size(0)};
+    kernel.walk.rank = kWalkRank;
+    std::ranges::copy(sizes, kernel.walk.sizes);
+    kernel.count = place_count(kernel.walk);
+    stream.launch(kernel);
+    return rows;
+  }
+
+  void run_as_product(Stream& stream, const Tensor& input, Epilogue epilogue, const Tensor& output) const {
     epilogue.residual = pixel_rows(epilogue.residual);
-    matmul_kernels().multiply(pixel_rows(aligned_channels_last(input.as_strided(sizes, strides))),
-                              weight_.reshape({weight_.size(0), -1}).transpose(0, 1), epilogue, pixel_rows(output));
+    const Tensor columns =
+        aligned_channels_last(weight_).as_strided({window_size(), weight_.size(0)}, {1, window_size()});
+    matmul_kernels().multiply(windows(stream, input, output), columns, epilogue, pixel_rows(output));
+  }
+
+  void describe_axes(const Tensor& input, const Tensor& output, std::span<ConvolutionAxis, 3> described) const {
+    const size_t axes = geometry_.stride.size();
+    for (size_t axis = 0; axis < axes; ++axis) {
+      described[3 - axes + axis] = {input.sizes()[axis + 2], output.sizes()[axis + 2], weight_.sizes()[axis + 2],
+                                    geometry_.stride[axis],  geometry_.padding[axis],  geometry_.dilation[axis]};
+    }
   }
 
   bool run_in_library(Stream& stream, const Tensor& input, const Epilogue& epilogue, const Tensor& output) const {
@@ -106,11 +143,7 @@ class GpuConvolution final : public PreparedConvolution {
                     .group_outputs = weight.size(3),
                     .transposed = geometry_.transposed,
                     .output = epilogue_output(stream, epilogue, output, channels)};
-    const size_t axes = geometry_.stride.size();
-    for (size_t axis = 0; axis < axes; ++axis) {
-      kernel.axes[3 - axes + axis] = {input.sizes()[axis + 2], output.sizes()[axis + 2], weight_.sizes()[axis + 2],
-                                      geometry_.stride[axis],  geometry_.padding[axis],  geometry_.dilation[axis]};
-    }
+    describe_axes(input, output, kernel.axes);
     stream.launch(kernel);
   }
 

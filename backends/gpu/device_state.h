@@ -7,6 +7,7 @@
 
 #include "backends/gpu/allocator.h"
 #include "backends/gpu/kernels/fault.h"
+#include "backends/gpu/merging_queue.h"
 #include "backends/gpu/plan_cache.h"
 
 namespace modelrun::gpu {
@@ -40,7 +41,7 @@ class IdlePool {
 
 /// A queue, and what belongs to it alone. NVIDIA advises against running one cuDNN plan on two threads.
 struct PooledQueue {
-  std::unique_ptr<Queue> queue;
+  std::unique_ptr<MergingQueue> queue;
   PlanCache plans;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "backends/gpu/problems.h"
 
@@ -13,6 +14,8 @@ class Plan {
   virtual ~Plan() = default;
   virtual size_t workspace_bytes() const = 0;
 };
+
+using Plans = std::vector<std::shared_ptr<const Plan>>;
 
 /// The work that a queue captured, with its addresses.
 class Graph {
@@ -45,7 +48,7 @@ class Queue {
   virtual void leave() noexcept = 0;
   virtual void finish() = 0;
   /// The cudaStream_t.
-  virtual void* native_handle() const = 0;
+  virtual void* native_handle() = 0;
 
   /// `kernel` is a place in AllKernels, and `parameters` an object of that type, which is copied at once.
   virtual void launch(size_t kernel, Grid grid, const void* parameters) = 0;
@@ -55,8 +58,8 @@ class Queue {
   /// Returns the workspace that it needs, and when given a null one does nothing else.
   virtual size_t sort(const SortTask& task, void* workspace, size_t workspace_bytes) = 0;
 
-  /// Null if the library cannot do it.
-  virtual std::shared_ptr<const Plan> plan(const Problem& problem) = 0;
+  /// Up to `most`, with the one that the library expects to be fastest first. None if it cannot do the problem.
+  virtual Plans plans(const Problem& problem, int most) = 0;
   virtual void run(const Plan& plan, const Buffers& buffers) = 0;
 
   /// Between these, work is recorded and not done. finish() and copies with the host are then not allowed.
@@ -64,6 +67,8 @@ class Queue {
   /// Null if the capture failed, as it does when another thread waits for the whole device meanwhile.
   virtual std::unique_ptr<Graph> end_capture() noexcept = 0;
   virtual void replay(const Graph& graph) = 0;
+  /// Replays it, waits, and returns the seconds that it took on the device.
+  virtual double time_replay(const Graph& graph) = 0;
 };
 
 /// Thread-safe, and never destroyed.

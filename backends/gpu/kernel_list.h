@@ -17,8 +17,10 @@ struct MakeSortKeys;
 struct MaskToBias;
 struct MergeAttention;
 struct MultiplyFewRows;
+struct Sequence;
 struct SoftmaxRows;
 struct Transfer;
+struct Unfold;
 template <class V>
 struct Map;
 template <class V>
@@ -49,11 +51,11 @@ struct KernelList {
 };
 
 /// Every kernel that a plug-in compiles.
-using AllKernels =
-    KernelList<ApplyEpilogue, AttendOne, AttendTiles, Convolve, ListRises, MakeSortKeys, Map<float>, Map<double>,
-               Map<int64_t>, MaskToBias, MergeAttention, MultiplyFewRows, NormalizeRows<float>, NormalizeRows<double>,
-               Pool<float>, Pool<double>, Pool<int64_t>, Progression<double>, Progression<int64_t>, Reduce<double>,
-               Reduce<int64_t>, Resize<float>, Resize<double>, Scan<double>, Scan<int64_t>, SoftmaxRows, Transfer>;
+using AllKernels = KernelList<ApplyEpilogue, AttendOne, AttendTiles, Convolve, ListRises, MakeSortKeys, Map<float>,
+                              Map<double>, Map<int64_t>, MaskToBias, MergeAttention, MultiplyFewRows,
+                              NormalizeRows<float>, NormalizeRows<double>, Pool<float>, Pool<double>, Pool<int64_t>,
+                              Progression<double>, Progression<int64_t>, Reduce<double>, Reduce<int64_t>, Resize<float>,
+                              Resize<double>, Scan<double>, Scan<int64_t>, Sequence, SoftmaxRows, Transfer, Unfold>;
 
 /// The other kind has a body for one index.
 template <class Kernel>

@@ -1,5 +1,7 @@
 #include "backends/gpu/library.h"
 
+#include <modelrun/error.h>
+
 #include "core/tensor/layout.h"
 
 namespace modelrun::gpu {
@@ -29,23 +31,50 @@ Epilogue left_after(Fusion fusion, Epilogue epilogue) {
   return epilogue;
 }
 
-/// Neither library promises that its ReLU passes NaN and infinity on, so each plan that has one is tried with both as
-/// its bias, and zeros for all else. `extent` is the most elements that an operand or the result spans.
-bool keeps_special_values(Stream& stream, const Problem& problem, const std::shared_ptr<const Plan>& plan,
-                          bool has_addend, DType dtype, int64_t extent, int64_t channels) {
-  const Tensor blank = zeros({extent}, dtype, stream.device());
-  const Tensor trial = empty_like(blank);
-  return std::ranges::all_of(std::array{NAN, INFINITY}, [&](float special) {
-    const Tensor bias = full({channels}, special, dtype, stream.device());
-    const Buffers buffers{.operands = {blank.raw_data(), blank.raw_data()},
-                          .bias = bias.raw_data(),
-                          .addend = has_addend ? blank.raw_data() : nullptr,
-                          .out = trial.raw_data()};
-    if (!stream.run(problem, plan, buffers)) return false;
-    const auto result = trial.select(0, 0).item<float>();
-    return std::isnan(special) ? std::isnan(result) : result == special;
-  });
-}
+/// Runs of a problem on operands of zeros, which can be made long after its real operands are gone.
+struct Trial {
+  Buffers buffers_in(const Tensor& blank, const Tensor& bias, const Tensor& out) const {
+    return {.operands = {blank.raw_data(), blank.raw_data()},
+            .bias = fusion.has_bias ? bias.raw_data() : nullptr,
+            .addend = fusion.has_addend ? blank.raw_data() : nullptr,
+            .out = out.raw_data()};
+  }
+
+  /// Neither library promises that its ReLU passes NaN and infinity on, so a plan that has one is tried with both as
+  /// its bias.
+  bool operator()(const std::shared_ptr<const Plan>& plan) const {
+    if (fusion.function != Fusion::Function::Relu) return true;
+    const Tensor blank = zeros({extent}, dtype, stream->device());
+    const Tensor out = empty_like(blank);
+    return std::ranges::all_of(std::array{NAN, INFINITY}, [&](float special) {
+      const Tensor bias = full({channels}, special, dtype, stream->device());
+      if (!stream->run(problem, plan, buffers_in(blank, bias, out))) return false;
+      const auto result = out.select(0, 0).item<float>();
+      return std::isnan(special) ? std::isnan(result) : result == special;
+    });
+  }
+
+  void tune() const {
+    // Timing captures graphs, and so has their hazard.
+    if (secure_getenv("MODELRUN_GPU_NO_TUNING") != nullptr || secure_getenv("MODELRUN_GPU_NO_GRAPHS") != nullptr)
+      return;
+    try {
+      const Tensor blank = zeros({extent}, dtype, stream->device());
+      const Tensor out = empty_like(blank);
+      stream->tune(problem, buffers_in(blank, blank, out), *this);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+      // With no room for a trial the first plan stays. Any other failure is met again when the call goes on.
+    }
+  }
+
+  Stream* stream;
+  Problem problem;
+  Fusion fusion;
+  DType dtype;
+  /// The most elements that an operand or the result spans.
+  int64_t extent;
+  int64_t channels;
+};
 
 int64_t extent_of(const Tensor& tensor) { return storage_extent(tensor.sizes(), tensor.strides()); }
 
@@ -83,11 +112,9 @@ bool run_with_epilogue(Stream& stream, FunctionRef<Problem(Fusion)> problem_with
                     .bias = fusion.has_bias ? stream.array(bias).data : nullptr,
                     .addend = fusion.has_addend ? stream.array(epilogue.residual).data : nullptr};
     const Problem problem = problem_with(fusion);
-    const auto plan = stream.plan(problem, [&](const std::shared_ptr<const Plan>& fresh) {
-      return fusion.function != Fusion::Function::Relu ||
-             keeps_special_values(stream, problem, fresh, fusion.has_addend, out.dtype(),
-                                  std::max({extent_of(first), extent_of(second), out.numel()}), channels);
-    });
+    const Trial trial{
+        &stream, problem, fusion, out.dtype(), std::max({extent_of(first), extent_of(second), out.numel()}), channels};
+    const auto plan = stream.plan(problem, trial);
     if (!plan) continue;
 
     const Epilogue rest = left_after(fusion, epilogue);
@@ -99,6 +126,7 @@ bool run_with_epilogue(Stream& stream, FunctionRef<Problem(Fusion)> problem_with
     if (!is_direct || rest.bias.defined() || rest.residual.defined() || rest.activation) {
       launch_epilogue(stream, result, rest, out, channels);
     }
+    if (!stream.has_repeated(problem)) stream.when_repeated(problem, [trial] { trial.tune(); });
     return true;
   }
   return false;

@@ -111,6 +111,8 @@ class GpuMatmul final : public MatmulKernels {
     return format.group > 0 && format.group % kQuad == 0 && !format.is_rotated;
   }
 
+  bool prefers_joined_layers(int64_t rows) const override { return rows > MultiplyFewRows::kMaxRows; }
+
   Ref<PackedWeight> pack(const WeightMatrix& weight, bool /*is_reused*/) const override {
     Ref<PackedWeight> packed;
     with_stream(weight.values.device(), [&](Stream& stream) {

@@ -16,6 +16,7 @@ class PlanCache {
     /// The lease in which the problem was first met.
     uint64_t first_ticket = 0;
     uint64_t last_use = 0;
+    bool has_repeated = false;
   };
 
   /// Adds an entry for a new problem. The result is good until the next call.

@@ -37,8 +37,10 @@ void GraphRecording::replay() const {
 Stream::Stream(DeviceState& state)
     : state_(state),
       outer_(thread_stream),
-      pooled_(state.queues.borrow(
-          [&] { return std::make_unique<PooledQueue>(PooledQueue{state.driver.make_queue(state.device.index())}); })),
+      pooled_(state.queues.borrow([&] {
+        return std::make_unique<PooledQueue>(
+            PooledQueue{std::make_unique<MergingQueue>(state.driver.make_queue(state.device.index()))});
+      })),
       queue_(pooled_->queue.get()),
       lease_{.queue = queue_} {
   // The lease comes first. A block that is freed before it opens may be ours at once, so the mark on the default
@@ -107,8 +109,9 @@ void Stream::count_launch() {
 void Stream::launch_at(size_t kernel, Grid grid, const void* parameters) {
   if (grid.blocks == 0) return;
   MODELRUN_CHECK(grid.blocks <= std::numeric_limits<int32_t>::max(), "the operands are too large for one GPU kernel");
-  count_launch();
+  is_idle_ = false;
   queue_->launch(kernel, grid, parameters);
+  if (!queue_->has_merged()) count_launch();
 }
 
 std::shared_ptr<const Plan> Stream::plan(const Problem& problem,
@@ -117,18 +120,70 @@ std::shared_ptr<const Plan> Stream::plan(const Problem& problem,
   // The plain call before a capture may have had another queue.
   MODELRUN_CHECK(!lease_.is_capturing, "the call cannot be captured before its plans are made");
   count_event(&Counters::kernels_created);
-  std::shared_ptr<const Plan> made = queue().plan(problem);
-  if (made && !accepts(made)) made = nullptr;
+  const Plans offered = queue().plans(problem, 1);
+  std::shared_ptr<const Plan> made = !offered.empty() && accepts(offered[0]) ? offered[0] : nullptr;
   entry_for(problem).plan = made;
   return made;
 }
 
+void Stream::when_repeated(const Problem& problem, const std::function<void()>& work) {
+  PlanCache::Entry& entry = entry_for(problem);
+  if (entry.has_repeated) return;
+  if (lease_.is_capturing) {
+    postponed_.try_emplace(problem, work);
+  } else if (entry.first_ticket != lease_.ticket) {
+    entry.has_repeated = true;
+    work();
+  }
+}
+
 std::shared_ptr<const Plan> Stream::plan_if_repeated(const Problem& problem) {
-  const PlanCache::Entry& entry = entry_for(problem);
-  if (entry.plan) return *entry.plan;
-  if (lease_.is_capturing) postponed_.insert(problem);
-  if (lease_.is_capturing || entry.first_ticket == lease_.ticket) return nullptr;
-  return plan(problem, [](const auto& /*made*/) { return true; });
+  if (const std::optional<std::shared_ptr<const Plan>>& known = entry_for(problem).plan) return *known;
+  when_repeated(problem, [this, problem] { plan(problem, [](const auto& /*made*/) { return true; }); });
+  return entry_for(problem).plan.value_or(nullptr);
+}
+
+void Stream::tune(const Problem& problem, Buffers buffers,
+                  FunctionRef<bool(const std::shared_ptr<const Plan>&)> accepts) {
+  constexpr int kCandidates = 5;
+  // A plan that is only as fast, within the noise, would change the rounding for nothing.
+  constexpr double kWorthAChange = 0.95;
+  std::shared_ptr<const Plan> best = entry_for(problem).plan.value_or(nullptr);
+  const Plans offered = best ? queue().plans(problem, kCandidates) : Plans();
+  if (offered.size() < 2) return;
+  double best_seconds = time_plan(*best, buffers);
+  for (const std::shared_ptr<const Plan>& candidate : std::span(offered).subspan(1)) {
+    const double seconds = time_plan(*candidate, buffers);
+    if (seconds >= kWorthAChange * best_seconds || !accepts(candidate)) continue;
+    best = candidate;
+    best_seconds = seconds;
+  }
+  entry_for(problem).plan = best;
+}
+
+/// As a graph, since the host takes longer to start a small plan than the device takes to run it.
+double Stream::time_plan(const Plan& plan, Buffers buffers) {
+  constexpr int kRunsInGraph = 4;
+  const Tensor workspace = empty({static_cast<int64_t>(plan.workspace_bytes())}, DType::UInt8, device());
+  buffers.workspace = workspace.raw_data();
+  const auto runs = [&](int count) {
+    try {
+      for (int turn = 0; turn < count; ++turn) queue().run(plan, buffers);
+      return true;
+    } catch (const Error&) {
+      return false;
+    }
+  };
+  // The first run loads the kernel.
+  const bool has_run = runs(1);
+  queue_->finish();
+  if (!has_run) return INFINITY;
+  const auto no_release = state_.allocator.forbid_release();
+  queue_->begin_capture();
+  const bool is_whole = runs(kRunsInGraph);
+  const std::unique_ptr<Graph> graph = queue_->end_capture();
+  if (!is_whole || !graph) return INFINITY;
+  return std::min({queue_->time_replay(*graph), queue_->time_replay(*graph), queue_->time_replay(*graph)});
 }
 
 bool Stream::run(const Problem& problem, const std::shared_ptr<const Plan>& plan, Buffers buffers) {
@@ -176,8 +231,10 @@ std::unique_ptr<Recording> Stream::capture(FunctionRef<void()> work) {
   std::unique_ptr<GraphRecording> recording = record(work);
   if (recording && !postponed_.empty()) {
     recording.reset();
-    for (const Problem& problem : std::exchange(postponed_, {}))
-      plan(problem, [](const auto& /*made*/) { return true; });
+    for (const auto& [problem, slow_work] : std::exchange(postponed_, {})) {
+      entry_for(problem).has_repeated = true;
+      slow_work();
+    }
     recording = record(work);
   }
   if (recording) ++state_.graphs_captured;

@@ -2,7 +2,8 @@
 
 #include <modelrun/tensor.h>
 
-#include <set>
+#include <functional>
+#include <map>
 #include <unordered_set>
 
 #include "backends/gpu/device_state.h"
@@ -85,6 +86,12 @@ class Stream {
   /// The cached plan, or a new one if `accepts` it. Null if there is none.
   std::shared_ptr<const Plan> plan(const Problem& problem,
                                    FunctionRef<bool(const std::shared_ptr<const Plan>&)> accepts);
+  /// Does slow `work` for a problem once, when it comes again in a later call. During a capture the work waits until
+  /// that has ended, and the call is then captured again.
+  void when_repeated(const Problem& problem, const std::function<void()>& work);
+  bool has_repeated(const Problem& problem) { return entry_for(problem).has_repeated; }
+  /// Times the library's other plans for a problem on `buffers`, and keeps the fastest that `accepts`.
+  void tune(const Problem& problem, Buffers buffers, FunctionRef<bool(const std::shared_ptr<const Plan>&)> accepts);
   /// For a plan that is slow to make: null also until the problem comes again in a later call.
   std::shared_ptr<const Plan> plan_if_repeated(const Problem& problem);
   /// Supplies the workspace. False if the library fails, and the problem then has no plan any more.
@@ -104,6 +111,8 @@ class Stream {
  private:
   void launch_at(size_t kernel, Grid grid, const void* parameters);
   void count_launch();
+  /// Infinite if it fails.
+  double time_plan(const Plan& plan, Buffers buffers);
   std::unique_ptr<GraphRecording> record(FunctionRef<void()> work);
   PlanCache::Entry& entry_for(const Problem& problem) { return pooled_->plans.entry_for(problem, lease_.ticket); }
   std::shared_ptr<Fault> borrow_fault();
@@ -111,12 +120,12 @@ class Stream {
   DeviceState& state_;
   Stream* const outer_;
   const std::shared_ptr<PooledQueue> pooled_;
-  Queue* const queue_;
+  MergingQueue* const queue_;
   Allocator::Lease lease_;
   /// A plan must outlive its work, whatever the cache does meanwhile.
   std::unordered_set<std::shared_ptr<const Plan>> plans_;
-  /// What plan_if_repeated() would have planned, but for a capture.
-  std::set<Problem> postponed_;
+  /// What when_repeated() would have done, but for a capture.
+  std::map<Problem, std::function<void()>> postponed_;
   std::optional<ConvertedMask> converted_mask_;
   std::shared_ptr<Fault> fault_;
   bool may_fault_ = false;

@@ -45,6 +45,26 @@ Value packed_linear(Call call) {
   return layer.complete(call, product.epilogue, std::move(product.out));
 }
 
+void run_joined(Call call, const Tensor& input, std::span<const LinearLayer* const> layers) {
+  const LinearLayer& first = *layers[0];
+  Shape sizes = input.sizes();
+  sizes.back() = 0;
+  for (const LinearLayer* layer : layers) sizes.back() += layer->weight.size(0);
+  const auto pack = [&](bool is_reused) {
+    TensorList weights;
+    for (const LinearLayer* layer : layers) weights.push_back(layer->weight.values);
+    const Tensor joined = op<"aten::cat">(weights);
+    return backend_for(input.device()).matmul().pack({joined.transpose(0, 1), {joined.dtype()}}, is_reused);
+  };
+  const PackedProduct product{first.joined_cache->get<PackedWeight>(pack),
+                              {.bias = first.joined_bias.defined() ? first.joined_bias.to(input.dtype()) : Tensor()},
+                              empty(sizes, input.dtype(), input.device())};
+  multiply(input, {&product, 1});
+  int64_t start = 0;
+  for (size_t i = 0; i < layers.size(); start += layers[i++]->weight.size(0))
+    call.result(i) = product.out.narrow(-1, start, layers[i]->weight.size(0));
+}
+
 /// (input, layers...) -> (outputs...)
 void sibling_linears(Call call) {
   const Tensor input = call[0].to_tensor();
@@ -54,6 +74,10 @@ void sibling_linears(Call call) {
   for (size_t i = 0; i < count; ++i) {
     layers[i] = &call[i + 1].to_opaque<LinearLayer>();
     all_take = all_take && takes(*layers[i], input);
+  }
+  if (all_take && layers[0]->joined_cache &&
+      backend_for(input.device()).matmul().prefers_joined_layers(input.numel() / input.size(-1))) {
+    return run_joined(call, input, std::span(layers).first(count));
   }
   std::array<PackedProduct, kMaxSiblingProducts> products;
   for (size_t i = 0; i < count; ++i) {

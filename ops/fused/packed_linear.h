@@ -13,6 +13,9 @@ struct LinearLayer final : FusedLayer {
   bool takes_any_residual = false;
   /// The layer that takes the gradient back. Only in code that is differentiated.
   Ref<LinearLayer> transposed;
+  /// In the first of some siblings whose results may be slices of one tensor: their weights and biases, end to end.
+  Ref<CachedWeight> joined_cache;
+  Tensor joined_bias;
 
   Ref<PackedWeight> packed() const;
 };

@@ -1,7 +1,10 @@
 #include "runtime/passes/linear_fusion.h"
 
+#include "backends/backend.h"
+#include "core/dispatch/builtin.h"
 #include "ops/fused/packed_linear.h"
 #include "ops/linalg/matmul.h"
+#include "runtime/analysis/stride_observers.h"
 #include "runtime/passes/fusion.h"
 
 namespace modelrun {
@@ -69,6 +72,33 @@ bool is_plain_layer(const ir::Node* node) {
          is_constant(node->inputs[3], Value());
 }
 
+LinearLayer& layer_of(const ir::Node* node) { return ir::constant_value(*node->inputs[1])->to_opaque<LinearLayer>(); }
+
+/// Lets siblings run as one layer where the backend gains by that, if the program cannot tell that their results are
+/// slices of one tensor.
+void allow_joining(PassContext& context, const Aliases& aliases, const StrideObservers& observers,
+                   std::span<const ir::Node* const> group) {
+  LinearLayer& first = layer_of(group[0]);
+  ValueList weights;
+  TensorList biases;
+  for (const ir::Node* node : group) {
+    const LinearLayer& layer = layer_of(node);
+    const ir::Variable* output = node->outputs[0];
+    if (layer.weight.format.is_quantized() || layer.epilogue.activation ||
+        layer.weight.dtype() != first.weight.dtype() || layer.weight.device() != first.weight.device() ||
+        observers.is_observed(output) || aliases.escapes(output)) {
+      return;
+    }
+    weights.emplace_back(layer.weight.values);
+    const Tensor& bias = layer.epilogue.bias;
+    biases.push_back(bias.defined() ? bias
+                                    : zeros({layer.weight.size(0)}, layer.weight.dtype(), layer.weight.device()));
+  }
+  first.joined_cache = cached_weight(context, "joined linear", weights, false);
+  if (std::ranges::any_of(group, [](const ir::Node* node) { return layer_of(node).epilogue.bias.defined(); }))
+    first.joined_bias = op<"aten::cat">(biases);
+}
+
 }  // namespace
 
 void fuse_linear_layers(PassContext& context) {
@@ -121,8 +151,11 @@ void group_sibling_layers(PassContext& context) {
     groups[index].push_back(node);
   });
 
+  std::optional<StrideObservers> observers;
   for (const std::vector<const ir::Node*>& group : groups) {
     if (group.size() == 1) continue;
+    if (backend_for(layer_of(group[0]).weight.device()).matmul().prefers_joined_layers(INT64_MAX))
+      allow_joining(context, aliases, observers ? *observers : observers.emplace(context.graph, aliases), group);
     std::vector<ir::Variable*> inputs{group.front()->inputs[0]};
     for (const ir::Node* node : group) inputs.push_back(node->inputs[1]);
     const ir::Node* grouped = rewriter.call_before(

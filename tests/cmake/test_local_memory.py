@@ -17,7 +17,9 @@ MAX_FRAMES = {
     "MergeAttention": 0,
     "MultiplyFewRows": 0,
     "NormalizeRows<float>": 0,
+    "Sequence": 80,
     "SoftmaxRows": 0,
+    "Unfold": 0,
 }
 
 

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <fstream>
+#include <set>
 #include <sstream>
 
 #include "backends/cuda/cudnn_plans.h"
@@ -66,9 +67,9 @@ gpu::ConvolutionProblem problem_of(const Layer& layer, int64_t batch, DType dtyp
 
 void expect_plan(const gpu::ConvolutionProblem& problem) {
   std::string refusal;
-  const auto plan = plan_convolution(h100(), problem, &refusal);
-  EXPECT_NE(plan, nullptr) << dtype_name(problem.dtype) << ' ' << ::testing::PrintToString(problem.input) << " by "
-                           << ::testing::PrintToString(problem.weight) << ": " << refusal.substr(0, 500);
+  EXPECT_EQ(plan_convolution(h100(), problem, 1, &refusal).size(), 1)
+      << dtype_name(problem.dtype) << ' ' << ::testing::PrintToString(problem.input) << " by "
+      << ::testing::PrintToString(problem.weight) << ": " << refusal.substr(0, 500);
 }
 
 void expect_plans(const std::vector<Layer>& layers) {
@@ -128,11 +129,22 @@ TEST(CudnnPlans, GroupedThreeDimensionalAndTransposed) {
       {{128, 128, 28, 3, 1, kBiasAndRelu, 2, 32}, {16, 32, 16, 3, 1, {}, 3}, {32, 64, 28, 3, 2, {}, 2, 1, true}});
 }
 
+std::set<std::string> engines_for(const gpu::ConvolutionProblem& problem, int most) {
+  std::set<std::string> names;
+  for (const auto& plan : plan_convolution(h100(), problem, most))
+    names.insert(dynamic_cast<const CudnnPlan&>(*plan).engine_name());
+  return names;
+}
+
 TEST(CudnnPlans, Tf32IsChosenOnlyOnRequest) {
   gpu::ConvolutionProblem problem = problem_of({256, 256, 14, 3, 1, kBiasAndRelu}, 64, DType::Float32);
-  const std::string strict = plan_convolution(h100(), problem)->engine_name();
+  const std::set<std::string> strict = engines_for(problem, 5);
   problem.allow_tf32 = true;
-  EXPECT_NE(plan_convolution(h100(), problem)->engine_name(), strict);
+  EXPECT_FALSE(strict.contains(*engines_for(problem, 1).begin()));
+}
+
+TEST(CudnnPlans, ThereAreSeveralToTime) {
+  EXPECT_GT(engines_for(problem_of({256, 256, 14, 3, 1, kBiasAndRelu}, 64, DType::Float16), 5).size(), 1);
 }
 
 /// Heads of 64 that lie side by side, as a linear layer leaves them.
@@ -148,7 +160,7 @@ gpu::HeadLayout contiguous(int64_t batch, int64_t heads, int64_t rows, int64_t c
 void expect_attention(DType dtype, const gpu::HeadLayout& query, const gpu::HeadLayout& key, bool masked, bool causal) {
   const gpu::HeadLayout bias = contiguous(query.sizes[0], 1, query.sizes[2], key.sizes[2]);
   std::string refusal;
-  EXPECT_NE(plan_attention(h100(), {dtype, query, key, key, query, masked, bias, 0.125F, causal}, &refusal), nullptr)
+  EXPECT_EQ(plan_attention(h100(), {dtype, query, key, key, query, masked, bias, 0.125F, causal}, &refusal).size(), 1)
       << refusal.substr(0, 500);
 }
 

@@ -112,6 +112,85 @@ def test_layers_that_share_a_few_rows_are_one_launch(quantize, width, growth, mo
     torch.testing.assert_close(halves, to_torch(plain(to_host(x))), atol=1e-2, rtol=1e-2, check_dtype=False)
 
 
+class Heads(nn.Module):
+    """Takes its projections apart as attention does, or hands one of them out."""
+
+    def __init__(self, returns_query):
+        super().__init__()
+        self.query, self.key, self.value = nn.Linear(32, 32), nn.Linear(32, 16, bias=False), nn.Linear(32, 16)
+        self.returns_query = returns_query
+
+    def forward(self, x):
+        query, key, value = (layer(x) for layer in (self.query, self.key, self.value))
+        heads = [part.view(2, 40, -1, 8).transpose(1, 2) for part in (query, key, value)]
+        attended = F.scaled_dot_product_attention(*heads, enable_gqa=True)
+        return (attended, query) if self.returns_query else (attended,)
+
+
+@pytest.mark.parametrize(("returns_query", "launches"), [(False, 2), (True, 4)])
+def test_layers_that_share_many_rows_are_one_product(returns_query, launches, growth, monkeypatch):
+    monkeypatch.setenv("MODELRUN_GPU_NO_GRAPHS", "1")
+    module, x = Heads(returns_query).eval(), torch.randn(2, 40, 32)
+    loaded, moved = modelrun.load(exported(module, x, check=False)).to("cuda"), to_gpu(x)
+    loaded(moved)
+    growth()
+    results = loaded(moved)
+    assert growth()["kernels_launched"] == launches
+    assert_close(results, tuple(part.detach() for part in module(x)))
+    assert not returns_query or results[1].stride() == (40 * 32, 32, 1)
+
+
+def keeps_a_cache(keys, values, length, key, value):
+    place = torch.arange(1, device=length.device) + length
+    length.add_(1)
+    keys.index_copy_(1, place, key)
+    values.index_copy_(1, place, value)
+    return place
+
+
+def test_small_steps_share_a_launch(tmp_path, growth):
+    loaded = on_gpu(keeps_a_cache, tmp_path)
+    operands = [torch.zeros(12, 3, 64), torch.zeros(12, 3, 64), torch.tensor(1), *torch.randn(2, 12, 1, 64)]
+    moved = to_gpu(operands)
+    for _ in range(2):
+        growth()
+        place = loaded(*moved)
+        assert growth()["kernels_launched"] == 1
+        assert_close([place, *moved], [keeps_a_cache(*operands), *operands])
+    with pytest.raises(modelrun.Error, match="index 3 is out of bounds"):
+        loaded(*moved)
+    assert_close(moved[:2], operands[:2])
+
+
+def test_a_small_float32_convolution_is_one_product(tmp_path, growth, monkeypatch):
+    monkeypatch.setenv("MODELRUN_GPU_NO_GRAPHS", "1")
+    layer = nn.Conv3d(6, 8, (2, 3, 3), stride=(1, 2, 1), padding=(1, 1, 2), dilation=(1, 1, 2))
+    x = torch.randn(2, 6, 3, 7, 5).contiguous(memory_format=torch.channels_last_3d)
+    loaded, moved = on_gpu(layer, tmp_path), to_gpu(x)
+    loaded(moved)
+    growth()
+    result = loaded(moved)
+    # Gathering the windows, the product, and the copy that gives the caller PyTorch's order.
+    assert growth()["kernels_launched"] <= 3
+    assert_close(result, layer(x).detach())
+
+
+@pytest.mark.parametrize("is_tuned", [True, False])
+@pytest.mark.parametrize("is_captured", [True, False])
+def test_the_fastest_plan_is_kept(is_tuned, is_captured, tmp_path, growth, failing, monkeypatch):
+    if not is_tuned:
+        monkeypatch.setenv("MODELRUN_GPU_NO_TUNING", "1")
+    layer, x = nn.Sequential(nn.Linear(19, 23), nn.ReLU()), torch.randn(29 + 2 * is_tuned + is_captured, 19)
+    failing("heuristics")
+    loaded = on_gpu(layer, tmp_path, optimize=is_captured)
+    for _ in range(3):
+        assert_close(loaded(to_gpu(x)), layer(x).detach())
+    failing("plans but the fastest")
+    growth()
+    assert_close(on_gpu(layer, tmp_path, optimize=is_captured)(to_gpu(x)), layer(x).detach())
+    assert (growth()["host_fallbacks"] == 0) == is_tuned
+
+
 def test_int8_weights_stay_small(growth):
     path = exported(nn.Linear(512, 512).eval(), torch.randn(9, 512), quantize="int8", check=False)
     gc.collect()

@@ -10,5 +10,6 @@
 #include "backends/gpu/kernels/reduce.h"
 #include "backends/gpu/kernels/rows.h"
 #include "backends/gpu/kernels/scan.h"
+#include "backends/gpu/kernels/sequence.h"
 #include "backends/gpu/kernels/team.h"
 #include "backends/gpu/kernels/windows.h"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/gpu/kernels/epilogue.h"
+#include "backends/gpu/kernels/walk.h"
 
 namespace modelrun::gpu {
 
@@ -83,6 +84,34 @@ struct Convolve {
       if (i < width) values[i] = load<float>(input, source + (channel + i) / group_outputs * group_inputs);
     }
     return values;
+  }
+};
+
+/// Writes each window of a channels-last input as a row of [taps, channels]. A thread takes a quad of channels.
+struct Unfold {
+  int64_t count = 0;
+  /// Over quads, taps, columns, rows, and the planes of all images.
+  Walk walk;
+  Array input;
+  Array out;
+  ConvolutionAxis axes[3];
+  int64_t channels = 1;
+
+  MODELRUN_DEVICE void operator()(int64_t index) const {
+    const Position at = walk.position(index);
+    // A GPU divides 64-bit numbers in software.
+    const auto columns = static_cast<uint32_t>(axes[2].kernel), rows = static_cast<uint32_t>(axes[1].kernel);
+    const auto planes = static_cast<uint32_t>(axes[0].output);
+    const uint32_t tap = at.along[1];
+    const int64_t x = axes[2].source(at.along[2], tap % columns, false);
+    const int64_t y = axes[1].source(at.along[3], tap / columns % rows, false);
+    const int64_t z = axes[0].source(at.along[4] % planes, tap / columns / rows, false);
+    const int64_t pixel = ((at.along[4] / planes * axes[0].input + z) * axes[1].input + y) * axes[2].input + x;
+    const int64_t channel = int64_t{at.along[0]} * kQuad;
+    const int width = quad_count(channel, channels);
+    const Quad<float> values =
+        x < 0 || y < 0 || z < 0 ? Quad<float>::of(0) : load_quad<float>(input, pixel * channels + channel, width);
+    store_quad(out, static_cast<uint32_t>(index) / walk.sizes[0] * channels + channel, values, width);
   }
 };
 

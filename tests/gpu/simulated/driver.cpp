@@ -1,7 +1,6 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
-#include <set>
 #include <utility>
 
 #include "tests/gpu/simulated/simulated.h"
@@ -10,6 +9,8 @@ namespace modelrun::simulated {
 namespace {
 
 constexpr size_t kWorkspaceBytes = 1000;
+constexpr int kBrokenRank = 1;
+constexpr int kFastestRank = 2;
 using Memories = std::array<Memory, 2>;
 
 bool is_failing(std::string_view part) {
@@ -19,6 +20,7 @@ bool is_failing(std::string_view part) {
 
 struct WorkList final : gpu::Graph {
   std::vector<Work> items;
+  double seconds = 0;
 };
 
 class DeferringQueue final : public gpu::Queue {
@@ -27,7 +29,7 @@ class DeferringQueue final : public gpu::Queue {
 
   void enter() override { require(!std::exchange(is_entered_, true), "one user of a queue at a time"); }
   void leave() noexcept override { is_entered_ = false; }
-  void* native_handle() const override { return const_cast<DeferringQueue*>(this); }
+  void* native_handle() override { return this; }
 
   void finish() override {
     require(!captured_, "no waiting during a capture");
@@ -59,16 +61,24 @@ class DeferringQueue final : public gpu::Queue {
     return kWorkspaceBytes;
   }
 
-  std::shared_ptr<const gpu::Plan> plan(const gpu::Problem& problem) override {
+  gpu::Plans plans(const gpu::Problem& problem, int most) override {
     require(!captured_, "no planning during a capture");
-    std::shared_ptr<const gpu::Plan> made = simulated::plan(problem);
-    own_plans_.insert(made.get());
+    gpu::Plans made;
+    for (int rank = 0; rank < (is_failing("heuristics") ? most : 1); ++rank) {
+      const std::shared_ptr<const gpu::Plan> plan = simulated::plan(problem);
+      if (!plan) break;
+      own_plans_[plan.get()] = rank;
+      made.push_back(plan);
+    }
     return made;
   }
   void run(const gpu::Plan& plan, const gpu::Buffers& buffers) override {
     require(own_plans_.contains(&plan), "a plan that this queue made");
-    require(!is_failing("plan"), "that plans be allowed to run");
+    const int rank = own_plans_[&plan];
+    require(!is_failing("plan") && rank != kBrokenRank, "that plans be allowed to run");
+    require(!is_failing("plans but the fastest") || rank == kFastestRank, "the fastest plan");
     add(plan_work(plan, buffers));
+    if (captured_) captured_->seconds += rank == kFastestRank ? 1 : 2;
   }
 
   void begin_capture() override { captured_ = std::make_unique<WorkList>(); }
@@ -78,6 +88,11 @@ class DeferringQueue final : public gpu::Queue {
   }
   void replay(const gpu::Graph& graph) override {
     for (const Work& work : static_cast<const WorkList&>(graph).items) add(work);
+  }
+  double time_replay(const gpu::Graph& graph) override {
+    replay(graph);
+    finish();
+    return static_cast<const WorkList&>(graph).seconds;
   }
 
  private:
@@ -89,7 +104,8 @@ class DeferringQueue final : public gpu::Queue {
   Memories& memories_;
   int device_;
   bool is_entered_ = false;
-  std::set<const gpu::Plan*> own_plans_;
+  /// With their places among the choices for a problem.
+  std::map<const gpu::Plan*, int> own_plans_;
   std::vector<Work> pending_;
   std::unique_ptr<WorkList> captured_;
 };

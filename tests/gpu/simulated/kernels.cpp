@@ -34,7 +34,7 @@ void run(const Kernel& kernel, gpu::Grid grid) {
 
 template <class Kernel>
 Work work_of(gpu::Grid grid, const void* parameters) {
-  static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 4096, "CUDA copies at most 4 KiB");
+  static_assert(std::is_trivially_copyable_v<Kernel> && sizeof(Kernel) <= 32764, "CUDA copies no more");
   std::array<uintptr_t, sizeof(Kernel) / sizeof(uintptr_t)> words{};
   std::memcpy(words.data(), parameters, sizeof(Kernel));
   return [grid, words](Memory::Access& access) {

@@ -14,6 +14,8 @@
 /// Two GPUs that exist only in the tests. They run the real backend and the real kernels' bodies on the host, and are
 /// stricter than hardware: the host cannot touch their memory, a write past a block is an error, and no work is done
 /// until someone waits for it. While MODELRUN_SIMULATED_FAILURE is "capture" or "plan", every one of those fails.
+/// With "heuristics" there are several plans for a problem, of which the second fails and the third is fastest, and
+/// with "plans but the fastest" no other runs.
 namespace modelrun::simulated {
 
 inline void require(bool condition, const char* rule) {
