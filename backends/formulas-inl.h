@@ -76,7 +76,11 @@ template <class V>
 MODELRUN_FORMULA V log_normal_cdf(V x) {
   const V t = abs(x) * V(1 / std::numbers::sqrt2);
   const V half = scaled_erfc(t) * V(0.5);
-  return select(x < V(0), log(half) - t * t, log1p(-half * exp(-t * t)));
+  // The exponential would magnify the rounding of a square, so it takes an exact one and the rest apart.
+  const V size = minimum(abs(x), V(40));
+  const V coarse = trunc(size * V(64)) * V(1.0 / 64);
+  const V density = exp(V(-0.5) * coarse * coarse) * exp(V(-0.5) * (size - coarse) * (size + coarse));
+  return select(x < V(0), log(half) - t * t, log1p(-half * density));
 }
 
 /// Reflects a negative argument, steps up by 10, and there uses the asymptotic series.

@@ -92,7 +92,7 @@ enum Domain : uint8_t {
   X(ScaledErfc,    1, kLanes,              scaled_erfc(a))                                   \
   X(LogNormalCdf,  1, kReal,               log_normal_cdf(a))                                \
   X(NormalQuantile,1, kReal,               normal_quantile(a))                               \
-  X(Erfinv,        1, kReal,               erfinv(a))                                        \
+  X(Erfinv,        1, kLanes,              erfinv(a))                                        \
   X(LogGamma,      1, kReal,               log_gamma(a))                                     \
   X(Digamma,       1, kReal,               digamma(a))                                       \
   X(BesselI0,      1, kReal,               bessel_i<0, false>(a))                            \

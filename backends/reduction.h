@@ -30,7 +30,7 @@ class ReductionKernels {
   /// `out` is [outer][inner]. Only a Sum takes complex numbers.
   virtual void reduce(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out,
                       const ReductionOptions& options = {}) const = 0;
-  /// The first place along the axis that holds each of `values`, where NaN equals NaN. Each must be there.
+  /// The first place along the axis that holds each of `values`, its maxima or minima, where NaN equals NaN.
   /// `values`, of the input's dtype, and `indices`, of Int64, are [outer][inner].
   virtual void locate(const Tensor& input, Axis axis, const Tensor& values, const Tensor& indices) const = 0;
   /// The running Sum or Product. `out` is laid out as the input.

@@ -70,6 +70,7 @@ int call_cost(const Schema& schema, std::span<const Value> arguments, Keywords k
 }  // namespace
 
 const Operator* unambiguous_operator(std::string_view name) {
+  if (name.find('.') != std::string_view::npos) return &get_operator(name);
   const std::vector<const Operator*> overloads = find_overloads(name);
   if (overloads.empty()) return &get_operator(name);
   return overloads.size() == 1 ? overloads[0] : nullptr;

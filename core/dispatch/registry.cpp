@@ -1,7 +1,7 @@
 #include "core/dispatch/registry.h"
 
 #include <deque>
-#include <map>
+#include <unordered_map>
 
 #include "core/autograd/custom_gradient.h"
 #include "core/base/check.h"
@@ -17,9 +17,19 @@ constinit thread_local bool registering_builtins = false;
 constinit thread_local std::string* held_error = nullptr;
 
 struct Registry {
+  const Operator* find(std::string_view name, std::string_view overload) const {
+    const auto found = overloads.find(name);
+    if (found == overloads.end()) return nullptr;
+    for (const Operator* candidate : found->second) {
+      if (candidate->schema().overload == overload) return candidate;
+    }
+    return nullptr;
+  }
+
   ForkSafeMutex mutex;
   std::deque<Operator> operators;
-  std::map<std::string, std::vector<const Operator*>, std::less<>> overloads;
+  /// Each key is the name of its first overload.
+  std::unordered_map<std::string_view, std::vector<const Operator*>> overloads;
 };
 
 Registry& registry() {
@@ -120,13 +130,11 @@ namespace {
 const Operator& add_operator(Operator added) {
   Registry& state = registry();
   const std::scoped_lock lock(state.mutex);
-  std::vector<const Operator*>& overloads = state.overloads[added.schema().name];
-  for (const Operator* existing : overloads) {
-    MODELRUN_CHECK(existing->schema().overload != added.schema().overload,
-                   "the operator {} is already registered, as {}", added.schema().full_name(),
-                   existing->schema().str());
-  }
-  return *overloads.emplace_back(&state.operators.emplace_back(std::move(added)));
+  if (const Operator* existing = state.find(added.schema().name, added.schema().overload))
+    fail("the operator {} is already registered, as {}", added.schema().full_name(), existing->schema().str());
+  const Operator& kept = state.operators.emplace_back(std::move(added));
+  state.overloads[kept.schema().name].push_back(&kept);
+  return kept;
 }
 
 }  // namespace
@@ -160,10 +168,9 @@ const Operator* find_operator(std::string_view full_name) {
   const size_t dot = full_name.find('.');
   std::string_view overload = dot == std::string_view::npos ? "" : full_name.substr(dot + 1);
   if (overload == "default") overload = "";
-  for (const Operator* candidate : find_overloads(full_name.substr(0, dot))) {
-    if (candidate->schema().overload == overload) return candidate;
-  }
-  return nullptr;
+  Registry& state = registry();
+  const std::scoped_lock lock(state.mutex);
+  return state.find(full_name.substr(0, dot), overload);
 }
 
 const Operator& get_operator(std::string_view full_name) {

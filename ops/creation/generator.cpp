@@ -36,6 +36,12 @@ void MersenneTwister::twist() {
   for (size_t i = kWrap / 4 * 4; i < kWrap; ++i) renew(i, i + 1, i + kShift);
   for (size_t i = kWrap; i < kWords - 1; ++i) renew(i, i + 1, i - kWrap);
   renew(kWords - 1, 0, kShift - 1);
+  for (size_t i = 0; i < kWords; ++i) {
+    uint32_t bits = state_[i] ^ state_[i] >> 11U;
+    bits ^= bits << 7U & 0x9d2c5680U;
+    bits ^= bits << 15U & 0xefc60000U;
+    tempered_[i] = bits ^ bits >> 18U;
+  }
   next_ = 0;
 }
 

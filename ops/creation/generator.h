@@ -15,11 +15,7 @@ class MersenneTwister {
 
   uint32_t operator()() {
     if (next_ == kWords) twist();
-    uint32_t bits = state_[next_++];
-    bits ^= bits >> 11U;
-    bits ^= bits << 7U & 0x9d2c5680U;
-    bits ^= bits << 15U & 0xefc60000U;
-    return bits ^ bits >> 18U;
+    return tempered_[next_++];
   }
 
  private:
@@ -28,6 +24,7 @@ class MersenneTwister {
   void twist();
 
   std::array<uint32_t, kWords> state_{};
+  std::array<uint32_t, kWords> tempered_{};
   size_t next_ = kWords;
 };
 

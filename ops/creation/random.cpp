@@ -172,11 +172,17 @@ Tensor bernoulli_with_number(const Tensor& self, double p, const Value& generato
 
 Tensor bernoulli_with_tensor(const Tensor& self, const Tensor& p, const Value& generator) {
   check_floating(p, "bernoulli_");
-  const Tensor chances = TensorOptions{DType::Float64, Device()}.allocate_like(self).copy_(p);
-  const double* chance = chances.data<const double>();
-  return fill_each<bool>(self, generator, [&](Draws& draws) {
-    check_probability(*chance);
-    return (p.dtype() == DType::Float64 ? draws.uniform<double>() : draws.uniform<float>()) < *chance++;
+  return dispatch<float, double>(promote_types(p.dtype(), DType::Float32), [&]<class Real>() {
+    const bool lies_alike = p.device().is_cpu() && p.dtype() == dtype_of<Real>() && p.sizes() == self.sizes() &&
+                            p.is_contiguous() && self.is_contiguous();
+    const Tensor chances = lies_alike ? p : TensorOptions{dtype_of<Real>(), Device()}.allocate_like(self).copy_(p);
+    return fill_all<bool>(self, generator, [&](Draws& draws, std::span<bool> values) {
+      const Real* chance = chances.data<const Real>();
+      for (bool& value : values) {
+        if (!(*chance >= 0 && *chance <= 1)) check_probability(*chance);
+        value = draws.uniform<Real>() < *chance++;
+      }
+    });
   });
 }
 

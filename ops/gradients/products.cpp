@@ -105,9 +105,13 @@ MODELRUN_GRADIENTS() {
   define(
       {"linear"}, [](Call call, uint64_t wanted) { return kSavesOtherFactors(call, wanted & ~bit(2)) & ~bit(2); },
       linear);
+  define({"linalg_cross"}, kSavesOtherFactors, [](Backward& b) {
+    b.give(0, [&] { return aten("linalg_cross", {operand(b, 1), b.grad(), b[2]}); });
+    b.give(1, [&] { return aten("linalg_cross", {b.grad(), operand(b, 0), b[2]}); });
+  });
   define({"modelrun::contract"}, kSavesOtherFactors, contract);
-  define({"einsum", "tensordot", "kron", "cross", "linalg_cross", "outer", "ger", "addr", "linalg_vecdot",
-          "linalg_multi_dot", "chain_matmul", "pairwise_distance"},
+  define({"einsum", "tensordot", "kron", "cross", "outer", "ger", "addr", "linalg_vecdot", "linalg_multi_dot",
+          "chain_matmul", "pairwise_distance"},
          Rule::Kind::Composite);
   define_by_parts({"dist"}, [](Arguments a) -> Value {
     return aten("linalg_vector_norm", {a[0].to_tensor() - a[1].to_tensor(), a[2]});

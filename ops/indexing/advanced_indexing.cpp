@@ -118,10 +118,7 @@ Tensor index_put(const Tensor& self, const Value& indices, const Tensor& source,
   return self;
 }
 
-Tensor nonzero(const Tensor& self) {
-  if (self.dim() == 0) return empty({nonzero_positions(self).numel(), 0}, DType::Int64, self.device());
-  return op<"aten::stack">(nonzero_coordinates(self)).transpose(0, 1);
-}
+Tensor nonzero(const Tensor& self) { return nonzero_coordinate_rows(self).transpose(0, 1); }
 
 TensorList nonzero_as_tuple(const Tensor& self) { return nonzero_coordinates(at_least(self, 1)); }
 

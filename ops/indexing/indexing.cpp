@@ -5,6 +5,7 @@
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
 #include "core/tensor/layout.h"
+#include "ops/pointwise/expression.h"
 
 namespace modelrun {
 
@@ -78,16 +79,26 @@ Tensor nonzero_positions(const Tensor& tensor) {
   return backend_for(tensor.device()).indexing().true_positions(tensor.to(DType::Bool).contiguous());
 }
 
-TensorList nonzero_coordinates(const Tensor& tensor) {
-  TensorList coordinates(tensor.dim());
+Tensor nonzero_coordinate_rows(const Tensor& tensor) {
   Tensor rest = nonzero_positions(tensor);
+  if (tensor.dim() == 1) return rest.reshape({1, rest.numel()});
+  Tensor rows = empty({tensor.dim(), rest.numel()}, DType::Int64, rest.device());
   for (int64_t dim = tensor.dim() - 1; dim > 0; --dim) {
-    const int64_t size = std::max<int64_t>(tensor.size(dim), 1);
-    const Tensor outer = op<"aten::div.Scalar_mode">(rest, size, "trunc");
-    coordinates[dim] = op<"aten::sub.Tensor">(rest, outer, size);
+    const Scalar size = std::max<int64_t>(tensor.size(dim), 1);
+    const Tensor outer = rows.select(0, dim - 1);
+    // Doubles hold any position, and divide far faster.
+    Expression quotient(DType::Float64), remainder(DType::Int64);
+    quotient.evaluate_into(quotient(rest) / quotient(size), outer);
+    remainder.evaluate_into(remainder(rest) - remainder(outer) * remainder(size), rows.select(0, dim));
     rest = outer;
   }
-  if (!coordinates.empty()) coordinates[0] = rest;
+  return rows;
+}
+
+TensorList nonzero_coordinates(const Tensor& tensor) {
+  const Tensor rows = nonzero_coordinate_rows(tensor);
+  TensorList coordinates;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) coordinates.push_back(rows.select(0, dim));
   return coordinates;
 }
 

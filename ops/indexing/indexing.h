@@ -43,6 +43,8 @@ Tensor positions_up_to(int64_t count, Device device);
 Tensor nonzero_positions(const Tensor& tensor);
 /// For each dimension, the coordinates of the elements that are not zero.
 TensorList nonzero_coordinates(const Tensor& tensor);
+/// The same as the rows of one matrix.
+Tensor nonzero_coordinate_rows(const Tensor& tensor);
 
 /// Throws unless `index` is int32 or int64.
 void check_index_dtype(const Tensor& index, std::string_view operation);

@@ -22,19 +22,27 @@ std::pair<Tensor, Tensor> comparable(const Value& a, const Value& b) {
   return {convert(a), convert(b)};
 }
 
-/// Written so that a NaN goes past the end, and so that an unsorted line is harmless.
-template <class T>
-int64_t insertion_point(const T* line, int64_t length, T value, bool after_equals) {
-  int64_t low = 0;
-  for (int64_t high = length; low < high;) {
-    const int64_t middle = low + (high - low) / 2;
-    if (after_equals ? line[middle] > value : line[middle] >= value) {
-      high = middle;
-    } else {
-      low = middle + 1;
+/// Bisects for several values at once and without branches, which would be mispredicted half of the time. Written so
+/// that a NaN goes past the end, and so that an unsorted line is harmless.
+template <int Count, bool AfterEquals, class T>
+void find_insertion_points(const T* line, int64_t length, const T* values, int64_t* out, int64_t count) {
+  for (; count >= Count; count -= Count, values += Count, out += Count) {
+    int64_t low[Count] = {}, left[Count];
+    std::fill_n(left, Count, length);
+    for (int64_t most = length; most > 0; most /= 2) {
+#pragma GCC unroll 4
+      for (int i = 0; i < Count; ++i) {
+        const int64_t half = left[i] >> 1, is_open = left[i] > 0 ? 1 : 0;
+        const T middle = line[(low[i] + half) & -is_open];
+        const int64_t goes_up =
+            is_open & static_cast<int64_t>(!(AfterEquals ? middle > values[i] : middle >= values[i]));
+        low[i] += (half + 1) & -goes_up;
+        left[i] = (left[i] - goes_up) >> 1;
+      }
     }
+    std::copy_n(low, Count, out);
   }
-  return low;
+  if constexpr (Count > 1) find_insertion_points<1, AfterEquals>(line, length, values, out, count);
 }
 
 Tensor search(const Tensor& sequence, const Value& wanted, bool out_int32, bool right) {
@@ -52,16 +60,17 @@ Tensor search(const Tensor& sequence, const Value& wanted, bool out_int32, bool 
       "value tensor {}",
       lines.sizes(), values.sizes());
   const int64_t length = lines.size(-1);
-  const int64_t values_per_line = outer == 0 ? values.numel() : values.size(-1);
+  const int64_t values_per_line = std::max<int64_t>(outer == 0 ? values.numel() : values.size(-1), 1);
   const Tensor result = empty(values.sizes(), DType::Int64);
   int64_t* out = result.data<int64_t>();
   dispatch<double, int64_t>(lines.dtype(), [&]<class T>() {
     const T* boundaries = lines.data<const T>();
     const T* in = values.data<const T>();
     parallel_for(values.numel(), grain_for(kTouchesPerSearch), [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        out[i] = insertion_point(boundaries + i / values_per_line * length, length, in[i], right);
-      }
+      const auto find = right ? find_insertion_points<4, true, T> : find_insertion_points<4, false, T>;
+      for (int64_t line = begin / values_per_line, first = begin; first < end; first = ++line * values_per_line)
+        find(boundaries + line * length, length, in + first, out + first,
+             std::min(end, (line + 1) * values_per_line) - first);
     });
   });
   return out_int32 ? result.to(DType::Int32) : result;

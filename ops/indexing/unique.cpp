@@ -13,8 +13,8 @@ namespace {
 /// The distinct values, which of them each input is, and how often each occurs.
 using Groups = std::tuple<Tensor, Tensor, Tensor>;
 
-/// Merges equal neighbours along the first dimension.
-Groups group_runs(const Tensor& items) {
+/// Merges equal neighbours along the first dimension. An inverse that is not wanted may be undefined.
+Groups group_runs(const Tensor& items, bool wants_inverse = true) {
   const int64_t count = items.size(0);
   const Device device = items.device();
   if (count == 0) return {items.clone(), empty({0}, DType::Int64, device), empty({0}, DType::Int64, device)};
@@ -25,13 +25,14 @@ Groups group_runs(const Tensor& items) {
   const Tensor edges = nonzero_positions(is_edge);
   const Tensor starts = edges.narrow(0, 0, edges.numel() - 1);
   return {Picks::slices(items, 0, starts).read(),
-          op<"aten::sub.Scalar">(op<"aten::cumsum">(is_edge.narrow(0, 0, count), 0), 1),
+          wants_inverse ? op<"aten::sub.Scalar">(op<"aten::cumsum">(is_edge.narrow(0, 0, count), 0), 1) : Tensor(),
           op<"aten::sub.Tensor">(edges.narrow(0, 1, starts.numel()), starts)};
 }
 
 /// Merges all equal items, given the order that sorts them.
-Groups group_sorted(const Tensor& items, const Tensor& order) {
-  const auto [values, sorted_inverse, counts] = group_runs(Picks::slices(items, 0, order).read());
+Groups group_sorted(const Tensor& items, const Tensor& order, bool wants_inverse = true) {
+  const auto [values, sorted_inverse, counts] = group_runs(Picks::slices(items, 0, order).read(), wants_inverse);
+  if (!wants_inverse) return {values, Tensor(), counts};
   const Tensor inverse = empty_like(sorted_inverse);
   Picks::slices(inverse, 0, order).write(sorted_inverse);
   return {values, inverse, counts};
@@ -54,7 +55,8 @@ Tensor lexicographic_order(const Tensor& items) {
 Groups unique_elements(const Tensor& self, bool only_neighbours, bool wants_inverse, bool wants_counts) {
   const Tensor items = self.reshape({self.numel()});
   const auto [values, inverse, counts] =
-      only_neighbours ? group_runs(items) : group_sorted(items, op<"aten::argsort.stable">(items, true));
+      only_neighbours ? group_runs(items, wants_inverse)
+                      : group_sorted(items, op<"aten::argsort.stable">(items, true), wants_inverse);
   const auto nothing = [&] { return empty({0}, DType::Int64, self.device()); };
   return {values, wants_inverse ? inverse.reshape(self.sizes()) : nothing(), wants_counts ? counts : nothing()};
 }

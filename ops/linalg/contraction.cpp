@@ -297,17 +297,6 @@ Tensor kron(const Tensor& left, const Tensor& right) {
   return (left.reshape(left_sizes) * right.reshape(right_sizes)).reshape(sizes);
 }
 
-Tensor cross(const Tensor& left, const Tensor& right, int64_t dim) {
-  MODELRUN_CHECK(left.dim() == right.dim(), "linalg.cross: inputs must have the same number of dimensions.");
-  MODELRUN_CHECK(left.size(dim) == 3 && right.size(dim) == 3,
-                 "linalg.cross: inputs dimension {} must have length 3. Got {} and {}", dim, left.size(dim),
-                 right.size(dim));
-  const auto component = [&](int64_t i, int64_t j) {
-    return left.select(dim, i) * right.select(dim, j) - left.select(dim, j) * right.select(dim, i);
-  };
-  return op<"aten::stack">(TensorList{component(1, 2), component(2, 0), component(0, 1)}, dim);
-}
-
 }  // namespace
 
 MODELRUN_BUILTIN_OPERATORS() {
@@ -316,14 +305,6 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op("aten::tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other) -> Tensor", tensordot,
               kAnyDevice);
   register_op("aten::kron(Tensor self, Tensor other) -> Tensor", kron, kAnyDevice);
-  register_op("aten::linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross, kAnyDevice);
-  register_op(
-      "aten::cross(Tensor self, Tensor other, int? dim=None) -> Tensor",
-      [](const Tensor& left, const Tensor& right, std::optional<int64_t> dim) {
-        MODELRUN_CHECK(dim || contains(left.sizes(), 3), "no dimension of size 3 in input");
-        return cross(left, right, dim.value_or(position_of(left.sizes(), 3)));
-      },
-      kAnyDevice);
 }
 
 }  // namespace modelrun

@@ -134,7 +134,19 @@ void instance_norm(Call call) {
                                     : norm.normalize_by_running_statistics(epsilon);
 }
 
-/// A group's variance is the mean of its channels' variances plus the variance of their means.
+/// As [batch, groups, 1].
+Moments group_moments(const Tensor& x, const Shape& grouped) {
+  if (x.is_contiguous()) {
+    const int64_t length = x.sizes().slice(2, x.dim()).product() * grouped[2];
+    return moments({x.reshape({grouped[0], grouped[1], length}), listed_dimensions({2}, 3)});
+  }
+  // A group's variance is the mean of its channels' variances plus the variance of their means.
+  const Moments channel = moments({x, ~listed_dimensions({0, 1}, x.dim())});
+  const Moments between = moments({channel.mean.reshape(grouped), listed_dimensions({2}, 3)});
+  const Tensor within = op<"aten::mean.dim">(channel.variance.reshape(grouped), Shape{2}, true);
+  return {between.mean, op<"aten::add.Tensor">(within, between.variance)};
+}
+
 Normalized group_norm(const ChannelNorm& norm, int64_t groups, double epsilon) {
   const Tensor& x = norm.x;
   MODELRUN_CHECK(groups > 0, "Expected num groups to be greater than 0, got {}", groups);
@@ -143,14 +155,12 @@ Normalized group_norm(const ChannelNorm& norm, int64_t groups, double epsilon) {
                  "num_groups={}",
                  x.sizes(), groups);
   const Shape grouped{x.size(0), groups, x.size(1) / groups};
-  const Moments channel = moments({x, ~listed_dimensions({0, 1}, x.dim())});
-  const Moments between = moments({channel.mean.reshape(grouped), listed_dimensions({2}, 3)});
-  const Tensor within = op<"aten::mean.dim">(channel.variance.reshape(grouped), Shape{2}, true);
-  const Tensor inverse = norm.inverse_deviation(op<"aten::add.Tensor">(within, between.variance), epsilon);
-  const auto per_channel = [&](const Tensor& statistic) {
-    return statistic.expand(grouped).reshape(channel.mean.sizes());
-  };
-  return {norm.normalize(per_channel(between.mean), per_channel(inverse)), between.mean, inverse};
+  const auto [mean, variance] = group_moments(x, grouped);
+  const Tensor inverse = norm.inverse_deviation(variance, epsilon);
+  Shape sizes = Shape::filled(x.dim(), 1);
+  std::copy_n(x.sizes().begin(), 2, sizes.begin());
+  const auto per_channel = [&](const Tensor& statistic) { return statistic.expand(grouped).reshape(sizes); };
+  return {norm.normalize(per_channel(mean), per_channel(inverse)), mean, inverse};
 }
 
 void native_group_norm(Call call) {

@@ -8,6 +8,7 @@
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
 #include "core/tensor/layout.h"
+#include "ops/pointwise/expression.h"
 
 namespace modelrun {
 namespace {
@@ -54,7 +55,10 @@ Tensor euclidean_by_product(const Tensor& left, const Tensor& right) {
   const Tensor right_norms = op<"aten::sum.dim_IntList">(right * right, Shape{-1}, true);
   const Tensor rows = op<"aten::cat">(TensorList{left * -2, left_norms, empty_like(left_norms).fill_(1)}, -1);
   const Tensor columns = op<"aten::cat">(TensorList{right, empty_like(right_norms).fill_(1), right_norms}, -1);
-  return op<"aten::sqrt">(op<"aten::clamp_min">(matmul(rows, columns.transpose(-1, -2)), 0));
+  Tensor distances = matmul(rows, columns.transpose(-1, -2));
+  Expression e(distances.dtype());
+  e.evaluate_into(apply(Math::Sqrt, apply(Math::Maximum, e(distances), Scalar(0))), distances);
+  return distances;
 }
 
 Tensor direct_distances(const Tensor& left, const Tensor& right, double p) {

@@ -105,16 +105,17 @@ std::tuple<Tensor, Tensor> negative_log_likelihood(const Tensor& input, const Te
     return op<"aten::gather">(values, dim, index).squeeze(dim).to(compute);
   };
 
-  const Tensor weights = weight ? class_weights(input, *weight) : ones({}, compute, input.device());
-  const Tensor own_weights = picked(weights.expand(input.sizes()));
-  Tensor likelihood = picked(input) * own_weights;
+  const Tensor weights = weight ? class_weights(input, *weight) : Tensor();
+  const Tensor own_weights = weight ? picked(weights.expand(input.sizes())) : Tensor();
+  Tensor likelihood = weight ? picked(input) * own_weights : picked(input);
   if (smoothing > 0) {
-    const Tensor spread = op<"aten::mean.dim">(input.to(compute) * weights, Shape{dim});
+    const Tensor spread = op<"aten::mean.dim">(weight ? input.to(compute) * weights : input.to(compute), Shape{dim});
     likelihood = (1 - smoothing) * likelihood + smoothing * spread;
   }
   const Tensor losses = without_ignored(-likelihood);
   const bool is_totalled = reduction != kNoReduction || input.dim() == 1;
-  const Tensor total = is_totalled ? without_ignored(own_weights).sum() : zeros({}, compute, input.device());
+  const Tensor total = is_totalled ? without_ignored(weight ? own_weights : ones(sizes, compute, input.device())).sum()
+                                   : zeros({}, compute, input.device());
   const Tensor loss = reduction == kMean ? losses.sum() / total : reduce_losses(losses, reduction);
   return {loss.to(input.dtype()), total.to(input.dtype())};
 }

@@ -98,7 +98,7 @@ Tensor triangle_indices(Call call, const TensorOptions& options) {
   MODELRUN_CHECK(rows >= 0, "row must be non-negative, got {}", rows);
   MODELRUN_CHECK(columns >= 0, "col must be non-negative, got {}", columns);
   const Tensor inside = triangle_mask(Side, rows, columns, call[2].to_int(), options.device_or_default());
-  return op<"aten::stack">(nonzero_coordinates(inside)).to(options.dtype.value_or(DType::Int64));
+  return nonzero_coordinate_rows(inside).to(options.dtype.value_or(DType::Int64));
 }
 
 template <Triangle Side>

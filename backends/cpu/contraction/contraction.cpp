@@ -11,6 +11,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backends/cpu/simd/partial-inl.h"
 #include "backends/cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -65,13 +66,9 @@ class TileWorker {
     bool is_first;
   };
 
-  static HWY_INLINE Vector load(const T* from, int64_t available) {
-    return HWY_LIKELY(available >= kLanes) ? hn::LoadU(Tag(), from) : hn::LoadN(Tag(), from, available);
-  }
+  static HWY_INLINE Vector load(const T* from, int64_t available) { return load_up_to(Tag(), from, available); }
 
-  static HWY_INLINE void store(Vector vector, T* to, int64_t available) {
-    HWY_LIKELY(available >= kLanes) ? hn::StoreU(vector, Tag(), to) : hn::StoreN(vector, Tag(), to, available);
-  }
+  static HWY_INLINE void store(Vector vector, T* to, int64_t available) { store_up_to(vector, Tag(), to, available); }
 
   /// Copies a matrix of up to kLanes squared, with its rows becoming columns.
   static HWY_NOINLINE void turn(const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows,

@@ -14,6 +14,11 @@ class CpuConvolutionKernels final : public ConvolutionKernels {
  public:
   void convolve(const Tensor& input, const Tensor& weight, const ConvolutionGeometry& geometry,
                 const Epilogue& epilogue, const Tensor& output) const override {
+    // Our own kernels pack a weight more slowly, which only many pixels repay.
+    constexpr int64_t kPixelsWorthPacking = 1024;
+    const bool packs =
+        weight.size(1) == 1 || geometry.transposed || output.numel() / output.size(1) >= kPixelsWorthPacking;
+    if (packs) return prepare(weight, {}, geometry, Rounding::None)->run(input, epilogue, output);
     make_onednn_convolution(Filter(weight, {}, geometry))->run(input, epilogue, output);
   }
 

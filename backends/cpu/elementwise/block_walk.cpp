@@ -50,14 +50,28 @@ void BlockWalk::add_dimension(int64_t size, const int64_t* strides) {
   for (size_t i = 0; i < operand_count_; ++i) strides_[i].push_back(strides[i]);
 }
 
+void BlockWalk::swap_dimensions(size_t first, size_t second) {
+  std::swap(sizes_[first], sizes_[second]);
+  for (size_t i = 0; i < operand_count_; ++i) std::swap(strides_[i][first], strides_[i][second]);
+}
+
+/// Starting a block costs as much as moving many elements one at a time, so a tiny one takes the longest dimensions.
+void BlockWalk::enlarge_tiny_block() {
+  constexpr int64_t kTinyBlock = 64;
+  for (int turn = 0; turn < 2 && sizes_.size() > 2 && sizes_[0] * sizes_[1] < kTinyBlock; ++turn) {
+    const size_t longest = std::max_element(sizes_.begin() + 2, sizes_.end()) - sizes_.begin();
+    const size_t shorter = sizes_[0] < sizes_[1] ? 0 : 1;
+    if (sizes_[longest] > 2 * sizes_[shorter]) swap_dimensions(shorter, longest);
+  }
+}
+
 /// If an input is contiguous along another dimension than the columns, makes that one the rows.
 bool BlockWalk::bring_transposed_dimension_forward() {
   for (size_t i = 0; i < operand_count_; ++i) {
     const Shape& strides = strides_[i];
     const auto dim = static_cast<size_t>(std::ranges::find(strides, 1) - strides.begin());
     if (strides[0] <= 1 || dim == strides.size()) continue;
-    std::swap(sizes_[1], sizes_[dim]);
-    for (size_t each = 0; each < operand_count_; ++each) std::swap(strides_[each][1], strides_[each][dim]);
+    swap_dimensions(1, dim);
     return true;
   }
   return false;
@@ -65,7 +79,9 @@ bool BlockWalk::bring_transposed_dimension_forward() {
 
 void BlockWalk::run(int64_t capacity, FunctionRef<void(Cursor&, int64_t)> body) {
   constexpr int64_t kTransposedRows = 32;
-  const int64_t least_rows = bring_transposed_dimension_forward() ? std::min(sizes_[1], kTransposedRows) : 1;
+  const bool is_transposed = bring_transposed_dimension_forward();
+  enlarge_tiny_block();
+  const int64_t least_rows = is_transposed ? std::min(sizes_[1], kTransposedRows) : 1;
   block_sizes_ = Shape::filled(sizes_.size(), 1);
   block_sizes_[0] = std::min(sizes_[0], capacity / least_rows);
   block_sizes_[1] = std::min(sizes_[1], capacity / block_sizes_[0]);
@@ -82,9 +98,14 @@ BlockWalk::Cursor::Cursor(const BlockWalk& walk, int64_t index)
     : walk_(walk), position_(Shape::filled(walk.sizes_.size(), 0)) {
   for (size_t dim = 0; index > 0; ++dim) {
     const int64_t blocks = divide_up(walk.sizes_[dim], walk.block_sizes_[dim]);
-    position_[dim] = index % blocks * walk.block_sizes_[dim];
+    advance(dim, index % blocks * walk.block_sizes_[dim]);
     index /= blocks;
   }
+}
+
+void BlockWalk::Cursor::advance(size_t dim, int64_t steps) {
+  position_[dim] += steps;
+  for (size_t i = 0; i < walk_.operand_count_; ++i) offsets_[i] += steps * walk_.strides_[i][dim];
 }
 
 const BlockWalk::Block& BlockWalk::Cursor::next() {
@@ -92,15 +113,14 @@ const BlockWalk::Block& BlockWalk::Cursor::next() {
   block_.rows = std::min(walk_.block_sizes_[1], walk_.sizes_[1] - position_[1]);
   for (size_t i = 0; i < walk_.operand_count_; ++i) {
     const Tensor* tensor = walk_.tensors_[i];
-    if (tensor == nullptr) continue;
-    int64_t offset = 0;
-    for (size_t dim = 0; dim < position_.size(); ++dim) offset += position_[dim] * walk_.strides_[i][dim];
-    block_.data[i] = tensor->raw_data() + offset * tensor->element_size();
+    if (tensor != nullptr) block_.data[i] = tensor->raw_data() + offsets_[i] * tensor->element_size();
   }
   for (size_t dim = 0; dim < position_.size(); ++dim) {
-    position_[dim] += walk_.block_sizes_[dim];
-    if (position_[dim] < walk_.sizes_[dim]) break;
-    position_[dim] = 0;
+    if (position_[dim] + walk_.block_sizes_[dim] < walk_.sizes_[dim]) {
+      advance(dim, walk_.block_sizes_[dim]);
+      break;
+    }
+    if (position_[dim] > 0) advance(dim, -position_[dim]);
   }
   return block_;
 }

@@ -28,8 +28,11 @@ class BlockWalk {
     const Block& next();
 
    private:
+    void advance(size_t dim, int64_t steps);
+
     const BlockWalk& walk_;
     Shape position_;
+    std::array<int64_t, kMaxProgramInputs + 1> offsets_{};
     Block block_{};
   };
 
@@ -45,6 +48,8 @@ class BlockWalk {
 
  private:
   void add_dimension(int64_t size, const int64_t* strides);
+  void swap_dimensions(size_t first, size_t second);
+  void enlarge_tiny_block();
   bool bring_transposed_dimension_forward();
 
   size_t operand_count_;

@@ -7,6 +7,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backends/cpu/simd/partial-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
@@ -22,7 +24,7 @@ void run_tile(const TileOperand* operands, void* out, int64_t count) {
     const int64_t available = 2 * count - start;
     const auto load = [&](TileOperand operand) HWY_ATTR {
       const T* from = static_cast<const T*>(operand.data) + (start & operand.index_mask);
-      return available >= kParts ? hn::LoadU(d, from) : hn::LoadN(d, from, available);
+      return load_up_to(d, from, available);
     };
     const auto a = load(left), b = load(right);
     // The product is the textbook's, as in PyTorch, and is not fused, so that z times its conjugate is real.
@@ -32,7 +34,7 @@ void run_tile(const TileOperand* operands, void* out, int64_t count) {
                             ? hn::Sub(a, b)
                             : hn::OddEven(hn::Add(straight, crossed), hn::Sub(straight, crossed));
     T* to = static_cast<T*>(out) + start;
-    available >= kParts ? hn::StoreU(result, d, to) : hn::StoreN(result, d, to, available);
+    store_up_to(result, d, to, available);
   }
 }
 

@@ -11,8 +11,8 @@ namespace modelrun::cpu {
 constexpr bool has_double_lanes(Math function) {
   using enum Math;
   constexpr Math kExact[] = {Fmod, Remainder, FloorDivide, Log2, Log10};
-  constexpr Math kOnlyInDouble[] = {Asinh,    Acosh,   Atanh,    Erfinv,   LogNormalCdf, NormalQuantile,
-                                    LogGamma, Digamma, BesselI0, BesselI1, BesselI0e,    BesselI1e};
+  constexpr Math kOnlyInDouble[] = {Asinh,   Acosh,    Atanh,    LogNormalCdf, NormalQuantile, LogGamma,
+                                    Digamma, BesselI0, BesselI1, BesselI0e,    BesselI1e};
   return is_defined_for(function, kLanes) ? std::ranges::count(kExact, function) == 0
                                           : std::ranges::count(kOnlyInDouble, function) != 0;
 }

@@ -85,6 +85,57 @@ void reverse_row(const T* source, T* target, int64_t count) {
   for (; i < count; ++i) std::memcpy(target + i, source - i, sizeof(T));
 }
 
+/// Between `Ways` contiguous lines, `apart` from each other, and one in which their elements take turns. Returns how
+/// many of each line it moved, in whole vectors.
+template <int Ways, bool Interleaves, class T>
+int64_t weave_lines(const T* source, T* target, int64_t apart, int64_t length) {
+  constexpr hn::ScalableTag<T> kTag;
+  constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
+  int64_t i = 0;
+  for (; i + kLaneCount <= length; i += kLaneCount) {
+    hn::Vec<decltype(kTag)> x[4];
+    if constexpr (Interleaves) {
+#pragma GCC unroll 4
+      for (int way = 0; way < Ways; ++way) x[way] = hn::LoadU(kTag, source + way * apart + i);
+      if constexpr (Ways == 2) hn::StoreInterleaved2(x[0], x[1], kTag, target + 2 * i);
+      if constexpr (Ways == 3) hn::StoreInterleaved3(x[0], x[1], x[2], kTag, target + 3 * i);
+      if constexpr (Ways == 4) hn::StoreInterleaved4(x[0], x[1], x[2], x[3], kTag, target + 4 * i);
+    } else {
+      if constexpr (Ways == 2) hn::LoadInterleaved2(kTag, source + 2 * i, x[0], x[1]);
+      if constexpr (Ways == 3) hn::LoadInterleaved3(kTag, source + 3 * i, x[0], x[1], x[2]);
+      if constexpr (Ways == 4) hn::LoadInterleaved4(kTag, source + 4 * i, x[0], x[1], x[2], x[3]);
+#pragma GCC unroll 4
+      for (int way = 0; way < Ways; ++way) hn::StoreU(x[way], kTag, target + way * apart + i);
+    }
+  }
+  return i;
+}
+
+template <bool Interleaves, class T>
+int64_t weave(int64_t ways, const T* source, T* target, int64_t apart, int64_t length) {
+  if (ways == 2) return weave_lines<2, Interleaves>(source, target, apart, length);
+  if (ways == 3) return weave_lines<3, Interleaves>(source, target, apart, length);
+  return ways == 4 ? weave_lines<4, Interleaves>(source, target, apart, length) : 0;
+}
+
+/// The source's columns and the target's rows are contiguous. Squares are as wide as a vector, or else half as wide.
+template <class T>
+void transpose_any(const T* source, BlockStrides from, T* target, BlockStrides to, int64_t rows, int64_t columns) {
+  constexpr int64_t kMostLanes = sizeof(T) == 4 ? 16 : 8;
+  constexpr int64_t kSide = hn::MaxLanes(hn::CappedTag<T, kMostLanes>());
+  if (std::min(rows, columns) >= kSide) return transpose<T, kMostLanes>(source, from, target, to, rows, columns);
+  if constexpr (sizeof(T) >= 4) {
+    const int64_t done_rows = to.row == columns ? weave<true>(columns, source, target, from.column, rows) : 0;
+    const int64_t done_columns =
+        from.column == rows && done_rows == 0 ? weave<false>(rows, source, target, to.row, columns) : 0;
+    source += done_rows + done_columns * from.column;
+    target += done_rows * to.row + done_columns;
+    rows -= done_rows;
+    columns -= done_columns;
+  }
+  transpose<T, std::max<int64_t>(kSide / 2, 1)>(source, from, target, to, rows, columns);
+}
+
 template <class T>
 void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes, BlockStrides to, int64_t rows,
                 int64_t columns) {
@@ -120,9 +171,9 @@ void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes,
         return;
       }
     }
-    if constexpr (sizeof(T) >= 2 && sizeof(T) <= 8) {
-      if (from.row == 1) return transpose<T, sizeof(T) == 4 ? 16 : 8>(source, from, target, to, rows, columns);
-    }
+  }
+  if constexpr (sizeof(T) >= 2 && sizeof(T) <= 8) {
+    if (to.column == 1 && from.row == 1) return transpose_any(source, from, target, to, rows, columns);
   }
   move_each(source, from, target, to, rows, columns);
 }

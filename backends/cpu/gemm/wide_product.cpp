@@ -1,6 +1,7 @@
 #include "backends/cpu/gemm/wide_product.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "backends/parallel_for.h"
 #include "core/base/rounding.h"
@@ -10,6 +11,8 @@
 #include <hwy/foreach_target.h>
 // foreach_target.h must come first.
 #include <hwy/highway.h>
+
+#include "backends/cpu/simd/partial-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
@@ -24,6 +27,8 @@ constexpr int kTileVectors = kLanes == 8 ? 4 : 2;
 constexpr int kTileColumns = kTileVectors * kLanes;
 /// A panel of B is this deep, so that it stays near the first-level cache.
 constexpr int64_t kPanelDepth = 128;
+/// A block of A has this many rows, so that it stays in the second-level cache.
+constexpr int64_t kBlockRows = 264;
 /// With no more rows than this, copying B into panels would cost more than multiplying it.
 constexpr int64_t kMaxRowsWithoutPanels = 3;
 /// A thread should have this many multiplications for each element that grain_for() asks it to touch.
@@ -34,8 +39,7 @@ using Vector = hn::Vec<hn::ScalableTag<T>>;
 
 template <class T>
 HWY_INLINE Vector<T> load(const T* from, int64_t available) {
-  const hn::ScalableTag<T> d;
-  return HWY_LIKELY(available >= kLanes) ? hn::LoadU(d, from) : hn::LoadN(d, from, std::max<int64_t>(available, 0));
+  return load_up_to(hn::ScalableTag<T>(), from, available);
 }
 
 template <class T>
@@ -43,8 +47,7 @@ HWY_INLINE void store_sum(Vector<T> sum, T scale, bool accumulates, T* to, int64
   const hn::ScalableTag<T> d;
   const Vector<T> factor = hn::Set(d, scale);
   const Vector<T> result = accumulates ? hn::MulAdd(sum, factor, load(to, available)) : hn::Mul(sum, factor);
-  if (HWY_LIKELY(available >= kLanes)) return hn::StoreU(result, d, to);
-  hn::StoreN(result, d, to, std::max<int64_t>(available, 0));
+  store_up_to(result, d, to, available);
 }
 
 /// `part`, whose B is a panel of whole vectors with `Vectors` in a row.
@@ -89,29 +92,57 @@ HWY_NOINLINE void multiply_panel(const WideProduct<T>& part) {
   }
 }
 
+/// For a depth of at most kPanelDepth.
+template <class T>
+void multiply_block(const WideProduct<T>& product) {
+  HWY_ALIGN T panel[kPanelDepth * kTileColumns];
+  for (int64_t column = 0; column < product.columns; column += kTileColumns) {
+    WideProduct<T> part = product;
+    part.columns = std::min<int64_t>(kTileColumns, product.columns - column);
+    part.b = panel;
+    part.c += column;
+    const int64_t width = part.columns <= kLanes ? kLanes : part.columns <= 2 * kLanes ? 2 * kLanes : kTileColumns;
+    if (part.columns < width) std::fill_n(panel, part.depth * width, 0);
+    const T* const source = product.b + column * product.b_strides.column;
+    if (part.columns == kTileColumns && product.b_strides.column == 1) {
+      for (int64_t k = 0; k < part.depth; ++k)
+        std::memcpy(panel + k * kTileColumns, source + k * product.b_strides.row, kTileColumns * sizeof(T));
+    } else {
+      move_block(source, product.b_strides, panel, {width, 1}, part.depth, part.columns, sizeof(T));
+    }
+    if (width == kLanes) {
+      multiply_panel<1>(part);
+    } else if (width == 2 * kLanes) {
+      multiply_panel<2>(part);
+    } else {
+      multiply_panel<kTileVectors>(part);
+    }
+  }
+}
+
 template <class T>
 void multiply_by_panels(const WideProduct<T>& product) {
-  HWY_ALIGN T panel[kPanelDepth * kTileColumns];
-  for (int64_t k = 0; k < product.depth; k += kPanelDepth) {
-    for (int64_t column = 0; column < product.columns; column += kTileColumns) {
-      WideProduct<T> part = product;
-      part.depth = std::min(kPanelDepth, product.depth - k);
-      part.columns = std::min<int64_t>(kTileColumns, product.columns - column);
-      part.a += k;
-      part.b = panel;
-      part.c += column;
-      part.accumulates = product.accumulates || k > 0;
-      const int64_t width = part.columns <= kLanes ? kLanes : part.columns <= 2 * kLanes ? 2 * kLanes : kTileColumns;
-      if (part.columns < width) std::fill_n(panel, part.depth * width, 0);
-      move_block(product.b + k * product.b_strides.row + column * product.b_strides.column, product.b_strides, panel,
-                 {width, 1}, part.depth, part.columns, sizeof(T));
-      if (width == kLanes) {
-        multiply_panel<1>(part);
-      } else if (width == 2 * kLanes) {
-        multiply_panel<2>(part);
-      } else {
-        multiply_panel<kTileVectors>(part);
+  // Rows that lie far apart compete for a few sets of the cache, so a block that many panels read is copied.
+  const bool copies_a = product.a_stride > 2 * kPanelDepth && product.columns >= 8 * kTileColumns;
+  const int64_t height = divide_up(product.rows, divide_up(product.rows, kBlockRows));
+  const int64_t depth = divide_up(product.depth, divide_up(product.depth, kPanelDepth));
+  const Tensor copy = copies_a ? empty({height, depth + kLanes}, dtype_of<T>()) : Tensor();
+  for (int64_t row = 0; row < product.rows; row += height) {
+    for (int64_t k = 0; k < product.depth; k += depth) {
+      WideProduct<T> block = product;
+      block.rows = std::min(height, product.rows - row);
+      block.depth = std::min(depth, product.depth - k);
+      block.a += row * product.a_stride + k;
+      block.b += k * product.b_strides.row;
+      block.c += row * product.c_stride;
+      block.accumulates = product.accumulates || k > 0;
+      if (copies_a) {
+        move_block(block.a, {block.a_stride, 1}, copy.raw_data(), {copy.stride(0), 1}, block.rows, block.depth,
+                   sizeof(T));
+        block.a = copy.data<const T>();
+        block.a_stride = copy.stride(0);
       }
+      multiply_block(block);
     }
   }
 }

@@ -8,6 +8,8 @@
 // foreach_target.h must come first.
 #include <hwy/highway.h>
 
+#include "backends/cpu/simd/partial-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
@@ -28,17 +30,17 @@ void channel_maxima(const float* plane, int64_t channels, const PoolBox& box, fl
       for (int64_t y = 0; y < box.windows[1].count; ++y) {
         for (int64_t x = 0; x < box.windows[2].count; ++x) {
           const int64_t position = box.position(z, y, x);
-          const auto value = hn::LoadN(kFloats, plane + position * channels + channel, count);
+          const auto value = load_up_to(kFloats, plane + position * channels + channel, count);
           const auto wins = hn::Or(hn::Gt(value, best), hn::IsNaN(value));
           best = hn::IfThenElse(wins, value, best);
           winner = hn::IfThenElse(hn::RebindMask(kInts, wins), hn::Set(kInts, static_cast<int32_t>(position)), winner);
         }
       }
     }
-    hn::StoreN(best, kFloats, maxima + channel, count);
-    hn::StoreN(hn::PromoteLowerTo(kLongs, winner), kLongs, positions + channel, count);
+    store_up_to(best, kFloats, maxima + channel, count);
+    store_up_to(hn::PromoteLowerTo(kLongs, winner), kLongs, positions + channel, count);
     if (count > lanes / 2)
-      hn::StoreN(hn::PromoteUpperTo(kLongs, winner), kLongs, positions + channel + lanes / 2, count - lanes / 2);
+      store_up_to(hn::PromoteUpperTo(kLongs, winner), kLongs, positions + channel + lanes / 2, count - lanes / 2);
   }
 }
 
@@ -51,8 +53,8 @@ void bilinear_samples(const PlanarImage& image, std::span<const float> columns, 
     return hn::RebindMask(kFloats, hn::AndNot(hn::IsNegative(index), hn::Lt(index, size)));
   };
   for (size_t i = 0; i < columns.size(); i += hn::Lanes(kFloats)) {
-    const size_t count = columns.size() - i;
-    const auto x = hn::LoadN(kFloats, columns.data() + i, count), y = hn::LoadN(kFloats, rows.data() + i, count);
+    const auto count = static_cast<int64_t>(columns.size() - i);
+    const auto x = load_up_to(kFloats, columns.data() + i, count), y = load_up_to(kFloats, rows.data() + i, count);
     const auto right_share = hn::Sub(x, hn::Floor(x)), lower_share = hn::Sub(y, hn::Floor(y));
     const auto left_share = hn::Sub(hn::Set(kFloats, 1), right_share);
     const auto upper_share = hn::Sub(hn::Set(kFloats, 1), lower_share);
@@ -69,7 +71,7 @@ void bilinear_samples(const PlanarImage& image, std::span<const float> columns, 
       };
       const auto value = hn::MulAdd(along_row(has_lower, hn::Add(corner, width)), lower_share,
                                     hn::Mul(along_row(has_upper, corner), upper_share));
-      hn::StoreN(value, kFloats, output + channel * channel_stride + i, count);
+      store_up_to(value, kFloats, output + channel * channel_stride + i, count);
     }
   }
 }

@@ -16,6 +16,8 @@
 // foreach_target.h must come first.
 #include <hwy/highway.h>
 
+#include "backends/cpu/simd/fold-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
@@ -82,8 +84,7 @@ struct Blender {
     return hn::Set(Tag(), kBlend == Blend::Maximum ? -std::numeric_limits<T>::infinity() : 0);
   }
   static HWY_INLINE Vector accumulate(Vector total, Vector value, Vector weight) {
-    if constexpr (kBlend == Blend::Maximum)
-      return hn::IfThenElse(hn::Or(hn::Gt(value, total), hn::IsNaN(value)), value, total);
+    if constexpr (kBlend == Blend::Maximum) return extreme_of<Reduction::Maximum>(total, value);
     if constexpr (kBlend == Blend::Mean) return hn::Add(total, value);
     return hn::MulAdd(value, weight, total);
   }
@@ -97,29 +98,31 @@ struct Blender {
       return kBlend == Blend::Mean && divisor != 1 ? hn::Div(total, hn::Set(d, divisor)) : total;
     };
     int64_t i = 0;
-    for (; i + 4 * n <= length; i += 4 * n) {
-      Vector total0 = identity(), total1 = total0, total2 = total0, total3 = total0;
-      for (int64_t tap = 0; tap < count; ++tap) {
-        const WeightedRun<T> run = source_at(tap);
-        const Vector weight = hn::Set(d, run.weight);
-        total0 = accumulate(total0, hn::LoadU(d, run.first + i), weight);
-        total1 = accumulate(total1, hn::LoadU(d, run.first + i + n), weight);
-        total2 = accumulate(total2, hn::LoadU(d, run.first + i + 2 * n), weight);
-        total3 = accumulate(total3, hn::LoadU(d, run.first + i + 3 * n), weight);
+    const auto blend_vectors = [&]<int Count>() HWY_ATTR {
+      for (; i + Count * n <= length; i += Count * n) {
+        Vector totals[Count];
+#pragma GCC unroll 4
+        for (Vector& total : totals) total = identity();
+        for (int64_t tap = 0; tap < count; ++tap) {
+          const WeightedRun<T> run = source_at(tap);
+#pragma GCC unroll 4
+          for (int v = 0; v < Count; ++v)
+            totals[v] = accumulate(totals[v], hn::LoadU(d, run.first + i + v * n), hn::Set(d, run.weight));
+        }
+#pragma GCC unroll 4
+        for (int v = 0; v < Count; ++v) hn::StoreU(finish(totals[v]), d, out + i + v * n);
       }
-      hn::StoreU(finish(total0), d, out + i);
-      hn::StoreU(finish(total1), d, out + i + n);
-      hn::StoreU(finish(total2), d, out + i + 2 * n);
-      hn::StoreU(finish(total3), d, out + i + 3 * n);
-    }
+    };
+    blend_vectors.template operator()<4>();
+    blend_vectors.template operator()<2>();
     for (; i < length; i += n) {
-      const auto rest = static_cast<size_t>(std::min(n, length - i));
+      const int64_t rest = length - i;
       Vector total = identity();
       for (int64_t tap = 0; tap < count; ++tap) {
         const WeightedRun<T> run = source_at(tap);
-        total = accumulate(total, hn::LoadN(d, run.first + i, rest), hn::Set(d, run.weight));
+        total = accumulate(total, load_up_to(d, run.first + i, rest), hn::Set(d, run.weight));
       }
-      hn::StoreN(finish(total), d, out + i, rest);
+      store_up_to(finish(total), d, out + i, rest);
     }
   }
 };
@@ -144,12 +147,14 @@ class RowFilter {
     const int64_t plane_size = depth.input * height.input * row_length_;
     const T* plane = input + begin / std::ssize(height.windows) / std::ssize(depth.windows) * plane_size;
     for (int64_t row = begin; row < end; ++row) {
-      const T* blended = blend_rows(plane, depth.windows[z], height.windows[y]);
-      const T divisor = depth.windows[z].divisor * height.windows[y].divisor;
-      if (tables_.blocks.empty()) {
-        filter_across_channels(blended, divisor, output + row * output_length);
+      T* const out = output + row * output_length;
+      if (row > begin && y > 0 && are_alike(height, height.windows[y - 1], height.windows[y])) {
+        std::copy_n(out - output_length, output_length, out);
       } else {
-        filter_across_outputs(blended, divisor, output + row * output_length, output_length);
+        const T* blended = blend_rows(plane, depth.windows[z], height.windows[y]);
+        const T divisor = depth.windows[z].divisor * height.windows[y].divisor;
+        tables_.blocks.empty() ? filter_across_channels(blended, divisor, out)
+                               : filter_across_outputs(blended, divisor, out, output_length);
       }
       if (++y < std::ssize(height.windows)) continue;
       y = 0;
@@ -171,6 +176,12 @@ class RowFilter {
     const int64_t position = window.first + tap * axis.dilation;
     if constexpr (kBlend != Blend::Weighted) return {first + position * stride, 1};
     return {first + std::clamp<int64_t>(position, 0, axis.input - 1) * stride, axis.weights[window.weights + tap]};
+  }
+
+  /// As neighbours are when an image is enlarged by repeating its pixels.
+  static bool are_alike(const FilterAxis<T>& axis, const Window& a, const Window& b) {
+    return a.first == b.first && a.count == 1 && b.count == 1 && a.divisor == b.divisor &&
+           (kBlend != Blend::Weighted || axis.weights[a.weights] == axis.weights[b.weights]);
   }
 
   const T* blend_rows(const T* plane, const Window& depth_window, const Window& height_window) {
@@ -227,7 +238,7 @@ class RowFilter {
       }
       if constexpr (kBlend == Blend::Mean)
         total = hn::Div(total, hn::Mul(hn::Set(d, divisor), hn::LoadU(d, tables_.divisors.data() + start)));
-      hn::StoreN(total, d, out + start, static_cast<size_t>(std::min(n, length - start)));
+      store_up_to(total, d, out + start, length - start);
       start += n;
     }
   }

@@ -35,41 +35,94 @@ struct NarrowEntries {
   static Entry join(Key key, int64_t position) { return Entry{key} << 32U | static_cast<Entry>(position); }
   static Key key(Entry entry) { return entry >> 32U; }
   static int64_t position(Entry entry) { return static_cast<uint32_t>(entry); }
+
+  static void sort(std::span<Entry> entries) { sort_keys(entries); }
 };
 
 struct WideEntries {
   using Key = uint64_t;
-  using Entry = hwy::uint128_t;
-  static Entry join(Key key, int64_t position) { return {.lo = static_cast<uint64_t>(position), .hi = key}; }
-  static Key key(const Entry& entry) { return entry.hi; }
-  static int64_t position(const Entry& entry) { return static_cast<int64_t>(entry.lo); }
+  using Entry = std::pair<Key, uint64_t>;
+  static Entry join(Key key, int64_t position) { return {key, position}; }
+  static Key key(const Entry& entry) { return entry.first; }
+  static int64_t position(const Entry& entry) { return static_cast<int64_t>(entry.second); }
+
+  /// Takes entries in the order of their positions. Sorts by as many of the bits that differ as fit in one word beside
+  /// the position, and then settles the few runs in which those agree.
+  static void sort(std::span<Entry> entries) {
+    Key least = ~Key{0}, greatest = 0;
+    for (const Entry& entry : entries) {
+      least = std::min(least, entry.first);
+      greatest = std::max(greatest, entry.first);
+    }
+    const auto position_bits = static_cast<int>(std::bit_width(entries.size()));
+    const int dropped = std::max(position_bits - std::countl_zero(greatest - least), 0);
+    CachedVector<uint64_t> words(entries.size());
+    for (size_t i = 0; i < words.size(); ++i) words[i] = (entries[i].first - least) >> dropped << position_bits | i;
+    sort_keys(words);
+    const uint64_t position_mask = (uint64_t{1} << position_bits) - 1;
+    const auto is_before = [&](uint64_t a, uint64_t b) {
+      return entries[a & position_mask] < entries[b & position_mask];
+    };
+    for (auto run = words.begin(), end = run; dropped > 0 && run != words.end(); run = end) {
+      while (++end != words.end() && (*end ^ *run) <= position_mask) continue;
+      if (end - run > 1 && !std::is_sorted(run, end, is_before)) std::sort(run, end, is_before);
+    }
+    // The old positions are not needed, so their places can hold the sorted keys for a while.
+    for (size_t i = 0; i < words.size(); ++i) entries[i].second = entries[words[i] & position_mask].first;
+    for (size_t i = 0; i < words.size(); ++i) entries[i] = {entries[i].second, words[i] & position_mask};
+  }
 };
 
-template <class Entries>
-void load_row(typename Entries::Entry* entries, const Tensor& rows, int64_t row, bool descending) {
+/// Calls visit(values, entry_at) with a row's elements, and what makes the entry for a position.
+template <class Entries, class Visit>
+void with_row(const Tensor& rows, int64_t row, bool descending, const Visit& visit) {
   using Key = Entries::Key;
-  const int64_t length = rows.size(1);
   const Key flip = descending ? ~Key{0} : Key{0};
   dispatch_real(rows.dtype(), [&]<class T>() {
     if constexpr (sizeof(T) <= sizeof(Key)) {
-      const T* values = rows.data<const T>() + row * length;
-      for (int64_t i = 0; i < length; ++i) entries[i] = Entries::join(key_of<Key>(values[i]) ^ flip, i);
+      const T* values = rows.data<const T>() + row * rows.size(1);
+      visit(values, [=](int64_t i) { return Entries::join(key_of<Key>(values[i]) ^ flip, i); });
     }
+  });
+}
+
+template <class Entries>
+void load_row(std::span<typename Entries::Entry> entries, const Tensor& rows, int64_t row, bool descending) {
+  with_row<Entries>(rows, row, descending, [&](const auto* /*values*/, auto entry_at) {
+    for (int64_t i = 0; i < std::ssize(entries); ++i) entries[i] = entry_at(i);
   });
 }
 
 template <class Entries>
 constexpr auto kByKey = [](const auto& a, const auto& b) { return Entries::key(a) < Entries::key(b); };
 
-/// Puts the `wanted` least keys first. Ties fall as in PyTorch because the algorithms and the threshold are the same.
-template <class Entries>
-void select_least(typename Entries::Entry* entries, int64_t length, int64_t wanted, bool sorted) {
-  constexpr int64_t kHeapPaysBelow = 64;
+// Ties fall as in PyTorch because these two ways to find the least keys, and the threshold between them, are the same.
+constexpr int64_t kHeapPaysBelow = 64;
 
-  if (wanted <= length / kHeapPaysBelow)
-    return std::partial_sort(entries, entries + wanted, entries + length, kByKey<Entries>);
-  std::nth_element(entries, entries + wanted - 1, entries + length, kByKey<Entries>);
-  if (sorted) std::sort(entries, entries + wanted - 1, kByKey<Entries>);
+template <class Entries>
+void select_by_partitions(std::span<typename Entries::Entry> entries, int64_t wanted, bool sorted) {
+  std::nth_element(entries.begin(), entries.begin() + wanted - 1, entries.end(), kByKey<Entries>);
+  if (sorted) std::sort(entries.begin(), entries.begin() + wanted - 1, kByKey<Entries>);
+}
+
+/// Takes std::partial_sort's steps, but makes an entry only for an element that may join the heap. `entries` has the
+/// row's first elements: those wanted and one more.
+template <class Entries>
+void select_by_heap(std::span<typename Entries::Entry> entries, const Tensor& rows, int64_t row, bool descending) {
+  const auto heap = entries.first(entries.size() - 1);
+  const int64_t length = rows.size(1);
+  std::make_heap(heap.begin(), heap.end(), kByKey<Entries>);
+  with_row<Entries>(rows, row, descending, [&](const auto* values, auto entry_at) {
+    for (int64_t i = std::ssize(heap); i < length; ++i) {
+      const auto worst = values[Entries::position(heap[0])];
+      while (descending && i < length && values[i] <= worst) ++i;
+      while (!descending && i < length && worst <= values[i]) ++i;
+      if (i == length) break;
+      entries.back() = entry_at(i);
+      if (kByKey<Entries>(entries.back(), heap[0])) std::pop_heap(entries.begin(), entries.end(), kByKey<Entries>);
+    }
+  });
+  std::sort_heap(heap.begin(), heap.end(), kByKey<Entries>);
 }
 
 /// Puts equal keys in the order that PyTorch's introsort leaves them in. It takes that sort's steps, but only into the
@@ -156,21 +209,25 @@ void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selecti
   const int64_t length = rows.size(1);
   const int64_t wanted = order.size(1);
   int64_t* out = order.data<int64_t>();
+  const bool selects = selection == Selection::Top || selection == Selection::TopUnsorted;
+  const bool uses_heap = selects && wanted <= length / kHeapPaysBelow;
   parallel_for(rows.size(0), grain_for(length * kTouchesPerElement), [&](int64_t begin, int64_t end) {
-    CachedVector<typename Entries::Entry> entries(length);
+    CachedVector<typename Entries::Entry> entries(uses_heap ? wanted + 1 : length);
     CachedVector<typename Entries::Entry> unsorted;
     TieBreaker<Entries> tie_breaker;
     for (int64_t row = begin; row < end; ++row) {
-      load_row<Entries>(entries.data(), rows, row, descending);
-      if (selection == Selection::Top || selection == Selection::TopUnsorted) {
-        select_least<Entries>(entries.data(), length, wanted, selection == Selection::Top);
+      load_row<Entries>(entries, rows, row, descending);
+      if (uses_heap) {
+        select_by_heap<Entries>(entries, rows, row, descending);
+      } else if (selects) {
+        select_by_partitions<Entries>(entries, wanted, selection == Selection::Top);
       } else {
-        sort_keys(entries);
+        Entries::sort(entries);
       }
       // Without ties every sort agrees.
       if (selection == Selection::All && std::ranges::adjacent_find(entries, {}, Entries::key) != entries.end()) {
         unsorted.resize(length);
-        load_row<Entries>(unsorted.data(), rows, row, descending);
+        load_row<Entries>(unsorted, rows, row, descending);
         tie_breaker.run(unsorted, entries);
       }
       for (int64_t i = 0; i < wanted; ++i) out[row * wanted + i] = Entries::position(entries[i]);

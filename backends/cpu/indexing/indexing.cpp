@@ -5,9 +5,21 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/indexing/argsort.h"
 #include "backends/cpu/indexing/gather_scatter.h"
+#include "backends/parallel_for.h"
+#include "core/base/rounding.h"
 
 namespace modelrun::cpu {
 namespace {
+
+/// Of a mask. Few enough to count in 16 bits.
+constexpr int64_t kPiece = 8192;
+
+int64_t count_true(const uint8_t* flags, int64_t length) {
+  uint16_t count = 0;
+#pragma omp simd reduction(+ : count)
+  for (int64_t i = 0; i < length; ++i) count += flags[i] != 0 ? 1 : 0;
+  return count;
+}
 
 class CpuIndexing final : public IndexingKernels {
  public:
@@ -27,14 +39,22 @@ class CpuIndexing final : public IndexingKernels {
   Tensor true_positions(const Tensor& mask) const override {
     const auto* flags = reinterpret_cast<const uint8_t*>(mask.raw_data());
     const int64_t length = mask.numel();
-    const int64_t count = length - std::count(flags, flags + length, uint8_t{0});
-    Tensor positions = empty({count}, DType::Int64);
-    int64_t* out = positions.data<int64_t>();
-    // Storing unconditionally avoids a branch that a random mask would mispredict half of the time.
-    for (int64_t i = 0, found = 0; found < count && i < length; ++i) {
-      out[found] = i;
-      found += flags[i] != 0 ? 1 : 0;
-    }
+    const int64_t pieces = divide_up(length, kPiece);
+    CachedVector<int64_t> starts(pieces + 1);
+    for (int64_t piece = 0; piece < pieces; ++piece)
+      starts[piece + 1] = starts[piece] + count_true(flags + piece * kPiece, std::min(kPiece, length - piece * kPiece));
+    Tensor positions = empty({starts.back()}, DType::Int64);
+    int64_t* const all = positions.data<int64_t>();
+    parallel_for(pieces, grain_for(kPiece), [&](int64_t begin, int64_t end) {
+      for (int64_t piece = begin; piece < end; ++piece) {
+        int64_t *out = all + starts[piece], *const last = all + starts[piece + 1];
+        // Storing unconditionally avoids a branch that a random mask would mispredict half of the time.
+        for (int64_t i = piece * kPiece; out < last && i < length; ++i) {
+          *out = i;
+          out += flags[i] != 0 ? 1 : 0;
+        }
+      }
+    });
     return positions;
   }
 

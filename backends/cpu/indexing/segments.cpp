@@ -21,6 +21,7 @@ namespace {
 constexpr int64_t kGroup = 16;
 /// Of each row. The processor sees for itself that a longer one goes on.
 constexpr int64_t kPrefetchedBytes = 256;
+constexpr int64_t kCachedTableBytes = int64_t{4} << 20U;
 
 template <Reduction Kind, class T>
 void combine_rows(const T* const* rows, const T* factors, int64_t count, T* out, int64_t width) {
@@ -44,10 +45,10 @@ void combine_rows(const T* const* rows, const T* factors, int64_t count, T* out,
     for (int v = 0; v < kVectors; ++v) hn::StoreU(partial[v], d, out + column + v * kLaneCount);
   }
   for (; column < width; column += kLaneCount) {
-    auto partial = hn::LoadN(d, out + column, width - column);
+    auto partial = load_up_to(d, out + column, width - column);
     for (int64_t row = 0; row < count; ++row)
-      partial = absorb(partial, hn::LoadN(d, rows[row] + column, width - column), row);
-    hn::StoreN(partial, d, out + column, width - column);
+      partial = absorb(partial, load_up_to(d, rows[row] + column, width - column), row);
+    store_up_to(partial, d, out + column, width - column);
   }
 }
 
@@ -63,7 +64,9 @@ void reduce_typed(const Segments& segments, const Tensor& out, int64_t begin, in
   const int64_t* const bounds = segments.bounds.data<const int64_t>();
   const int64_t* const indices = segments.indices.defined() ? segments.indices.data<const int64_t>() : nullptr;
   const T* const all_factors = segments.factors.defined() ? segments.factors.data<const T>() : nullptr;
-  const int64_t prefetched = std::min(width * table.element_size(), kPrefetchedBytes);
+  const int64_t prefetched =
+      height * row_bytes > kCachedTableBytes ? std::min(width * table.element_size(), kPrefetchedBytes) : 0;
+  const int64_t padding = segments.padding.value_or(-1);
   T* const results = out.data<T>();
   CachedVector<T> widened(table.dtype() == out.dtype() ? 0 : kGroup * width);
   const T* rows[kGroup];
@@ -75,7 +78,7 @@ void reduce_typed(const Segments& segments, const Tensor& out, int64_t begin, in
         const int64_t index = indices != nullptr ? indices[at] : at;
         MODELRUN_CHECK(index >= 0 && index < height, "index {} is out of bounds for dimension 0 with size {}", index,
                        height);
-        if (index == segments.padding) continue;
+        if (index == padding) continue;
         rows[count] = reinterpret_cast<const T*>(first_row + index * row_bytes);
         for (int64_t line = 0; line < prefetched; line += 64) __builtin_prefetch(first_row + index * row_bytes + line);
         if (!widened.empty()) {

@@ -1,4 +1,4 @@
-// Highway's quicksort for two types of key. Its library has it for all types, orders and targets, in 7 MB.
+// Highway's quicksort for one type of key. Its library has it for all types, orders and targets, in 7 MB.
 
 #include "backends/cpu/indexing/sort_keys.h"
 
@@ -13,13 +13,9 @@ HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
 
-template <class Key>
-void target_sort(std::span<Key> keys) {
+void target_sort(std::span<uint64_t> keys) {
   hwy::HWY_NAMESPACE::VQSortStatic(keys.data(), keys.size(), hwy::SortAscending());
 }
-
-void target_sort_narrow(std::span<uint64_t> keys) { target_sort(keys); }
-void target_sort_wide(std::span<hwy::uint128_t> keys) { target_sort(keys); }
 
 }  // namespace
 }  // namespace modelrun::cpu::HWY_NAMESPACE
@@ -28,11 +24,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace modelrun::cpu {
 
-HWY_EXPORT(target_sort_narrow);
-HWY_EXPORT(target_sort_wide);
+HWY_EXPORT(target_sort);
 
-void sort_keys(std::span<uint64_t> keys) { HWY_DYNAMIC_DISPATCH(target_sort_narrow)(keys); }
-void sort_keys(std::span<hwy::uint128_t> keys) { HWY_DYNAMIC_DISPATCH(target_sort_wide)(keys); }
+void sort_keys(std::span<uint64_t> keys) { HWY_DYNAMIC_DISPATCH(target_sort)(keys); }
 
 }  // namespace modelrun::cpu
 #endif

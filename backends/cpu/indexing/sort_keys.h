@@ -1,13 +1,11 @@
 #pragma once
 
-#include <hwy/base.h>
-
+#include <cstdint>
 #include <span>
 
 namespace modelrun::cpu {
 
-/// In place, ascending.
+/// Ascending, on this thread.
 void sort_keys(std::span<uint64_t> keys);
-void sort_keys(std::span<hwy::uint128_t> keys);
 
 }  // namespace modelrun::cpu

@@ -21,28 +21,47 @@ HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 namespace {
 
+/// A short row is one chain of dependent instructions, so each step is taken for several rows before the next.
+constexpr int64_t kMaxGroup = 16;
+
+template <class T>
+int64_t rows_in_group(int64_t length) {
+  constexpr int64_t kGroupBytes = 8192;
+  return std::clamp<int64_t>(kGroupBytes / sizeof(T) / length, 1, kMaxGroup);
+}
+
 template <class Vector, class T>
-void softmax_of(Softmax kind, const T* x, T* out, int64_t length, int64_t rows) {
-  for (int64_t row = 0; row < rows; ++row, x += length, out += length) {
-    const T peak = Fold<Reduction::Maximum, T>::row(x, length);
+void softmax_group(Softmax kind, const T* x, T* out, int64_t length, int64_t rows) {
+  const auto map_row = [length](const T* from, T* to, const auto& function) HWY_ATTR {
+    for (int64_t i = 0; i < length; i += Vector::kCount)
+      function(Vector::load(from + i, length - i)).store(to + i, length - i);
+  };
+  T peaks[kMaxGroup];
+  T factors[kMaxGroup];
+  for (int64_t r = 0; r < rows; ++r) peaks[r] = Fold<Reduction::Maximum, T>::row(x + r * length, length);
+  for (int64_t r = 0; r < rows; ++r)
+    map_row(x + r * length, out + r * length, [peak = peaks[r]](Vector v) HWY_ATTR { return exp(v - peak); });
+  for (int64_t r = 0; r < rows; ++r) {
+    const T total = Fold<Reduction::Sum, T>::row(out + r * length, length);
+    factors[r] = kind == Softmax::Log ? std::log(total) : 1 / total;
+  }
+  for (int64_t r = 0; r < rows; ++r, x += length, out += length) {
+    const T peak = peaks[r], factor = factors[r];
     if (kind == Softmax::Safe && peak == -INFINITY) {
       std::fill_n(out, length, T{0});
-      continue;
-    }
-    for (int64_t i = 0; i < length; i += Vector::kCount)
-      exp(Vector::load(x + i, length - i) - peak).store(out + i, length - i);
-    const T total = Fold<Reduction::Sum, T>::row(out, length);
-    if (kind == Softmax::Log) {
-      const Vector log_total = std::log(total);
-      for (int64_t i = 0; i < length; i += Vector::kCount) {
-        (Vector::load(x + i, length - i) - peak - log_total).store(out + i, length - i);
-      }
+    } else if (kind == Softmax::Log) {
+      map_row(x, out, [=](Vector v) HWY_ATTR { return v - peak - factor; });
     } else {
-      const Vector scale = 1 / total;
-      for (int64_t i = 0; i < length; i += Vector::kCount)
-        (Vector::load(out + i, length - i) * scale).store(out + i, length - i);
+      map_row(out, out, [=](Vector v) HWY_ATTR { return v * factor; });
     }
   }
+}
+
+template <class Vector, class T>
+void softmax_of(Softmax kind, const T* x, T* out, int64_t length, int64_t rows) {
+  const int64_t group = rows_in_group<T>(length);
+  for (int64_t row = 0; row < rows; row += group)
+    softmax_group<Vector>(kind, x + row * length, out + row * length, length, std::min(group, rows - row));
 }
 
 /// Both tensors are float32, or both are float64.
@@ -58,14 +77,7 @@ struct RowNormalizer {
   using Tag = hn::ScalableTag<T>;
   static constexpr int64_t kLaneCount = hn::MaxLanes(Tag());
 
-  static HWY_INLINE hn::Vec<Tag> load(const T* from, int64_t available) {
-    return HWY_LIKELY(available >= kLaneCount) ? hn::LoadU(Tag(), from) : hn::LoadN(Tag(), from, available);
-  }
-
-  static HWY_INLINE void store(hn::Vec<Tag> vector, T* to, int64_t available) {
-    if (HWY_LIKELY(available >= kLaneCount)) return hn::StoreU(vector, Tag(), to);
-    hn::StoreN(vector, Tag(), to, available);
-  }
+  static HWY_INLINE hn::Vec<Tag> load(const T* from, int64_t available) { return load_up_to(Tag(), from, available); }
 
   static T* elements(const Tensor& tensor) {
     return tensor.defined() ? reinterpret_cast<T*>(tensor.raw_data()) : nullptr;
@@ -93,16 +105,13 @@ struct RowNormalizer {
     const T* const residual = data.residual + row * length;
     T* const sum = (data.sum != nullptr ? data.sum : data.out) + row * length;
     for (int64_t i = 0; i < length; i += kLaneCount)
-      store(hn::Add(load(x + i, length - i), load(residual + i, length - i)), sum + i, length - i);
+      store_up_to(hn::Add(load(x + i, length - i), load(residual + i, length - i)), Tag(), sum + i, length - i);
     return sum;
   }
 
-  /// A short row is one chain of dependent instructions, so each step is taken for several rows before the next.
   static void run(const RowNormalization& problem, int64_t begin, int64_t end) {
-    constexpr int64_t kMaxGroup = 16;
-    constexpr int64_t kGroupBytes = 8192;
     const int64_t length = problem.length;
-    const int64_t group = std::clamp<int64_t>(kGroupBytes / sizeof(T) / length, 1, kMaxGroup);
+    const int64_t group = rows_in_group<T>(length);
     const Data data(problem);
     const T* rows[kMaxGroup];
     T means[kMaxGroup];
@@ -126,7 +135,7 @@ struct RowNormalizer {
           auto y = hn::Mul(hn::Sub(load(x + i, length - i), mean), scale);
           if (data.weight != nullptr) y = hn::Mul(y, load(data.weight + i, length - i));
           if (data.bias != nullptr) y = hn::Add(y, load(data.bias + i, length - i));
-          store(y, out + i, length - i);
+          store_up_to(y, Tag(), out + i, length - i);
         }
       }
       if (problem.mean.defined()) std::copy_n(means, count, elements(problem.mean) + first);

@@ -7,6 +7,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/elementwise/staged_output.h"
 #include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/reduction/scan.h"
 #include "backends/cpu/threading/parallel.h"
 #include "backends/elementwise.h"
 #include "core/base/check.h"
@@ -101,19 +102,6 @@ StripKernel strip_kernel(Reduction reduction, DType compute) {
   return compute == DType::Float64 ? strip_kernel_of<double>(reduction) : strip_kernel_of<int64_t>(reduction);
 }
 
-/// How many numbers, in whole vectors, can be passed over in a search for `value`.
-template <class T>
-int64_t skip_unequal(const T* x, int64_t length, T value) {
-  constexpr hn::ScalableTag<T> kTag;
-  constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
-  int64_t i = 0;
-  for (; i + kLaneCount < length; i += kLaneCount) {
-    const auto next = hn::LoadU(kTag, x + i);
-    if (!hn::AllFalse(kTag, hn::Or(hn::Eq(next, hn::Set(kTag, value)), hn::IsNaN(next)))) break;
-  }
-  return i;
-}
-
 }  // namespace
 }  // namespace modelrun::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -201,52 +189,6 @@ void reduce_real(const Problem& problem) {
   reduce_pieces({joining, problem.compute, {outer, kPieces, inner}, partial.raw_data(), nullptr, problem.out}, 1);
 }
 
-template <class T>
-void locate_in_matrix(const T* x, Axis axis, const T* values, int64_t* indices) {
-  const auto matches = [](T a, T b) { return a == b || (std::isnan(a) && std::isnan(b)); };
-  if (axis.inner == 1) {
-    int64_t index = 0;
-    if constexpr (std::is_floating_point_v<T>) {
-      HWY_EXPORT_T(kSkips, skip_unequal<T>);
-      index = HWY_DYNAMIC_DISPATCH_T(kSkips)(x, axis.length, *values);
-    }
-    while (index + 1 < axis.length && !matches(x[index], *values)) ++index;
-    *indices = index;
-    return;
-  }
-  std::fill_n(indices, axis.inner, 0);
-  for (int64_t index = axis.length - 1; index >= 0; --index) {
-    const T* row = x + index * axis.inner;
-    for (int64_t i = 0; i < axis.inner; ++i) indices[i] = matches(row[i], values[i]) ? index : indices[i];
-  }
-}
-
-/// Floats run in double, as in PyTorch.
-template <class T>
-void scan_matrices(Reduction reduction, const T* x, Axis axis, T* out, int64_t count) {
-  using Wide = std::conditional_t<std::is_same_v<T, float>, double, T>;
-  const bool multiplies = reduction == Reduction::Product;
-  const auto advance = [&](Wide& total) {
-    total = multiplies ? total * *x++ : total + *x++;
-    *out++ = static_cast<T>(total);
-  };
-  if (axis.inner == 1) {
-    // The total stays in a register.
-    for (int64_t row = 0; row < count; ++row) {
-      Wide total = multiplies ? 1 : 0;
-      for (int64_t index = 0; index < axis.length; ++index) advance(total);
-    }
-    return;
-  }
-  CachedVector<Wide> running(axis.inner);
-  for (int64_t matrix = 0; matrix < count; ++matrix) {
-    std::ranges::fill(running, Wide(multiplies ? 1 : 0));
-    for (int64_t index = 0; index < axis.length; ++index) {
-      for (Wide& total : running) advance(total);
-    }
-  }
-}
-
 class CpuReduction final : public ReductionKernels {
  public:
   void reduce(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out,
@@ -279,16 +221,7 @@ class CpuReduction final : public ReductionKernels {
     const DType compute = compute_dtype(input.dtype());
     const Tensor source = input.to(compute);
     const Tensor wanted = values.to(compute);
-    dispatch<float, double, int64_t>(compute, [&]<class T>() {
-      const T* x = source.data<const T>();
-      const T* targets = wanted.data<const T>();
-      auto* out = indices.data<int64_t>();
-      parallel_for(axis.outer, grain_for(axis.length * axis.inner), [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) {
-          locate_in_matrix(x + i * axis.length * axis.inner, axis, targets + i * axis.inner, out + i * axis.inner);
-        }
-      });
-    });
+    locate_values(source, axis, wanted, indices);
   }
 
   void scan(Reduction reduction, const Tensor& input, Axis axis, const Tensor& out) const override {
@@ -296,14 +229,7 @@ class CpuReduction final : public ReductionKernels {
     const DType compute = compute_dtype(input.dtype());
     const Tensor source = input.to(compute);
     const StagedOutput staged(out, compute);
-    const int64_t matrix = axis.length * axis.inner;
-    dispatch<float, int64_t, double, std::complex<double>>(compute, [&]<class T>() {
-      const T* x = source.data<const T>();
-      parallel_for(axis.outer, grain_for(matrix), [&](int64_t begin, int64_t end) {
-        scan_matrices(reduction, x + begin * matrix, axis, static_cast<T*>(staged.data()) + begin * matrix,
-                      end - begin);
-      });
-    });
+    scan_along(reduction, source, axis, staged.tensor());
     staged.commit();
   }
 

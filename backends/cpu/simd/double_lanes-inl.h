@@ -14,6 +14,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backends/cpu/simd/fold-inl.h"
 #include "backends/cpu/simd/polynomial_fits.h"
 #include "backends/scalar_formulas.h"
 

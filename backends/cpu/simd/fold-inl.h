@@ -11,12 +11,24 @@
 
 #include <limits>
 
+#include "backends/cpu/simd/partial-inl.h"
 #include "backends/reduction.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace modelrun::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+/// The maximum or the minimum, which is NaN if either is.
+template <Reduction Kind, class Vector>
+HWY_INLINE Vector extreme_of(Vector a, Vector b) {
+  const Vector chosen = Kind == Reduction::Maximum ? hn::Max(b, a) : hn::Min(b, a);
+  if constexpr (std::is_floating_point_v<hn::TFromV<Vector>>) {
+    return hn::Or(chosen, hn::VecFromMask(hn::DFromV<Vector>(), hn::IsEitherNaN(a, b)));
+  } else {
+    return chosen;
+  }
+}
 
 /// One Reduction on vectors of float, double or int64_t.
 template <Reduction Kind, class T>
@@ -37,9 +49,7 @@ struct Fold {
     if constexpr (Kind == Reduction::Product) {
       return hn::Mul(a, b);
     } else if constexpr (Kind == Reduction::Maximum || Kind == Reduction::Minimum) {
-      auto takes_b = Kind == Reduction::Maximum ? hn::Lt(a, b) : hn::Gt(a, b);
-      if constexpr (std::is_floating_point_v<T>) takes_b = hn::Or(takes_b, hn::IsNaN(b));
-      return hn::IfThenElse(takes_b, b, a);
+      return extreme_of<Kind>(a, b);
     } else {
       return hn::Add(a, b);
     }

@@ -13,7 +13,7 @@ struct Lanes {
   template <class Stored>
   static HWY_INLINE Lanes load(const Stored* from, int64_t available) {
     const hn::Rebind<Stored, Tag> tag;
-    const auto loaded = HWY_LIKELY(available >= kCount) ? hn::LoadU(tag, from) : hn::LoadN(tag, from, available);
+    const auto loaded = load_up_to(tag, from, available);
     if constexpr (std::is_same_v<Stored, Number>) {
       return loaded;
     } else {
@@ -29,8 +29,7 @@ struct Lanes {
     } else {
       stored = hn::DemoteTo(tag, raw);
     }
-    if (HWY_LIKELY(available >= kCount)) return hn::StoreU(stored, tag, to);
-    hn::StoreN(stored, tag, to, available);
+    store_up_to(stored, tag, to, available);
   }
 
   hn::Vec<Tag> raw;
@@ -61,6 +60,8 @@ HWY_INLINE Lanes multiply_add(Lanes a, Lanes b, Lanes c) { return hn::MulAdd(a.r
 HWY_INLINE LaneMask is_nan(Lanes x) { return {hn::IsNaN(x.raw)}; }
 HWY_INLINE LaneMask is_infinite(Lanes x) { return {hn::IsInf(x.raw)}; }
 HWY_INLINE Lanes abs(Lanes x) { return hn::Abs(x.raw); }
+HWY_INLINE Lanes maximum(Lanes a, Lanes b) { return extreme_of<Reduction::Maximum>(a.raw, b.raw); }
+HWY_INLINE Lanes minimum(Lanes a, Lanes b) { return extreme_of<Reduction::Minimum>(a.raw, b.raw); }
 HWY_INLINE Lanes copysign(Lanes size, Lanes sign) { return hn::CopySign(size.raw, sign.raw); }
 HWY_INLINE Lanes floor(Lanes x) { return hn::Floor(x.raw); }
 HWY_INLINE Lanes ceil(Lanes x) { return hn::Ceil(x.raw); }

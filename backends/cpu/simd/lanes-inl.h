@@ -15,6 +15,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "backends/cpu/simd/fold-inl.h"
 #include "backends/functions.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -67,6 +68,17 @@ HWY_INLINE Lanes erf(Lanes x) {
   const Lanes near_zero =
       x * polynomial(x * x, 1.12837911F, -0.3761262F, 0.112833932F, -0.0268354267F, 0.00511596352F, -0.000676094962F);
   return select(abs(x) < 0.75F, near_zero, copysign(1.0F - error_tail(abs(x)), x));
+}
+
+HWY_INLINE Lanes erfinv(Lanes y) {
+  const Lanes w = -log((1.0F - y) * (1.0F + y));
+  const Lanes middle =
+      polynomial(w - 2.5F, 1.50140936F, 0.246640278F, -0.00417738847F, -0.00125272523F, 0.000218345887F,
+                 -4.97306967e-06F, -3.46309307e-06F, 4.68266974e-07F, 2.32648001e-08F, -8.94141409e-09F);
+  if (HWY_LIKELY(all_of(w < 5.0F))) return y * middle;
+  const Lanes tail = polynomial(sqrt(w) - 3.0F, 2.8329768F, 1.00167501F, 0.0094456412F, -0.00763816664F, 0.0056838828F,
+                                -0.00359274494F, 0.00149342114F, -6.66115589e-05F, -0.000316473389F, 0.000123007051F);
+  return y * select(w < 5.0F, middle, select(w == INFINITY, w, tail));
 }
 
 HWY_INLINE Lanes normal_cdf(Lanes x) {

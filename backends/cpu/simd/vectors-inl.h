@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/simd/epilogue.h"
+#include "backends/cpu/simd/partial-inl.h"
 
 /// Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define MODELRUN_UNROLLED _Pragma("GCC unroll 32")
@@ -40,18 +41,8 @@ HWY_INLINE void keep_in_register([[maybe_unused]] Vector& value) {
 #endif
 }
 
-/// Loads `count` floats, or a whole vector if that is fewer.
-HWY_INLINE Vector load_up_to(const float* source, int64_t count) {
-  return HWY_LIKELY(count >= kLanes) ? hn::LoadU(kFloats, source) : hn::LoadN(kFloats, source, count);
-}
-
-HWY_INLINE void store_up_to(Vector value, float* target, int64_t count) {
-  if (HWY_LIKELY(count >= kLanes)) {
-    hn::StoreU(value, kFloats, target);
-  } else {
-    hn::StoreN(value, kFloats, target, count);
-  }
-}
+HWY_INLINE Vector load_up_to(const float* source, int64_t count) { return load_up_to(kFloats, source, count); }
+HWY_INLINE void store_up_to(Vector value, float* target, int64_t count) { store_up_to(value, kFloats, target, count); }
 
 /// Adds the residual to a sum that has its bias, clamps it, and stores up to `count` floats at `offset` in `output`.
 HWY_INLINE void store_sum(Vector sum, const FloatEpilogue& in_registers, float* output, int64_t offset, int64_t count) {

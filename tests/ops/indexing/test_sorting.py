@@ -18,6 +18,10 @@ EDGES = torch.tensor([1.0, 3.0, 3.0, 7.0])
     *[row("sort.stable", (TIES - 4).to(torch.int8).to(dtype), stable=True, descending=True) for dtype in REAL_DTYPES],
     row("sort", SPECIAL.double()),
     row("sort", torch.tensor([2**63 - 1, -(2**63), 2**53 + 1, 2**53])),
+    # These differ only in the bits that the first pass of a 64-bit sort leaves out.
+    row("sort.stable", torch.cat([1 + TIES[0].double() * 2**-52, torch.tensor([-1e300, 1e300])]), stable=True),
+    row("sort.stable", torch.cat([TIES[0].long(), torch.tensor([2**63 - 1, -(2**63)])]), stable=True, descending=True),
+    *[open_on_a_gpu(row("topk", SPECIAL.double().repeat(1, 30), 3, -1, largest)) for largest in [True, False]],
     row("sort", X.permute(2, 0, 1), 1),
     row("argsort.stable", numbers(4, 9000), stable=True),
     row("argsort", X, 1, True),

@@ -19,7 +19,7 @@ _BATCH_TEXTS = 16
 _SAMPLING = {"temperature": float, "top_k": int, "top_p": float}
 _REALS = ("temperature", "top_p", "repetition_penalty", "length_penalty")
 _OPTIONS = (*_REALS, "top_k", "max_new_tokens", "min_new_tokens", "no_repeat_ngram_size", "num_beams")
-# The settings that the pipeline lacks, with the value at which each does nothing. Those of the first table act on draws.
+# The settings that the pipeline lacks, with the value at which each does nothing. The first table acts on draws.
 _LACKING_IN_DRAWS = {"min_p": 0, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
 _LACKING = {
     "penalty_alpha": 0,
