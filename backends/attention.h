@@ -2,6 +2,8 @@
 
 #include <modelrun/tensor.h>
 
+#include "backends/weight_format.h"
+
 namespace modelrun {
 
 /// softmax(query key^T * scale + mask) value, for each batch entry and head.
@@ -21,6 +23,7 @@ struct Attention {
   bool causal = false;
   /// What a query that sees no key gives: 0 in PyTorch's fused operator, and NaN where a model spells out the softmax.
   float unattended = 0;
+  Rounding rounding = Rounding::None;
 };
 
 class AttentionKernels {

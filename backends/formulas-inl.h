@@ -53,10 +53,15 @@ MODELRUN_FORMULA V log_add_exp(V a, V b) {
 
 /// (1 + tanh(u)) / 2 is the sigmoid of 2u.
 template <class V>
+MODELRUN_FORMULA V one_plus_exp(V x) {
+  return V(1) + exp(x);
+}
+
+template <class V>
 MODELRUN_FORMULA V gelu_tanh(V x) {
   constexpr double kLinear = -2 * 0.7978845608028654;  // The root of 2 / pi.
   constexpr double kCubic = kLinear * 0.044715;
-  return x / (V(1) + exp(x * multiply_add(x * x, V(kCubic), V(kLinear))));
+  return x / one_plus_exp(x * multiply_add(x * x, V(kCubic), V(kLinear)));
 }
 
 /// tanh(log(1 + e)) is n / (n + 2), where n = e (e + 2). Beyond 20 that rounds to 1, and n would overflow.

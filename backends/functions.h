@@ -106,9 +106,9 @@ enum Domain : uint8_t {
   X(LeakyRelu,     2, kLanes,              select(a > V(0), a, a * b))                       \
   X(Threshold,     3, kOrdered,            select(a <= b, c, a))                             \
   X(Elu,           4, kLanes,              select(a > V(0), a, expm1(a * d) * b) * c)        \
-  X(Sigmoid,       1, kAnalytic,           V(1) / (V(1) + exp(-a)))                          \
+  X(Sigmoid,       1, kAnalytic,           V(1) / one_plus_exp(-a))                          \
   X(LogSigmoid,    1, kLanes,              minimum(a, V(0)) - log1p(exp(-abs(a))))           \
-  X(Silu,          1, kAnalytic,           a / (V(1) + exp(-a)))                             \
+  X(Silu,          1, kAnalytic,           a / one_plus_exp(-a))                             \
   X(Gelu,          1, kLanes,              a * normal_cdf(a))                                \
   X(GeluTanh,      1, kLanes,              gelu_tanh(a))                                     \
   X(Mish,          1, kLanes,              mish(a))                                          \

@@ -50,6 +50,8 @@ enum class Rounding : uint8_t {
   None,
   /// To about TF32's error.
   Fine,
+  /// To about bfloat16's.
+  Coarse,
   /// The inputs to 8 bits, with a scale for each row or window. The weights are whole numbers of 8 bits already.
   Bytes,
 };

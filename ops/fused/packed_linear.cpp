@@ -97,7 +97,7 @@ Ref<PackedWeight> LinearLayer::packed() const {
   return cache->get<PackedWeight>([&](bool is_reused) {
     const MatmulKernels& kernels = backend_for(weight.device()).matmul();
     if (!weight.format.is_quantized() || !kernels.takes(weight.format)) {
-      const Rounding rounding = std::min(weight.rounding, Rounding::Fine);
+      const Rounding rounding = weight.rounding == Rounding::Bytes ? Rounding::Fine : weight.rounding;
       return kernels.pack({weight.floats().transpose(0, 1), {weight.dtype()}, {}, rounding}, is_reused);
     }
     const Tensor scales = weight.scales.expand({weight.size(0), weight.scales.size(1)});

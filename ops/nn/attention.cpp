@@ -8,6 +8,7 @@
 #include "core/dispatch/context.h"
 #include "core/tensor/layout.h"
 #include "ops/linalg/matmul.h"
+#include "ops/quantized/stored_weight.h"
 
 namespace modelrun {
 namespace {
@@ -28,6 +29,8 @@ struct Inputs {
   float unattended = 0;
   /// Where the queries start, for a causal mask, when they are a band of a longer sequence.
   int64_t first_query = 0;
+  /// What the model allows, whatever the call's precision.
+  Rounding rounding = Rounding::None;
 };
 
 int64_t head_count(const Tensor& tensor) { return tensor.dim() > 2 ? tensor.size(-3) : 1; }
@@ -189,7 +192,8 @@ Tensor attend(const Inputs& inputs, bool heads_inner) {
                     .value = key_form(inputs.value),
                     .scale = static_cast<float>(inputs.scale),
                     .causal = inputs.causal,
-                    .unattended = inputs.unattended};
+                    .unattended = inputs.unattended,
+                    .rounding = std::max(inputs.rounding, allowed_rounding(query.dtype()))};
   if (inputs.mask.defined()) {
     const Tensor mask = without_repeats(inputs.mask.expand(with_last(batch, {queries, keys})));
     // A GPU adds a half-precision mask as it is.
@@ -242,7 +246,8 @@ bool has_moderate_scores(const Tensor& query, const Tensor& key_columns, double 
 /// replaced by `fill`. These are the steps that a model spelled out, so any operands that they accept must work.
 Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, const Tensor& value, const Scalar& factor,
                              bool divides, const std::optional<Tensor>& mask, std::optional<double> fill, int64_t dim,
-                             std::optional<DType> softmax_dtype, std::optional<DType> weights_dtype, bool heads_inner) {
+                             std::optional<DType> softmax_dtype, std::optional<DType> weights_dtype, bool heads_inner,
+                             bool rounds) {
   const DType dtype = query.dtype();
   const int64_t rank = query.dim();
   bool fits = sums_in_float32(dtype) && rank >= 2 && (dim == -1 || dim == rank - 1) && !factor.is_complex() &&
@@ -260,8 +265,12 @@ Tensor spelled_out_attention(const Tensor& query, const Tensor& key_columns, con
   const double scale = divides ? 1 / number : number;
   // Looking at the operands would make a device that queues its work wait for it.
   if (fits && (!mask || !fill || (query.device().is_cpu() && has_moderate_scores(query, key_columns, scale)))) {
-    Inputs inputs{
-        .query = query, .key = key_columns.transpose(-2, -1), .value = value, .scale = scale, .unattended = NAN};
+    Inputs inputs{.query = query,
+                  .key = key_columns.transpose(-2, -1),
+                  .value = value,
+                  .scale = scale,
+                  .unattended = NAN,
+                  .rounding = rounds ? Rounding::Fine : Rounding::None};
     if (mask) {
       inputs.mask = fill ? op<"aten::masked_fill.Scalar">(zeros({}, dtype, query.device()), *mask, *fill) : *mask;
     }
@@ -368,11 +377,11 @@ MODELRUN_BUILTIN_OPERATORS() {
   register_op(
       "modelrun::attention(Tensor query, Tensor key, Tensor value, Tensor? mask, bool causal, float? scale, bool "
       "grouped, "
-      "bool heads_inner) -> Tensor",
+      "bool heads_inner, bool rounds) -> Tensor",
       [](const Tensor& query, const Tensor& key, const Tensor& value, const std::optional<Tensor>& mask, bool causal,
-         std::optional<double> scale, bool grouped, bool heads_inner) {
-        const Inputs inputs =
-            checked_inputs(query, key, value, mask, 0, causal, scale, grouped && head_count(query) > 1);
+         std::optional<double> scale, bool grouped, bool heads_inner, bool rounds) {
+        Inputs inputs = checked_inputs(query, key, value, mask, 0, causal, scale, grouped && head_count(query) > 1);
+        if (rounds) inputs.rounding = Rounding::Fine;
         return heads_inner ? attend(inputs, true) : attend_like_query(inputs);
       },
       kAnyDevice);
@@ -380,7 +389,8 @@ MODELRUN_BUILTIN_OPERATORS() {
               kAnyDevice);
   register_op(
       "modelrun::spelled_out_attention(Tensor query, Tensor key_columns, Tensor value, Scalar factor, bool divides, "
-      "Tensor? mask, float? fill, int dim, int? softmax_dtype, int? weights_dtype, bool heads_inner) -> Tensor",
+      "Tensor? mask, float? fill, int dim, int? softmax_dtype, int? weights_dtype, bool heads_inner, bool rounds) -> "
+      "Tensor",
       spelled_out_attention, kAnyDevice);
 }
 

@@ -62,7 +62,9 @@ Tensor int8_floats(const Tensor& values, const Tensor& scales) {
 }  // namespace
 
 Rounding allowed_rounding(DType dtype) {
-  return current_context().precision != Precision::Highest || is_half(dtype) ? Rounding::Fine : Rounding::None;
+  const Precision precision = current_context().precision;
+  if (precision == Precision::Medium) return Rounding::Coarse;
+  return precision == Precision::High || is_half(dtype) ? Rounding::Fine : Rounding::None;
 }
 
 StoredWeight StoredWeight::of(Tensor values) {

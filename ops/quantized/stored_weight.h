@@ -6,8 +6,8 @@
 
 namespace modelrun {
 
-/// The finest rounding that the current call lets products with weights of this dtype have. That of half types is
-/// coarser than any that a backend adds.
+/// How far the current call lets products with weights of this dtype be rounded. A half type is itself coarser than
+/// Rounding::Fine.
 Rounding allowed_rounding(DType dtype);
 
 /// A layer's weight as a package holds it. It answers for the floats that it stands for.

@@ -19,6 +19,12 @@ bool is_product(const ir::Node* node) { return is_any_of(node, {"aten::matmul", 
 
 bool is_reshape(const ir::Node* node) { return is_any_of(node, {"aten::reshape", "aten::view", "aten::_unsafe_view"}); }
 
+bool gives_byte_weight(const ir::Node* node) {
+  const std::optional<Value> format =
+      is_op(node, "modelrun::dequantize") ? ir::constant_value(*node->inputs[2]) : std::nullopt;
+  return format && format->to_string().starts_with("w8a8");
+}
+
 /// The steps between the two products of an attention. Null variables are steps that are absent.
 struct SpelledOut {
   std::vector<const ir::Node*> nodes;
@@ -34,6 +40,7 @@ struct SpelledOut {
 class AttentionFuser {
  public:
   explicit AttentionFuser(ir::Graph& graph) : uses_(graph), aliases_(graph), rewriter_(graph) {
+    for_each_node(graph.body(), [&](const ir::Node* node) { rounds_ |= gives_byte_weight(node); });
     for_each_node(graph.body(), [&](const ir::Node* node) {
       if (is_product(node) && !rewriter_.is_removed(node)) fuse_spelled_out(*node);
       if (is_op(node, "aten::scaled_dot_product_attention")) {
@@ -88,7 +95,8 @@ class AttentionFuser {
       inputs.push_back(shared != nullptr ? shared : operand);
       if (shared != nullptr) grouped = rewriter_.constant(true);
     }
-    inputs.insert(inputs.end(), {mask, causal, scale, grouped, rewriter_.constant(heads_are_merged(node))});
+    inputs.insert(inputs.end(), {mask, causal, scale, grouped, rewriter_.constant(heads_are_merged(node)),
+                                 rewriter_.constant(rounds_)});
     rewriter_.replace(node.outputs[0], rewriter_.call_before(&node, "modelrun::attention", inputs)->outputs[0]);
   }
 
@@ -164,7 +172,7 @@ class AttentionFuser {
                               {first.inputs[0], first.inputs[1], last.inputs[1], or_constant(steps.factor, 1),
                                rewriter_.constant(steps.divides), or_constant(steps.mask), or_constant(steps.fill),
                                steps.dim, or_constant(steps.softmax_dtype), or_constant(steps.weights_dtype),
-                               rewriter_.constant(heads_are_merged(last))});
+                               rewriter_.constant(heads_are_merged(last)), rewriter_.constant(rounds_)});
     rewriter_.replace(last.outputs[0], fused->outputs[0]);
     for (const ir::Node* node : steps.nodes) rewriter_.remove(node);
   }
@@ -172,6 +180,8 @@ class AttentionFuser {
   const Uses uses_;
   const Aliases aliases_;
   Rewriter rewriter_;
+  /// Beside layers that round their inputs to 8 bits, the error of a rounded attention is nothing.
+  bool rounds_ = false;
 };
 
 }  // namespace

@@ -47,7 +47,8 @@ bool ChannelAffine::append(const Numbers& scale, const Numbers& shift) {
     new_shift[channel] = new_shift[channel] * scale[channel] + shift[channel];
     if (!(std::abs(new_scale[channel]) <= largest_scale && std::abs(new_shift[channel]) <= largest_shift)) return false;
   }
-  if (std::ranges::all_of(new_scale, [&](double factor) { return std::abs(factor) * largest_scale < 1; })) return false;
+  const auto is_tiny = [&](double factor) { return std::abs(factor) * largest_scale < 1; };
+  if (std::ranges::all_of(new_scale, is_tiny) && !all_equal(scale, 0)) return false;
   scale_ = std::move(new_scale);
   shift_ = std::move(new_shift);
   return true;

@@ -93,9 +93,11 @@ def _latency(
     row: Row, runtimes: list[str], folder: Path, settings: Settings, each_round: Callable[[], None] = lambda: None
 ) -> Result:
     with ExitStack() as stack:
-        workers = {name: stack.enter_context(_model_worker(name, row, folder, settings.threads)) for name in runtimes}
-        for worker in workers.values():
-            worker.ask("sample", settings.seconds)
+        workers = {}
+        for name in runtimes:
+            # One at a time, since a runtime that finds the cores busy may use fewer for a while.
+            workers[name] = stack.enter_context(_model_worker(name, row, folder, settings.threads))
+            workers[name].ask("sample", settings.seconds)
         ours = workers.get(row.ours)
         memory_before = ours.ask("memory", "VmRSS") if ours else 0
         samples: dict[str, list[float]] = {name: [] for name in runtimes}

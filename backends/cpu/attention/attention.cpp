@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/cpu/attention/attention_rows.h"
+#include "backends/cpu/attention/integer_products.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/simd/register_tile.h"
 #include "backends/cpu/threading/parallel.h"
@@ -48,6 +49,12 @@ KeyRange visible_keys(const float* mask, int64_t count) {
   return range.empty() ? KeyRange{0, count} : range;
 }
 
+bool takes_integers(const Attention& problem) {
+  const Shape &queries = problem.query.sizes(), &values = problem.value.sizes();
+  return problem.rounding != Rounding::None &&
+         IntegerAttention::suits(queries[1] / values[1] * queries[2], values[2], queries[3], values[3]);
+}
+
 /// Runs tasks on one thread, with that thread's scratch memory.
 class AttentionWorker {
  public:
@@ -65,7 +72,9 @@ class AttentionWorker {
         values_(keys_ + block_keys_ * depth_),
         scores_(values_ + block_keys_ * round_up(value_depth_, width_)),
         sums_(scores_ + block_keys_ * kTileRows),
-        queries_(sums_ + max_rows * value_depth_) {}
+        queries_(sums_ + max_rows * value_depth_) {
+    if (takes_integers(problem)) integers_.emplace(max_rows, block_keys_, depth_, value_depth_);
+  }
 
   void run(int64_t batch, int64_t key_head, int64_t first_row, int64_t row_count) {
     const KeyRange all{0, problem_.key.sizes()[2]};
@@ -85,11 +94,19 @@ class AttentionWorker {
       keys = all;
       for (int64_t i = 0; i < row_count; ++i) rows_[i].visible = {0, key_count((first_row + i) / group_)};
     }
+    rounds_ = integers_ && row_kernels_.is_moderate(head_keys) && row_kernels_.is_moderate(head_values) &&
+              row_kernels_.is_moderate(query_rows(row_count));
+    if (rounds_) integers_->set_queries(queries_, row_count);
     const int64_t tiles = divide_up(row_count, kTileRows);
     for (int64_t first_key = keys.begin; first_key < keys.end; first_key += block_keys_) {
       const KeyRange block{first_key, std::min(first_key + block_keys_, keys.end)};
-      pack_keys(head_keys, block);
-      prepare_values(head_values, block, tiles);
+      if (rounds_) {
+        integers_->set_block(head_keys.block(block.begin, block.end - block.begin, 0, depth_),
+                             head_values.block(block.begin, block.end - block.begin, 0, value_depth_));
+      } else {
+        pack_keys(head_keys, block);
+        prepare_values(head_values, block, tiles);
+      }
       for (int64_t tile = 0; tile < tiles; ++tile) {
         const int64_t first = row_count * tile / tiles;
         attend_tile(first, row_count * (tile + 1) / tiles - first, block);
@@ -118,6 +135,8 @@ class AttentionWorker {
         row_data(tensor, batch, head, 0), tensor.dtype(), tensor.sizes()[2], tensor.sizes()[3], tensor.strides()[2], 1};
   }
 
+  MatrixView query_rows(int64_t count) const { return {queries_, DType::Float32, count, depth_, depth_, 1}; }
+
   /// How many keys causality lets a query see.
   int64_t key_count(int64_t query) const {
     return problem_.causal ? std::min(query + 1, problem_.key.sizes()[2]) : problem_.key.sizes()[2];
@@ -132,8 +151,7 @@ class AttentionWorker {
              row_kernels_.is_moderate(rows.block(shared.end, rows.depth - shared.end, 0, rows.columns));
     };
     if (!problem_.mask.defined()) return is_moderate_outside(values);
-    return is_moderate_outside(values) && is_moderate_outside(keys) &&
-           row_kernels_.is_moderate({queries_, DType::Float32, row_count, depth_, depth_, 1});
+    return is_moderate_outside(values) && is_moderate_outside(keys) && row_kernels_.is_moderate(query_rows(row_count));
   }
 
   void start_row(int64_t index, int64_t batch, int64_t head, int64_t query) {
@@ -202,6 +220,22 @@ class AttentionWorker {
     const int64_t skipped = keys.begin - block.begin;
     const int64_t count = keys.end - keys.begin;
 
+    rounds_ ? integers_->score(first_row, height, skipped, count, scores_) : score(first_row, height, skipped, count);
+    float* const sums = sums_ + first_row * value_depth_;
+    for (int64_t i = 0; i < height; ++i) {
+      Row& row = rows_[first_row + i];
+      const ScoreRow scores{.scores = scores_ + i * block_keys_,
+                            .count = count,
+                            .visible = std::clamp<int64_t>(row.visible.end - keys.begin, 0, count),
+                            .bool_mask = row.bool_mask ? row.bool_mask + keys.begin : nullptr,
+                            .added_mask = row.added_mask ? row.added_mask + keys.begin : nullptr};
+      const float shrink = row_kernels_.exponentiate(scores, problem_.scale, row.softmax);
+      if (shrink != 1) row_kernels_.scale(sums + i * value_depth_, shrink, sums + i * value_depth_, value_depth_);
+    }
+    rounds_ ? integers_->add_values(scores_, height, skipped, count, sums) : add_values(height, skipped, count, sums);
+  }
+
+  void score(int64_t first_row, int64_t height, int64_t skipped, int64_t count) const {
     const MatrixRows to_scores(queries_ + first_row * depth_, depth_, block_keys_);
     Tile tile{.depth = depth_,
               .inputs = to_scores.inputs,
@@ -216,25 +250,17 @@ class AttentionWorker {
       tile.columns = vectors * kernels_.lanes;
       kernels_.float32().tiles[vectors - 1][height - 1](tile);
     }
+  }
 
-    float* const sums = sums_ + first_row * value_depth_;
-    for (int64_t i = 0; i < height; ++i) {
-      Row& row = rows_[first_row + i];
-      const ScoreRow scores{.scores = scores_ + i * block_keys_,
-                            .count = count,
-                            .visible = std::clamp<int64_t>(row.visible.end - keys.begin, 0, count),
-                            .bool_mask = row.bool_mask ? row.bool_mask + keys.begin : nullptr,
-                            .added_mask = row.added_mask ? row.added_mask + keys.begin : nullptr};
-      const float shrink = row_kernels_.exponentiate(scores, problem_.scale, row.softmax);
-      if (shrink != 1) row_kernels_.scale(sums + i * value_depth_, shrink, sums + i * value_depth_, value_depth_);
-    }
-
+  void add_values(int64_t height, int64_t skipped, int64_t count, float* sums) const {
     const MatrixRows to_sums(scores_, block_keys_, value_depth_);
-    tile.depth = count;
-    tile.inputs = to_sums.inputs;
-    tile.weight_stride = block_values_.depth_stride;
-    tile.epilogue.in_registers.residual = tile.output = sums;
-    tile.row_offsets = to_sums.offsets;
+    Tile tile{.depth = count,
+              .inputs = to_sums.inputs,
+              .weight_stride = block_values_.depth_stride,
+              .output = sums,
+              .row_offsets = to_sums.offsets,
+              .prefetch = reinterpret_cast<uintptr_t>(keys_)};
+    tile.epilogue.residual = sums;
     for (int64_t column = 0, offset = 0; column < value_depth_; column += width_, offset += value_panel_stride_) {
       tile.weights = block_values_.block(skipped, count, offset, width_).data;
       tile.first_column = column;
@@ -260,6 +286,9 @@ class AttentionWorker {
   float* const sums_;
   float* const queries_;
 
+  std::optional<IntegerAttention> integers_;
+  /// Whether this task uses them.
+  bool rounds_ = false;
   bool skips_keys_ = true;
   MatrixView block_values_;
   int64_t value_panel_stride_ = 0;
@@ -306,7 +335,7 @@ class CpuAttentionKernels final : public AttentionKernels {
       attend_in_float32(widened, result, flops);
       out.copy_(result);
     }
-    note_kernel("flash attention", flops);
+    note_kernel(takes_integers(problem) ? "flash attention, int16" : "flash attention", flops);
   }
 };
 

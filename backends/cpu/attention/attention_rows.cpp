@@ -37,7 +37,10 @@ HWY_INLINE float mask_scores(const ScoreRow& row, float scale) {
   return hn::ReduceMax(kFloats, largest);
 }
 
-HWY_INLINE Lanes weight_of(Lanes exponent) { return exp(select(exponent < kNegligibleExponent, -INFINITY, exponent)); }
+HWY_INLINE Lanes weight_of(Lanes exponent) {
+  const LaneMask vanishes = exponent < kNegligibleExponent;
+  return hn::IfThenZeroElse(vanishes.raw, add_moderate_exp(0.0F, hn::IfThenZeroElse(vanishes.raw, exponent.raw)).raw);
+}
 
 float exponentiate(const ScoreRow& scores, float scale, RunningSoftmax& softmax) {
   const ScoreRow row = scores;  // A copy, which the stores below cannot be suspected of changing.

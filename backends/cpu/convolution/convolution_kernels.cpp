@@ -26,6 +26,8 @@ class CpuConvolutionKernels final : public ConvolutionKernels {
                                    Rounding rounding) const override {
     const Filter filter(weight, scale, geometry, rounding);
     if (DepthwiseConvolution::takes(filter)) return make_ref<DepthwiseConvolution>(filter);
+    if (convolution::prefers_bfloat16(rounding, filter.weight.numel() / filter.weight.size(0), filter.group_outputs()))
+      return make_bfloat16_convolution(filter);
     if (auto winograd = make_winograd_convolution(filter)) return winograd;
     if (auto winograd = make_volume_convolution(filter)) return winograd;
     // The direct kernel gives each group whole vectors, most of which narrow groups would leave empty.

@@ -46,10 +46,23 @@ class Worker {
       locate(share.first_row + split_point(rows, blocks, block),
              share.first_row + split_point(rows, blocks, block + 1));
       for (const Panel& panel : panels_) multiply(panel);
+      finish_block();
     }
   }
 
  private:
+  void finish_block() const {
+    const SplitEpilogue epilogue(problem_.epilogue);
+    if (!epilogue.has_second_pass()) return;
+    const int64_t first = panels_.front().first_output, step = phase_.output_step[2] * problem_.output.channels;
+    PendingRows rows(epilogue, problem_.output.data, panels_.back().first_output + panels_.back().outputs - first);
+    for (const Run& run : runs_) {
+      if (run.repeats > 1) rows.add(run.row_offsets[0] + first, run.repeats * run.rows, step);
+      for (int64_t row = 0; run.repeats == 1 && row < run.rows; ++row) rows.add(run.row_offsets[row] + first, 1, step);
+    }
+    rows.finish();
+  }
+
   /// Weights that stay in the cache allow small blocks, whose outputs lie together. Others must be fetched rarely.
   int64_t block_rows() const {
     const int64_t columns = std::ssize(panels_) * panels_[0].width;
@@ -133,7 +146,8 @@ class Worker {
             .output = problem_.output.data,
             .first_column = panel.first_output,
             .columns = panel.outputs,
-            .epilogue = SplitEpilogue(problem_.epilogue, problem_.output.data, tap_block + depth_block == 0, is_last)};
+            .epilogue = SplitEpilogue(problem_.epilogue, problem_.output.data, tap_block + depth_block == 0, is_last)
+                            .in_registers};
         sweep(panel, tile, panel.first_input + start);
       }
     }

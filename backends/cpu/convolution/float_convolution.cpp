@@ -92,9 +92,9 @@ void FloatConvolution::run(const Tensor& input, const Epilogue& epilogue, const 
   floats.copy_to(output);
 }
 
-Tensor channels_last_floats(const Tensor& tensor) {
-  if (tensor.dtype() == DType::Float32 && is_channels_last(tensor)) return tensor;
-  return empty_strided(tensor.sizes(), channels_last_strides(tensor.sizes())).copy_(tensor);
+Tensor channels_last_floats(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype && is_channels_last(tensor)) return tensor;
+  return empty_strided(tensor.sizes(), channels_last_strides(tensor.sizes()), dtype).copy_(tensor);
 }
 
 int threads_for(int64_t multiplications) {

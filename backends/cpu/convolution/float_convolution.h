@@ -70,14 +70,18 @@ class FloatConvolution : public PreparedConvolution {
   virtual void compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const = 0;
 };
 
-/// `tensor` as channels-last float32, which is a copy unless it is that already.
-Tensor channels_last_floats(const Tensor& tensor);
+/// `tensor` as channels-last floats, which is a copy unless it is that already.
+Tensor channels_last_floats(const Tensor& tensor, DType dtype = DType::Float32);
 
 /// How many threads to use for so many multiplications.
 int threads_for(int64_t multiplications);
 
 /// Takes every case, leaving those that oneDNN has no fast kernel for to the direct convolution.
 Ref<FloatConvolution> make_onednn_convolution(const Filter& filter);
+/// Whether a layer with so many inputs to each of so many outputs should go to make_bfloat16_convolution().
+bool prefers_bfloat16(Rounding rounding, int64_t depth, int64_t outputs);
+/// oneDNN's, with both operands rounded to bfloat16.
+Ref<FloatConvolution> make_bfloat16_convolution(const Filter& filter);
 /// Null unless the filter is 3x3 with a stride of 1, has enough channels, and is not one that sums exactly.
 Ref<FloatConvolution> make_winograd_convolution(const Filter& filter);
 /// Null unless the filter has three dimensions, and that function takes its last two.

@@ -14,10 +14,15 @@ constexpr auto kFloat = dnnl::memory::data_type::f32;
 /// The first number of a key, which keeps these problems apart from each other and from other families'.
 enum Problem : int64_t { kConvolution = -100, kWeightReorder };
 
+bool has_instructions(dnnl_cpu_isa_t wanted) { return (dnnl_get_effective_cpu_isa() & wanted) == wanted; }
+
 /// oneDNN's activations turn NaN into numbers, so it is given only the bias, and apply_epilogue() does the rest.
 class OneDnnConvolution final : public FloatConvolution {
  public:
-  explicit OneDnnConvolution(Filter filter) : filter_(std::move(filter)) {
+  OneDnnConvolution(Filter filter, DType rounded)
+      : filter_(std::move(filter)),
+        rounded_(rounded),
+        operands_(has_instructions(dnnl_cpu_isa_avx512_core_bf16) ? rounded : DType::Float32) {
     if (!filter_.scale.defined()) return;
     // Packing for a single channel leaves [tap][input].
     const int64_t outputs = filter_.weight.size(0);
@@ -48,7 +53,7 @@ class OneDnnConvolution final : public FloatConvolution {
       return;
     }
 
-    const Tensor source = channels_last_floats(input);
+    const Tensor source = channels_last_floats(input, rounded_).to(operands_);
     const Tensor weight = packed_for(primitive, std::move(key));
     const Tensor residual = epilogue.residual == output.data ? output.copy() : Tensor();
     const onednn::Argument arguments[] = {{DNNL_ARG_SRC, source.raw_data()},
@@ -60,15 +65,17 @@ class OneDnnConvolution final : public FloatConvolution {
     if (residual.defined()) rest.residual = residual.data<const float>();
     if (rest.activation || rest.residual != nullptr) {
       parallel_for(output.pixels() * output.channels, grain_for(1),
-                   [&](int64_t begin, int64_t end) { apply_epilogue(rest, output.data, 0, {&begin, 1}, end - begin); });
+                   [&](int64_t begin, int64_t end) { apply_epilogue(rest, output.data, {begin, 1, 0, end - begin}); });
     }
-    const int64_t windows = filter_.geometry.transposed ? Images::of(source).pixels() : output.pixels();
-    note_kernel(primitive->name(), 2.0 * static_cast<double>(windows) * static_cast<double>(filter_.weight.numel()));
+    const int64_t windows = filter_.geometry.transposed ? input.numel() / input.size(1) : output.pixels();
+    note_kernel(rounded_ == DType::BFloat16 ? "oneDNN, bfloat16" : primitive->name(),
+                2.0 * static_cast<double>(windows) * static_cast<double>(filter_.weight.numel()));
   }
 
   onednn::ProblemKey problem_key(const Shape& input_sizes, bool has_bias) const {
     const ConvolutionGeometry& geometry = filter_.geometry;
-    onednn::ProblemKey key{kConvolution, geometry.groups, geometry.transposed, has_bias};
+    onednn::ProblemKey key{kConvolution, static_cast<int64_t>(operands_), geometry.groups, geometry.transposed,
+                           has_bias};
     for (const Shape* values : {&input_sizes, &filter_.weight.sizes(), &geometry.stride, &geometry.padding,
                                 &geometry.end_padding, &geometry.dilation}) {
       key.insert(key.end(), values->begin(), values->end());
@@ -89,8 +96,9 @@ class OneDnnConvolution final : public FloatConvolution {
     using Sizes = dnnl::memory::dims;
     const ConvolutionGeometry& geometry = filter_.geometry;
     const Tag channels_last = std::array{Tag::nwc, Tag::nhwc, Tag::ndhwc}[geometry.stride.size() - 1];
-    const Layout source(input_sizes, kFloat, channels_last);
-    const Layout weight(grouped_weight_sizes(), kFloat, Tag::any);
+    const auto operands = operands_ == DType::BFloat16 ? dnnl::memory::data_type::bf16 : kFloat;
+    const Layout source(input_sizes, operands, channels_last);
+    const Layout weight(grouped_weight_sizes(), operands, Tag::any);
     const Layout bias = has_bias ? Layout({output_sizes[1]}, kFloat, Tag::a) : Layout();
     const Layout target(output_sizes, kFloat, channels_last);
     Sizes gaps = geometry.dilation;
@@ -141,12 +149,30 @@ class OneDnnConvolution final : public FloatConvolution {
   }
 
   Filter filter_;
+  /// Float32 or bfloat16: what the input is rounded to, and what oneDNN is given. They differ only where bfloat16 was
+  /// forced on a processor without it.
+  DType rounded_;
+  DType operands_;
   mutable std::mutex mutex_;
   mutable CachedVector<Packed> packed_;
 };
 
 }  // namespace
 
-Ref<FloatConvolution> make_onednn_convolution(const Filter& filter) { return make_ref<OneDnnConvolution>(filter); }
+Ref<FloatConvolution> make_onednn_convolution(const Filter& filter) {
+  return make_ref<OneDnnConvolution>(filter, DType::Float32);
+}
+
+bool prefers_bfloat16(Rounding rounding, int64_t depth, int64_t outputs) {
+  // A smaller layer takes longer to convert and to finish, in passes of their own, than it saves.
+  constexpr int64_t kMinDepth = 128, kMinOutputs = 64;
+  // Without AMX, int16 is as fast and has an eighth of the error.
+  return rounding == Rounding::Coarse && depth >= kMinDepth && outputs >= kMinOutputs &&
+         (has_instructions(dnnl_cpu_isa_avx512_core_amx) || secure_getenv("MODELRUN_FORCE_BFLOAT16") != nullptr);
+}
+
+Ref<FloatConvolution> make_bfloat16_convolution(const Filter& filter) {
+  return make_ref<OneDnnConvolution>(filter, DType::BFloat16);
+}
 
 }  // namespace modelrun::cpu::convolution

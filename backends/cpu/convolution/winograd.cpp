@@ -212,11 +212,12 @@ Ref<FloatConvolution> make_winograd_convolution(const Filter& filter) {
   constexpr int64_t kMaxByteKernels = int64_t{192} * 192;
   const ConvolutionGeometry& geometry = filter.geometry;
   const Shape& sizes = filter.weight.sizes();
-  const bool suits =
-      !geometry.transposed && geometry.groups == 1 && sizes.slice(2, sizes.size()) == Shape{3, 3} &&
-      geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMaxDilation &&
-      std::min(sizes[0], sizes[1]) >= kMinChannels &&
-      (filter.rounding == Rounding::Bytes ? sizes[0] * sizes[1] <= kMaxByteKernels : !has_exact_channel(filter.weight));
+  const bool suits = !geometry.transposed && geometry.groups == 1 && sizes.slice(2, sizes.size()) == Shape{3, 3} &&
+                     geometry.stride == Shape{1, 1} && std::ranges::max(geometry.dilation) <= kMaxDilation &&
+                     std::min(sizes[0], sizes[1]) >= kMinChannels &&
+                     (filter.rounding == Rounding::Bytes
+                          ? sizes[0] * sizes[1] <= kMaxByteKernels || !IntegerWeight::takes(kByteWeights)
+                          : !has_exact_channel(filter.weight));
   return suits ? make_ref<WinogradConvolution>(filter) : Ref<WinogradConvolution>();
 }
 

@@ -261,11 +261,8 @@ void transform_output(const Problem& problem, const Patch& patch, int64_t first,
       }
     }
   }
-  const std::array<int64_t, kOutputSide> pixels{0, column_stride, 2 * column_stride, 3 * column_stride};
-  for (int row = 0; problem.epilogue.has_second_pass() && row < rows; ++row) {
-    apply_epilogue(problem.epilogue.in_memory, output.data, origin + row * row_stride + first,
-                   std::span(pixels).first(columns), count);
-  }
+  for (int row = 0; row < rows; ++row)
+    problem.epilogue.finish(output.data, {origin + row * row_stride + first, columns, column_stride, count});
 }
 
 template <int... kIndex>

@@ -74,6 +74,19 @@ void fill_row(const T* element, T* target, int64_t count) {
   if (i < count) hn::StoreN(repeated, kTag, target + i, count - i);
 }
 
+/// A call of the library takes longer than a short row does.
+HWY_INLINE void copy_row(const void* source, void* target, size_t bytes) {
+  constexpr size_t kPiece = 32, kMaxInlineBytes = 512;
+  if (bytes < kPiece || bytes > kMaxInlineBytes) {
+    std::memcpy(target, source, bytes);
+    return;
+  }
+  for (size_t next = 0; next < bytes; next += kPiece) {
+    const size_t at = std::min(next, bytes - kPiece);
+    std::memcpy(static_cast<std::byte*>(target) + at, static_cast<const std::byte*>(source) + at, kPiece);
+  }
+}
+
 /// `source` is the first element to be read, and so the last in memory.
 template <class T>
 void reverse_row(const T* source, T* target, int64_t count) {
@@ -158,7 +171,7 @@ void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes,
   if (to.column == 1 && columns >= kShortRow) {
     if (from.column == 1) {
       for (int64_t row = 0; row < rows; ++row)
-        std::memcpy(target + row * to.row, source + row * from.row, columns * sizeof(T));
+        copy_row(source + row * from.row, target + row * to.row, columns * sizeof(T));
       return;
     }
     if constexpr (sizeof(T) <= 8) {

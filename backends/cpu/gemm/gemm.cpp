@@ -110,6 +110,7 @@ class BlockMultiplier {
     const FormatKernels& format = b.dtype == DType::Float32 ? kernels_.float32() : *product_.b->kernels;
     const int64_t tiles = divide_up(rows.size(), kTileRows);
     const MatrixRows first_rows(product_.a, product_.a_stride, product_.c_stride);
+    const SplitEpilogue epilogue(product_.epilogue, product_.c, block == 0, block + 1 == depth_blocks_);
     Tile tile{.depth = b.depth,
               .inputs = first_rows.inputs,
               .input_offset = rows.begin * product_.a_stride + depth_range(block).begin,
@@ -122,7 +123,7 @@ class BlockMultiplier {
               .row_offsets = first_rows.offsets,
               .first_column = column,
               .columns = columns,
-              .epilogue = SplitEpilogue(product_.epilogue, product_.c, block == 0, block + 1 == depth_blocks_),
+              .epilogue = epilogue.in_registers,
               .prefetch = reinterpret_cast<uintptr_t>(next ? next : b.data),
               .prefetch_step = next ? std::min(kCacheLine, divide_up(product_.b->kernels->panel_row_bytes, tiles)) : 0};
     const auto run = [&](int64_t count, int64_t height) {
@@ -135,6 +136,7 @@ class BlockMultiplier {
     // Tiles of nearly equal heights, since one of only a row or two would wait on its own sums.
     run(rows.size() % tiles, rows.size() / tiles + 1);
     run(tiles - rows.size() % tiles, rows.size() / tiles);
+    epilogue.finish(product_.c, {rows.begin * product_.c_stride + column, rows.size(), product_.c_stride, columns});
   }
 
   const TileKernels& kernels_ = tile_kernels();

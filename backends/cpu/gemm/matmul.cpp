@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backends/cpu/convolution/float_convolution.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/gemm/gemm.h"
 #include "backends/cpu/gemm/special_products.h"
@@ -14,8 +15,20 @@ namespace {
 
 struct CpuWeight final : PackedWeight {
   explicit CpuWeight(GemmWeight of_matrix) : matrix(std::move(of_matrix)) {}
+  explicit CpuWeight(Ref<PreparedConvolution> of_layer) : pointwise(std::move(of_layer)) {}
+
   const GemmWeight matrix;
+  /// If not null, the layer runs as this convolution, with a pixel for each row.
+  const Ref<PreparedConvolution> pointwise;
 };
+
+void multiply_as_convolution(const Tensor& a, const PreparedConvolution& pointwise, const PackedProduct& product) {
+  const int64_t rows = a.numel() / a.size(-1);
+  const auto as_pixels = [rows](const Tensor& x) { return x.defined() ? x.reshape({1, rows, -1}).transpose(1, 2) : x; };
+  Epilogue epilogue = product.epilogue;
+  epilogue.residual = as_pixels(epilogue.residual);
+  pointwise.run(as_pixels(a), epilogue, as_pixels(product.out));
+}
 
 /// Float32 with stride 1 along the rows.
 Tensor as_left_operand(const Tensor& a) {
@@ -135,10 +148,25 @@ class CpuMatmulKernels final : public MatmulKernels {
   bool takes(WeightFormat format) const override { return format.group > 0 || IntegerWeight::takes(format); }
 
   Ref<PackedWeight> pack(const WeightMatrix& weight, bool is_reused) const override {
+    const Tensor& values = weight.values;
+    if (!weight.format.is_quantized() &&
+        convolution::prefers_bfloat16(weight.rounding, values.size(0), values.size(1))) {
+      const convolution::Filter filter(values.transpose(0, 1).unsqueeze(2), {}, {{1}, {0}, {0}, {1}});
+      return make_ref<CpuWeight>(convolution::make_bfloat16_convolution(filter));
+    }
     return make_ref<CpuWeight>(GemmWeight(weight, is_reused));
   }
 
   void multiply_packed(const Tensor& a, std::span<const PackedProduct> products) const override {
+    const auto pointwise = [](const PackedProduct& product) {
+      return static_cast<const CpuWeight&>(*product.weight).pointwise.get();
+    };
+    if (std::ranges::any_of(products, pointwise)) {
+      for (const PackedProduct& product : products)
+        pointwise(product) ? multiply_as_convolution(a, *pointwise(product), product)
+                           : multiply_packed(a, {&product, 1});
+      return;
+    }
     const Tensor left = as_left_operand(a);
     const int64_t depth = left.sizes().back();
     std::array<FloatOutput, kMaxSiblingProducts> outputs;

@@ -69,9 +69,12 @@ struct RoundingKernels {
   /// Copies the runs one after another. It may write a vector beyond their end.
   void (*gather)(const float* origin, std::span<const WindowRun> runs, float* row);
   /// Each multiplies an element by its entry in `factors` first, or rotates the row, or neither.
-  void (*round_to_int16)(const FloatRows& rows, const float* factors, RoundedRows rounded);
+  void (*round_to_int16)(const FloatRows& rows, const float* factors, float norm, RoundedRows rounded);
   void (*round_to_bytes)(const FloatRows& rows, RoundedRows rounded);
   void (*rotate_and_round_to_bytes)(const FloatRows& rows, RoundedRows rounded);
+  /// Makes rows of weights from two rounded rows of int16, with a word for each column. Each panel has one row, and
+  /// they lie `panel_words` apart.
+  void (*pair_rows)(const int32_t* first, const int32_t* second, int64_t columns, int32_t* panels, int64_t panel_words);
 
   /// For each row of the panel, sums the weights' magnitudes as shares of their columns' largest. Returns whether all
   /// are finite, with room to spare.

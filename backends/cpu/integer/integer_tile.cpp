@@ -33,20 +33,23 @@ constexpr dnnl_cpu_isa_t kVnniInstructions = dnnl_cpu_isa_avx512_core_vnni;
 
 template <IntegerEncoding kEncoding, bool kVnni>
 HWY_INLINE void add_products(Words& sum, Words inputs, Words weights) {
+  // GCC leaves an array in memory if assembly names a member of one of its elements.
+  auto total = sum.raw;
   if constexpr (kEncoding == Int8) {
     asm(MODELRUN_VNNI("vpdpbusd")
-        : "+" MODELRUN_REGISTER(sum.raw)
+        : "+" MODELRUN_REGISTER(total)
         : MODELRUN_REGISTER(inputs.raw), MODELRUN_REGISTER(weights.raw));
   } else if constexpr (kVnni) {
     asm(MODELRUN_VNNI("vpdpwssd")
-        : "+" MODELRUN_REGISTER(sum.raw)
+        : "+" MODELRUN_REGISTER(total)
         : MODELRUN_REGISTER(inputs.raw), MODELRUN_REGISTER(weights.raw));
   } else {
-    Words products;
+    decltype(total) products;
     asm("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
-        : "+" MODELRUN_REGISTER(sum.raw), "=&" MODELRUN_REGISTER(products.raw)
+        : "+" MODELRUN_REGISTER(total), "=&" MODELRUN_REGISTER(products)
         : MODELRUN_REGISTER(inputs.raw), MODELRUN_REGISTER(weights.raw));
   }
+  sum.raw = total;
 }
 
 #undef MODELRUN_VNNI

@@ -9,6 +9,9 @@ namespace {
 
 using enum IntegerEncoding;
 
+/// So many results may wait in cache for the second pass of their epilogue.
+constexpr int64_t kPendingFloats = 16384;
+
 IntegerEncoding encoding_of(WeightFormat format) {
   if (!format.is_quantized()) return Int16;
   return format.group == 0 ? Int8 : (format.bits == 4 ? GroupedInt4 : GroupedInt8);
@@ -126,7 +129,7 @@ void IntegerWeight::round(int64_t segment, const float* floats, int64_t stride, 
   if (encoding_ == Int8) {
     (format_.is_rotated ? kernels.rotate_and_round_to_bytes : kernels.round_to_bytes)(rows, rounded);
   } else {
-    kernels.round_to_int16(rows, floats_or_null(factors_) + range.begin, rounded);
+    kernels.round_to_int16(rows, floats_or_null(factors_) + range.begin, kRowNorm, rounded);
   }
 }
 
@@ -143,9 +146,18 @@ void IntegerWeight::multiply(int64_t segment, RoundedRows rounded, int64_t count
   const int64_t depth = this->segment(segment).size();
   // A group's multipliers are fetched along with its weights.
   const int64_t row_bytes = width * int64_t{sizeof(int32_t)} * (format_.group > 0 ? 5 : 4) / 4;
+  const SplitEpilogue epilogue(destination.epilogue, destination.output, segment == 0, is_last);
+  const auto finish = [&](int64_t first, int64_t columns) {
+    const int64_t* const offsets = destination.row_offsets;
+    PendingRows rows(epilogue, destination.output, columns);
+    for (int64_t row = 0; row < count; ++row)
+      rows.add(offsets[row] + destination.first_column + first, 1, count > 1 ? offsets[1] - offsets[0] : 0);
+    rows.finish();
+  };
+  int64_t finished = 0;
   Tile tile{.depth = encoding_ == Int8 ? divide_up(depth, 4) : divide_up(depth, 2),
             .output = destination.output,
-            .epilogue = SplitEpilogue(destination.epilogue, destination.output, segment == 0, is_last),
+            .epilogue = epilogue.in_registers,
             .prefetch_step = tiles > 1 ? std::min(kCacheLine, divide_up(row_bytes, tiles)) : 0};
   for (int64_t column = 0, panel = first_panel; column < destination.columns; column += width, ++panel) {
     const int32_t* own = block(segment, panel);
@@ -165,9 +177,8 @@ void IntegerWeight::multiply(int64_t segment, RoundedRows rounded, int64_t count
     if (!has_infinity) {
       run(count - height * tiles, height + 1);
       run(tiles - (count - height * tiles), height);
-      continue;
     }
-    for (int64_t row = 0; row < count; ++row) {
+    for (int64_t row = 0; has_infinity && row < count; ++row) {
       tile.rounded = rounded.from(row);
       tile.row_offsets = destination.row_offsets + row;
       if (is_infinite_row(rounded.row(row))) {
@@ -175,6 +186,11 @@ void IntegerWeight::multiply(int64_t segment, RoundedRows rounded, int64_t count
       } else {
         run(1, 1);
       }
+    }
+    const int64_t done = column + tile.columns;
+    if (epilogue.has_second_pass() && (done == destination.columns || (done - finished) * count >= kPendingFloats)) {
+      finish(finished, done - finished);
+      finished = done;
     }
   }
 }
@@ -197,7 +213,8 @@ void IntegerWeight::multiply_infinite_row(int64_t segment, const int32_t* row, c
     tile.weights = static_cast<const int32_t*>(whole.weights) + rows_for(k - k % unit) * tile_kernels().panel_width;
     tile.repeats = 1;
     tile.epilogue = SplitEpilogue(epilogue, tile.output, std::exchange(is_first, false),
-                                  k == last && segment + 1 == segment_count());
+                                  k == last && segment + 1 == segment_count())
+                        .in_registers;
     integer_tiles()->of(encoding_)[tile_kernels().vectors(tile.columns) - 1][0](tile);
   }
 }

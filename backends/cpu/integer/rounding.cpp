@@ -65,7 +65,8 @@ void gather(const float* origin, std::span<const WindowRun> runs, float* row) {
 }
 
 /// For a row whose sum of squares is no ordinary float.
-HWY_NOINLINE void round_unusual_row(const float* row, int64_t depth, const float* factors, int32_t* target) {
+HWY_NOINLINE void round_unusual_row(const float* row, int64_t depth, const float* factors, float norm,
+                                    int32_t* target) {
   std::fill_n(target, kRowHeaderWords + divide_up(depth, 2), 0);
   bool is_blank = true;
   for (int64_t k = 0; k < depth; k += kLanes)
@@ -75,7 +76,7 @@ HWY_NOINLINE void round_unusual_row(const float* row, int64_t depth, const float
   const auto element = [&](int64_t k) { return static_cast<double>(row[k]) * factors[k]; };
   double squares = 0;
   for (int64_t k = 0; k < depth; ++k) squares += element(k) * element(k);
-  const double scale = std::sqrt(squares) / kRowNorm;
+  const double scale = std::sqrt(squares) / norm;
   target[kRowScale] = std::bit_cast<int32_t>(static_cast<float>(scale));
   for (int64_t k = 0; k < depth && scale > 0; ++k) {
     const double value = std::isinf(element(k)) ? std::copysign(1.0, element(k)) : element(k) / scale;
@@ -83,7 +84,7 @@ HWY_NOINLINE void round_unusual_row(const float* row, int64_t depth, const float
   }
 }
 
-void round_to_int16(const FloatRows& rows, const float* factors, RoundedRows rounded) {
+void round_to_int16(const FloatRows& rows, const float* factors, float norm, RoundedRows rounded) {
   const auto [data, stride, count, depth] = rows;
   const int64_t whole = depth / (2 * kLanes) * (2 * kLanes);
   // Calls visit(k, first, second) for each two vectors of a row.
@@ -115,13 +116,13 @@ void round_to_int16(const FloatRows& rows, const float* factors, RoundedRows rou
     const Vector norms = hn::Sqrt(hn::IfThenElse(is_usual, total, splat(1)));
     HWY_ALIGN float multipliers[kLanes];
     HWY_ALIGN int32_t scales[kLanes];
-    hn::Store(hn::Div(splat(kRowNorm), norms), kFloats, multipliers);
-    hn::Store(hn::BitCast(kWords, hn::Mul(norms, splat(1 / kRowNorm))), kWords, scales);
+    hn::Store(hn::Div(splat(norm), norms), kFloats, multipliers);
+    hn::Store(hn::BitCast(kWords, hn::Mul(norms, splat(1 / norm))), kWords, scales);
     for (int64_t r = 0; r < batch; ++r) {
       const float* row = data + (first + r) * stride;
       int32_t* target = rounded.row(first + r);
       if (HWY_UNLIKELY((usual_rows >> r & 1U) == 0)) {
-        round_unusual_row(row, depth, factors, target);
+        round_unusual_row(row, depth, factors, norm, target);
         continue;
       }
       target[kRowScale] = scales[r];
@@ -236,6 +237,17 @@ void rotate_and_round_to_bytes(const FloatRows& rows, RoundedRows rounded) {
   }
 }
 
+void pair_rows(const int32_t* first, const int32_t* second, int64_t columns, int32_t* panels, int64_t panel_words) {
+  const auto widened = [](const int32_t* row, int64_t column) HWY_ATTR {
+    const auto* const halves = reinterpret_cast<const uint16_t*>(row + kRowHeaderWords);
+    return hn::PromoteTo(kWords, hn::LoadU(hn::Half<decltype(kHalves)>(), halves + column));
+  };
+  for (int64_t column = 0; column < columns; column += kLanes) {
+    const Words pairs = hn::Or(widened(first, column), hn::ShiftLeft<16>(widened(second, column)));
+    hn::Store(pairs, kWords, panels + column / kPanelWidth * panel_words + column % kPanelWidth);
+  }
+}
+
 HWY_INLINE Vector weights_at(const float* columns, int64_t k) { return hn::LoadU(kFloats, columns + k * kPanelWidth); }
 HWY_INLINE void store_scales(Vector scales, int32_t* row) { hn::Store(hn::BitCast(kWords, scales), kWords, row); }
 
@@ -341,8 +353,8 @@ void pack_grouped(const float* panel, int64_t depth, const float* scales, int bi
 }
 
 RoundingKernels target_rounding_kernels() {
-  return {gather,         round_to_int16, round_to_bytes, rotate_and_round_to_bytes,
-          measure_inputs, pack_int16,     pack_int8,      pack_grouped};
+  return {gather,     round_to_int16, round_to_bytes, rotate_and_round_to_bytes, pair_rows, measure_inputs,
+          pack_int16, pack_int8,      pack_grouped};
 }
 
 #else

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <span>
-
 #include "backends/epilogue.h"
 
 namespace modelrun::cpu {
@@ -20,9 +18,16 @@ inline FloatEpilogue advanced(FloatEpilogue epilogue, int64_t offset) {
   return epilogue;
 }
 
-/// Applies all but the bias to runs of `columns` floats, which lie at `origin` plus each of `rows`. On this thread.
-void apply_epilogue(const FloatEpilogue& epilogue, float* output, int64_t origin, std::span<const int64_t> rows,
-                    int64_t columns);
+/// Rows of `columns` floats in an output.
+struct OutputBlock {
+  int64_t origin;
+  int64_t rows;
+  int64_t row_stride;
+  int64_t columns;
+};
+
+/// Applies all but the bias, on this thread. A block should be as large as the cache allows.
+void apply_epilogue(const FloatEpilogue& epilogue, float* output, OutputBlock block);
 
 /// An epilogue as kernels share it out.
 struct SplitEpilogue {
@@ -38,11 +43,39 @@ struct SplitEpilogue {
   }
 
   bool has_second_pass() const { return in_memory.activation || in_memory.residual != nullptr; }
+  void finish(float* output, const OutputBlock& block) const {
+    if (has_second_pass()) apply_epilogue(in_memory, output, block);
+  }
 
   /// The bias, a residual that comes first, and a clamp.
   FloatEpilogue in_registers;
-  /// The rest, for apply_epilogue() while the results are still in the first-level cache.
+  /// The rest, for finish() while the results are still in cache.
   FloatEpilogue in_memory{.residual_last = true};
+};
+
+/// Collects rows that wait for an epilogue's second pass into evenly spaced blocks.
+class PendingRows {
+ public:
+  PendingRows(const SplitEpilogue& epilogue, float* output, int64_t columns)
+      : epilogue_(epilogue), output_(output), block_{0, 0, 0, columns} {}
+
+  void add(int64_t origin, int64_t rows, int64_t row_stride) {
+    if (row_stride != block_.row_stride || origin != block_.origin + block_.rows * row_stride) {
+      finish();
+      block_.origin = origin;
+      block_.row_stride = row_stride;
+    }
+    block_.rows += rows;
+  }
+  void finish() {
+    if (block_.rows > 0) epilogue_.finish(output_, block_);
+    block_.rows = 0;
+  }
+
+ private:
+  const SplitEpilogue& epilogue_;
+  float* output_;
+  OutputBlock block_;
 };
 
 /// A dense output and its epilogue in float32: themselves, or copies for a half type.

@@ -30,6 +30,18 @@ HWY_INLINE Vector extreme_of(Vector a, Vector b) {
   }
 }
 
+/// For bounds that are numbers. It keeps a NaN.
+template <class Vector>
+HWY_INLINE Vector clamp_vector(Vector value, Vector low, Vector high) {
+#if HWY_ARCH_X86
+  // These instructions give their second operand when either is NaN.
+  return hn::Min(high, hn::Max(low, value));
+#else
+  value = hn::IfThenElse(hn::Lt(value, low), low, value);
+  return hn::IfThenElse(hn::Gt(value, high), high, value);
+#endif
+}
+
 /// One Reduction on vectors of float, double or int64_t.
 template <Reduction Kind, class T>
 struct Fold {

@@ -26,15 +26,41 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Number = float;
 #include "backends/cpu/simd/lane_primitives-inl.h"
 
+HWY_INLINE Lanes clamp_between(Lanes x, Lanes low, Lanes high) { return clamp_vector(x.raw, low.raw, high.raw); }
+
+/// Adding this rounds a small float, and leaves that plus the exponent's bias in the low bits.
+inline constexpr float kBiasedRounder = 0x1.8p23F + 127;
+
+/// 2^n, for a normal number, from n + kBiasedRounder.
+HWY_INLINE Lanes power_of_two(Lanes biased) {
+  return hn::BitCast(Lanes::Tag(), hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Lanes::Tag>(), biased.raw)));
+}
+
+/// `factor` times exp(x - n log(2)).
+HWY_INLINE Lanes exp_of_remainder(Lanes x, Lanes n, float factor = 1) {
+  const Lanes r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));
+  return polynomial(r, factor, factor, factor * 0.49999994F, factor * 0.166665196F, factor * 0.041668389F,
+                    factor * 0.00836874824F, factor * 0.00138146023F);
+}
+
 HWY_INLINE Lanes exp(Lanes x) {
   // Computing an underflow costs a hundred cycles, and masked attention scores are full of them.
   const LaneMask vanishes = x < -104.0F;
   x = select(vanishes, 0.0F, select(x > 89.0F, 89.0F, x));
   const Lanes n = nearbyint(x * 1.44269504F);
-  const Lanes r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));  // x - n log(2)
-  const Lanes power = polynomial(r, 1, 1, 0.49999994F, 0.166665196F, 0.041668389F, 0.00836874824F, 0.00138146023F);
-  return select(vanishes, 0.0F, scale_by_power_of_two(power, n));
+  return select(vanishes, 0.0F, scale_by_power_of_two(exp_of_remainder(x, n), n));
 }
+
+/// addend + exp(x), in half the instructions, for an x from -86 to 89.
+HWY_INLINE Lanes add_moderate_exp(Lanes addend, Lanes x) {
+  // The power is halved, since 2^128 is no float.
+  const Lanes biased = multiply_add(x, 1.44269504F, kBiasedRounder - 1);
+  return multiply_add(exp_of_remainder(x, biased - (kBiasedRounder - 1), 2), power_of_two(biased), addend);
+}
+
+HWY_INLINE Lanes one_plus_exp(Lanes x) { return add_moderate_exp(1.0F, clamp_between(x, -86.0F, 89.0F)); }
+
+HWY_INLINE Lanes hard_sigmoid(Lanes x) { return clamp_between(x + 3.0F, 0.0F, 6.0F) * static_cast<float>(1.0 / 6); }
 
 HWY_INLINE Lanes scaled_error_tail(Lanes x) {
   return 0.5F *
@@ -48,20 +74,20 @@ HWY_INLINE Lanes tanh(Lanes x) {
   const Lanes size = abs(x);
   const Lanes near_zero =
       x * polynomial(x * x, 1, -0.333332837F, 0.133314908F, -0.0537434444F, 0.0206503961F, -0.00571681606F);
-  const Lanes far = 1.0F - 2.0F / (exp(size + size) + 1.0F);
+  const Lanes far = 1.0F - 2.0F / one_plus_exp(size + size);
   return select(size < 0.625F, near_zero, copysign(far, x));
 }
 
 /// erfc(x) for x >= 0, with an absolute error of about 1e-7, as 2^(x P(x)).
 HWY_INLINE Lanes error_tail(Lanes x) {
   const LaneMask vanishes = x > 4.0F;
-  x = select(vanishes, 0.0F, x);
+  x = hn::IfThenZeroElse(vanishes.raw, x.raw);
   const Lanes exponent = x * polynomial(x, -1.62791002F, -0.91839093F, -0.148625344F, 0.0286209229F, -0.00125509F,
                                         -0.00115771743F, 0.000331228483F, -2.99717685e-05F);
-  const Lanes n = nearbyint(exponent);
-  const Lanes power = polynomial(exponent - n, 1, 0.693147182F, 0.240226477F, 0.0555033237F, 0.00961843692F,
-                                 0.0013398896F, 0.000153534245F);
-  return select(vanishes, 0.0F, scale_by_power_of_two(power, n));
+  const Lanes biased = exponent + kBiasedRounder;
+  const Lanes power = polynomial(exponent - (biased - kBiasedRounder), 1, 0.693147182F, 0.240226477F, 0.0555033237F,
+                                 0.00961843692F, 0.0013398896F, 0.000153534245F);
+  return hn::IfThenZeroElse(vanishes.raw, (power * power_of_two(biased)).raw);
 }
 
 HWY_INLINE Lanes erf(Lanes x) {

@@ -30,9 +30,9 @@ constexpr int64_t kStreamAhead = 4096;
 HWY_NOINLINE inline void store_spilled(const Tile& tile, const float* sums, int rows, int64_t width) {
   for (int64_t column = 0; column < tile.columns; column += kLanes) {
     const int64_t count = tile.columns - column;
-    const Vector bias = load_bias(tile.epilogue.in_registers, tile.first_column + column, count);
+    const Vector bias = load_bias(tile.epilogue, tile.first_column + column, count);
     for (int row = 0; row < rows; ++row) {
-      store_sum(hn::Add(load_up_to(sums + row * width + column, count), bias), tile.epilogue.in_registers, tile.output,
+      store_sum(hn::Add(load_up_to(sums + row * width + column, count), bias), tile.epilogue, tile.output,
                 tile.output_offset + tile.row_offsets[row] + tile.first_column + column, count);
     }
   }
@@ -43,7 +43,7 @@ template <int kRows, int kVectors>
 HWY_INLINE void store_sums(const Tile& tile, Vector (&sums)[kRows][kVectors]) {
   const int64_t last = tile.columns - (kVectors - 1) * kLanes;
   const auto count = [last](int vector) { return vector + 1 < kVectors ? kLanes : last; };
-  const auto [bias, residual, activation, unused] = tile.epilogue.in_registers;
+  const auto [bias, residual, activation, unused] = tile.epilogue;
   const int64_t* const rows = tile.row_offsets;
   const int64_t origin = tile.output_offset + tile.first_column;
   if (bias != nullptr)
@@ -63,11 +63,7 @@ HWY_INLINE void store_sums(const Tile& tile, Vector (&sums)[kRows][kVectors]) {
   }
 }
 
-HWY_INLINE void end_repeat(Tile& tile, size_t rows) {
-  if (tile.epilogue.has_second_pass()) {
-    apply_epilogue(tile.epilogue.in_memory, tile.output, tile.output_offset + tile.first_column,
-                   {tile.row_offsets, rows}, tile.columns);
-  }
+HWY_INLINE void end_repeat(Tile& tile) {
   tile.input_offset += tile.input_advance;
   tile.output_offset += tile.output_advance;
 }
@@ -82,7 +78,7 @@ HWY_INLINE void finish_tile(Tile& tile, Vector (&sums)[kRows][kVectors]) {
   } else {
     store_sums(tile, sums);
   }
-  end_repeat(tile, kRows);
+  end_repeat(tile);
 }
 
 }  // namespace modelrun::cpu::HWY_NAMESPACE

@@ -88,7 +88,7 @@ void multiply_narrow_tile(Tile& tile) {
     float totals[kRows * kVectors + kLanes];
     MODELRUN_FOR_EACH_SUM totals[r * kVectors + v] = hn::ReduceSum(kFloats, sums[r][v]);
     store_spilled(tile, totals, kRows, kVectors);
-    end_repeat(tile, kRows);
+    end_repeat(tile);
   }
 }
 

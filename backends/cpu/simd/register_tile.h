@@ -73,7 +73,8 @@ struct Tile {
   const int64_t* row_offsets = nullptr;
   int64_t first_column = 0;
   int64_t columns = 0;
-  SplitEpilogue epilogue;
+  /// SplitEpilogue::in_registers.
+  FloatEpilogue epilogue;
 
   /// How many such tiles to compute. After each, the two offsets advance by this much.
   int64_t repeats = 1;

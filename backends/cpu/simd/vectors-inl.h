@@ -9,7 +9,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/simd/epilogue.h"
-#include "backends/cpu/simd/partial-inl.h"
+#include "backends/cpu/simd/fold-inl.h"
 
 /// Arrays of vectors stay in registers only if every loop over them is unrolled.
 #define MODELRUN_UNROLLED _Pragma("GCC unroll 32")
@@ -23,21 +23,13 @@ using Vector = hn::Vec<Floats>;
 constexpr Floats kFloats;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
-/// Keeps NaN.
-HWY_INLINE Vector clamp_vector(Vector value, Vector low, Vector high) {
-#if HWY_ARCH_X86
-  // These instructions give their second operand when either is NaN.
-  return hn::Min(high, hn::Max(low, value));
-#else
-  value = hn::IfThenElse(hn::Lt(value, low), low, value);
-  return hn::IfThenElse(hn::Gt(value, high), high, value);
-#endif
-}
-
 /// Stops the compiler from loading a value again for each instruction that uses it.
 HWY_INLINE void keep_in_register([[maybe_unused]] Vector& value) {
 #if HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-  asm("" : "+v"(value.raw));
+  // GCC leaves an array in memory if assembly names a member of one of its elements.
+  auto raw = value.raw;
+  asm("" : "+v"(raw));
+  value.raw = raw;
 #endif
 }
 

@@ -180,7 +180,8 @@ def test_only_a_request_or_a_half_type_rounds():
     layer, x = nn.Linear(256, 64).eval(), torch.randn(3, 256)
     kernels_with = functools.partial(profiled, exported(layer, x, check=False), x)
     assert kernels_with()[1] == kernels_with(flags=HIGH, instructions="SSE41")[1] == ["gemm, packed"]
-    for flags in (["--precision", "medium"], ["--dtype", "float16"], ["--dtype", "bfloat16"]):
+    assert kernels_with(flags=["--precision", "medium"], instructions="AVX512_CORE_BF16")[1] == ["gemm, int16"]
+    for flags in (["--dtype", "float16"], ["--dtype", "bfloat16"]):
         assert kernels_with(flags=flags)[1] == ["gemm, int16"]
 
 
@@ -193,6 +194,63 @@ def test_recurrent_layers(kind):
         x = torch.randn(5, batch, 130)
         actual = to_torch(modelrun.load(path, threads=threads, precision="high")(x))
         assert 1e-5 < relative_error(actual, module(x)) < TF32_ERROR
+
+
+def attention_package(causal):
+    module = module_of(
+        lambda self, q, k, v, mask: F.scaled_dot_product_attention(
+            q, k, v, None if causal else mask, is_causal=causal, enable_gqa=True
+        )
+    )
+    example = (*torch.randn(3, 1, 2, 4, 8), torch.zeros(4, 4))
+    return module, converted(torch.jit.trace(module, example, check_trace=False), check=False)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention(causal):
+    module, path = attention_package(causal)
+    for queries, keys, depth, value_depth in [(128, 128, 64, 64), (51, 301, 49, 83), (300, 97, 130, 48)]:
+        query, key = torch.randn(2, 4, queries, depth), torch.randn(2, 2, keys, depth)
+        # Sums are largest where all the values are alike and lie along one axis, and the weights are even.
+        value = torch.randn(2, 2, keys, value_depth)
+        value[0, 0], query[0, 0] = torch.eye(value_depth)[0], 0
+        operands = query, key, value, torch.randn(queries, keys).masked_fill(torch.arange(keys) < 21, -torch.inf)
+        expected = module(*operands)
+        for instructions in INSTRUCTIONS:
+            (actual,), kernels = profiled(path, *operands, flags=HIGH, instructions=instructions)
+            assert kernels == ["flash attention, int16"]
+            assert 1e-5 < relative_error(actual, expected) < TF32_ERROR
+        halves = to_torch(modelrun.load(path).to("float16")(*operands))
+        assert relative_error(halves, expected) < 2 * TF32_ERROR
+
+
+def test_a_key_that_is_not_seen_changes_nothing():
+    module, path = attention_package(causal=True)
+    loaded, (query, key, value), mask = (
+        modelrun.load(path, precision="high"),
+        torch.randn(3, 1, 2, 150, 64),
+        torch.zeros(1),
+    )
+    before = to_torch(loaded(query, key, value, mask))
+    key[:, :, 101], value[:, :, 101] = 1e4, 1e9
+    assert torch.equal(to_torch(loaded(query, key, value, mask))[:, :, :101], before[:, :, :101])
+    key[0, 0, 7, 3], value[0, 1, 9, 5] = torch.nan, torch.inf
+    actual, expected = to_torch(loaded(query, key, value, mask)), to_torch(modelrun.load(path)(query, key, value, mask))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("kernel", ["gemm", "direct", "direct transposed", "winograd"])
+def test_medium_can_take_bfloat16(kernel, monkeypatch):
+    monkeypatch.setenv("MODELRUN_FORCE_BFLOAT16", "1")
+    layer = LAYERS[kernel]()
+    x = torch.randn(7, 900) if kernel == "gemm" else torch.randn(2, 100, 9, 11)
+    module, path = side_by_side([Residual(layer, nn.ReLU(), adds_last=False)], [x])
+    (actual,), kernels = profiled(path, x, flags=["--precision", "medium"])
+    assert set(kernels) == {"oneDNN, bfloat16"}
+    assert TF32_ERROR < relative_error(actual, module(x)[0]) < 8 * TF32_ERROR
+    x.view(-1)[5] = torch.nan
+    assert torch.equal(profiled(path, x, flags=["--precision", "medium"])[0][0].isnan(), module(x)[0].isnan())
+    assert all(name.endswith("int16") or name == "winograd" for name in profiled(path, x, flags=HIGH)[1])
 
 
 def test_a_separable_block():
