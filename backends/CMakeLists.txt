@@ -9,7 +9,3 @@ get_target_property(eigen_headers Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
 set(eigen_options -isystem ${eigen_headers} $<$<BOOL:${MODELRUN_FUZZER}>:-fno-sanitize=undefined,fuzzer-no-link>)
 set_source_files_properties(cpu/linalg/blocked_factors.cpp cpu/linalg/eigenvalues.cpp
                             PROPERTIES COMPILE_OPTIONS "${eigen_options}" SKIP_PRECOMPILE_HEADERS ${MODELRUN_FUZZER})
-
-# These evaluate a long formula on several vectors, which GCC interleaves only when it is asked to.
-set_source_files_properties(cpu/simd/epilogue.cpp cpu/attention/attention_rows.cpp
-                            PROPERTIES COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

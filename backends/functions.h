@@ -43,8 +43,8 @@ enum Domain : uint8_t {
   X(NotEqual,      2, kEveryNumber,        truth<V>(a != b))                                 \
   X(Less,          2, kOrdered,            truth<V>(a < b))                                  \
   X(LessEqual,     2, kOrdered,            truth<V>(a <= b))                                 \
-  X(LogicalAnd,    2, kEveryNumber,        truth<V>(a != V(0) && b != V(0)))                 \
-  X(LogicalOr,     2, kEveryNumber,        truth<V>(a != V(0) || b != V(0)))                 \
+  X(LogicalAnd,    2, kEveryNumber,        truth<V>(a != V(0)) * truth<V>(b != V(0)))        \
+  X(LogicalOr,     2, kEveryNumber,        V(1) - truth<V>(a == V(0)) * truth<V>(b == V(0))) \
   X(LogicalXor,    2, kEveryNumber,        truth<V>(truth<V>(a == V(0)) != truth<V>(b == V(0)))) \
   X(Select,        3, kEveryNumber,        select(a != V(0), b, c))                          \
   X(BitwiseAnd,    2, kInteger,            a & b)                                            \
@@ -68,6 +68,7 @@ enum Domain : uint8_t {
   X(Rsqrt,         1, kAnalytic,           V(1) / sqrt(a))                                   \
   X(Hypot,         2, kLanes,              hypot(a, b))                                      \
   X(Exp,           1, kAnalytic,           exp(a))                                           \
+  X(Exp2,          1, kAnalytic,           exp2(a))                                          \
   X(Expm1,         1, kAnalytic,           expm1(a))                                         \
   X(Log,           1, kAnalytic,           log(a))                                           \
   X(Log1p,         1, kAnalytic,           log1p(a))                                         \

@@ -17,7 +17,8 @@
 namespace modelrun::scalar {
 
 using std::abs, std::copysign, std::floor, std::ceil, std::trunc, std::nearbyint, std::fmod, std::hypot, std::conj;
-using std::erf, std::erfc, std::exp, std::expm1, std::log, std::log1p, std::log2, std::log10, std::pow, std::sqrt;
+using std::erf, std::erfc, std::exp, std::exp2, std::expm1, std::log, std::log1p, std::log2, std::log10, std::pow,
+    std::sqrt;
 using std::sin, std::cos, std::tan, std::asin, std::acos, std::atan, std::atan2;
 using std::sinh, std::cosh, std::tanh, std::asinh, std::acosh, std::atanh;
 
@@ -139,6 +140,7 @@ using Complex = std::complex<double>;
 
 inline bool is_infinite(Complex z) { return std::isinf(z.real()) || std::isinf(z.imag()); }
 inline Complex angle(Complex z) { return std::arg(z); }
+inline Complex exp2(Complex z) { return exp(z * std::numbers::ln2); }
 inline Complex log2(Complex z) { return log(z) / std::numbers::ln2; }
 inline Complex expm1(Complex z) { return abs(z) < 1 ? 2.0 * exp(z / 2.0) * sinh(z / 2.0) : exp(z) - 1.0; }
 inline Complex log1p(Complex z) { return abs(z) < 0.5 ? 2.0 * atanh(z / (z + 2.0)) : log(z + 1.0); }

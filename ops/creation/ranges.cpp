@@ -5,6 +5,7 @@
 
 #include "backends/backend.h"
 #include "backends/indexing.h"
+#include "backends/parallel_for.h"
 #include "core/base/check.h"
 #include "core/base/function_ref.h"
 #include "core/dispatch/builtin.h"
@@ -62,7 +63,9 @@ template <class T>
 Tensor tabulate(int64_t count, FunctionRef<T(int64_t)> value, const TensorOptions& options) {
   const Tensor table = empty({count}, dtype_of<T>());
   T* out = table.data<T>();
-  for (int64_t i = 0; i < count; ++i) out[i] = value(i);
+  parallel_for(count, grain_for(4), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) out[i] = value(i);
+  });
   return table.to(options.dtype_or_default()).to(options.device_or_default());
 }
 

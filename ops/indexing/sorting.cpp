@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "backends/backend.h"
+#include "backends/parallel_for.h"
 #include "core/dispatch/builtin.h"
 #include "core/dispatch/context.h"
 #include "ops/indexing/indexing.h"
@@ -122,12 +123,15 @@ ValuesAndIndices choose_in_lines(const Tensor& self, int64_t dim, bool keepdim, 
   const int64_t length = std::exchange(sizes.back(), 1);
   const Tensor positions = empty(sizes, DType::Int64);
   dispatch<double, int64_t>(lines.dtype(), [&]<class T>() {
-    const T* value = lines.data<const T>();
-    Entries<T> entries(length);
-    for (int64_t& position : elements_of<int64_t>(positions)) {
-      for (int64_t i = 0; i < length; ++i) entries[i] = {*value++, i};
-      position = choose(entries);
-    }
+    auto* const chosen_positions = positions.data<int64_t>();
+    parallel_for(positions.numel(), grain_for(8 * length), [&](int64_t begin, int64_t end) {
+      const T* value = lines.data<const T>() + begin * length;
+      Entries<T> entries(length);
+      for (int64_t line = begin; line < end; ++line) {
+        for (int64_t i = 0; i < length; ++i) entries[i] = {*value++, i};
+        chosen_positions[line] = choose(entries);
+      }
+    });
   });
   return chosen(self, dim, move_dim(positions, -1, dim), keepdim);
 }

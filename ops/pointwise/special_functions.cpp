@@ -54,10 +54,17 @@ double zeta_series(double s, double q) {
   constexpr double kCorrections[] = {
       1.0 / 12, -1.0 / 720, 1.0 / 30240, -1.0 / 1209600, 1.0 / 47900160, -691.0 / 1307674368e3, 1.0 / 747242496e2};
   constexpr int kDirectTerms = 16;
+  // The polygamma functions have whole powers, which take a few products.
+  const int whole = s <= 8 && s == static_cast<int>(s) ? static_cast<int>(s) : 0;
+  const auto inverse_power = [whole, s](double x) {
+    double product = whole > 0 ? 1 : std::pow(x, -s);
+    for (int i = 0; i < whole; ++i) product *= 1 / x;
+    return product;
+  };
   double sum = 0;
-  for (int k = 0; k < kDirectTerms; ++k) sum += std::pow(q + k, -s);
+  for (int k = 0; k < kDirectTerms; ++k) sum += inverse_power(q + k);
   const double edge = q + kDirectTerms;
-  const double power = std::pow(edge, -s);
+  const double power = inverse_power(edge);
   if (power == 0) return sum;
   sum += power * (edge / (s - 1) + 0.5);
   double derivative = power / edge * s;

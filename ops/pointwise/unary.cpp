@@ -88,7 +88,7 @@ void register_transcendental() {
   register_floating({"rsqrt"}, applies<Math::Rsqrt>);
   register_floating({"reciprocal"}, [](Arguments& in) { return 1 / in[0]; });
   register_floating({"exp"}, applies<Math::Exp>);
-  register_floating({"exp2"}, [](Arguments& in) { return apply(Math::Power, in.constant(2), in[0]); }, "special_exp2");
+  register_floating({"exp2"}, applies<Math::Exp2>, "special_exp2");
   register_floating({"expm1"}, applies<Math::Expm1>, "special_expm1");
   register_floating({"log"}, applies<Math::Log>);
   register_floating({"log2"}, applies<Math::Log2>);

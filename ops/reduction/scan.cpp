@@ -2,6 +2,7 @@
 
 #include "backends/backend.h"
 #include "backends/elementwise.h"
+#include "backends/parallel_for.h"
 #include "backends/scalar_formulas.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
@@ -39,12 +40,14 @@ void register_running(std::string_view name, Reduction reduction) {
 template <class Visit>
 void for_each_successor(Axis axis, const Visit& visit) {
   if (axis.length == 0 || axis.inner == 0) return;
-  for (int64_t matrix = 0; matrix < axis.outer; ++matrix) {
-    for (int64_t index = 1; index < axis.length; ++index) {
-      const int64_t row = (matrix * axis.length + index) * axis.inner;
-      for (int64_t offset = row; offset < row + axis.inner; ++offset) visit(offset - axis.inner, offset, index);
+  parallel_for(axis.outer, grain_for(axis.length * axis.inner), [&](int64_t begin, int64_t end) {
+    for (int64_t matrix = begin; matrix < end; ++matrix) {
+      for (int64_t index = 1; index < axis.length; ++index) {
+        const int64_t row = (matrix * axis.length + index) * axis.inner;
+        for (int64_t offset = row; offset < row + axis.inner; ++offset) visit(offset - axis.inner, offset, index);
+      }
     }
-  }
+  });
 }
 
 /// A tie goes to the later element, and NaN beats every number.

@@ -47,7 +47,14 @@ Shape wrap_unique_dims(Shape dims, int64_t rank) {
 Tensor transform_dimension(const Tensor& input, int64_t dim, int64_t length, const Transform& transform) {
   const bool is_single = input.dtype() == DType::Float32 || input.dtype() == DType::Complex64;
   const DType real = is_single ? DType::Float32 : DType::Float64;
-  const Tensor rows = input.transpose(dim, -1);
+  // The other dimensions keep the order in which they lie, so that they merge into rows with little or no copying.
+  Shape order;
+  for (int64_t other = 0; other < input.dim(); ++other) {
+    if (other != dim) order.push_back(other);
+  }
+  std::ranges::sort(order, {}, [&](int64_t other) { return std::pair(-input.stride(other), other); });
+  order.push_back(dim);
+  const Tensor rows = input.permute(order);
   Shape sizes = rows.sizes();
   sizes.back() = transform.domains == Domains::RealToHalf ? length / 2 + 1 : length;
   const Tensor output =
@@ -60,7 +67,9 @@ Tensor transform_dimension(const Tensor& input, int64_t dim, int64_t length, con
       .transform_rows(rows.reshape({row_count, rows.size(-1)}),
                       {length, transform.forward, transform.scaling == Scaling::None ? 1 : 1 / divisor},
                       output.reshape({row_count, sizes.back()}));
-  return output.transpose(dim, -1);
+  Shape places = order;
+  for (int64_t place = 0; place < input.dim(); ++place) places[order[place]] = place;
+  return output.permute(places);
 }
 
 /// `lengths` has one entry for each of `dims`, in which -1 takes the length from the input.

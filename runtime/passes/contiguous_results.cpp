@@ -67,14 +67,13 @@ class ResultRewriter {
 
 }  // namespace
 
-std::vector<bool> reordered_variables(const ir::Graph& graph) {
+std::vector<bool> reordered_variables(const ir::Graph& graph, const Aliases& aliases) {
   std::vector<const ir::Variable*> convolved;
   for_each_node(graph.body(), [&](const ir::Node* node) {
     if (is_op(node, "modelrun::convolve")) convolved.push_back(node->outputs[0]);
   });
   if (convolved.empty()) return {};
 
-  const Aliases aliases(graph);
   const StrideObservers observers(graph, aliases);
   std::vector<size_t> reordered;
   for (const ir::Variable* result : convolved) {
@@ -85,9 +84,9 @@ std::vector<bool> reordered_variables(const ir::Graph& graph) {
 
 void make_results_contiguous(PassContext& context) {
   ir::Graph& graph = context.graph;
-  std::vector<bool> is_reordered = reordered_variables(graph);
-  if (is_reordered.empty()) return;
   const Aliases aliases(graph);
+  std::vector<bool> is_reordered = reordered_variables(graph, aliases);
+  if (is_reordered.empty()) return;
   ResultRewriter rewriter(graph, aliases, std::move(is_reordered));
   for (ir::Variable*& result : graph.body().results) result = rewriter.contiguous(result);
 }

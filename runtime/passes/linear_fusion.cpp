@@ -104,7 +104,7 @@ void allow_joining(PassContext& context, const Aliases& aliases, const StrideObs
 void fuse_linear_layers(PassContext& context) {
   const Uses uses(context.graph);
   const Aliases aliases(context.graph);
-  const std::vector<bool> is_reordered = reordered_variables(context.graph);
+  const std::vector<bool> is_reordered = reordered_variables(context.graph, aliases);
   Rewriter rewriter(context.graph);
   const auto or_none = [&](ir::Variable* variable) {
     return variable != nullptr ? variable : rewriter.constant(Value());

@@ -4,6 +4,8 @@
 
 namespace modelrun {
 
+class Aliases;
+
 /// One method on its way to being specialised for a module's present weights, device and dtype.
 ///
 /// The graph is linked (see linker.h) and inlined, and whatever no method writes is a prim::Constant that holds the
@@ -38,7 +40,7 @@ void fuse_convolutions(PassContext& context);
 /// Makes contiguous each result whose strides may come from a fused convolution.
 void make_results_contiguous(PassContext& context);
 /// By id, the variables whose strides may differ from PyTorch's, which that pass hides. Empty if none may.
-std::vector<bool> reordered_variables(const ir::Graph& graph);
+std::vector<bool> reordered_variables(const ir::Graph& graph, const Aliases& aliases);
 /// Lets recurrent operators whose weights are constants pack them once.
 void cache_recurrent_weights(PassContext& context);
 /// Recognises attention that a model spelled out as products and a softmax. Lets any attention read repeated key and

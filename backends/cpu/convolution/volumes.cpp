@@ -73,7 +73,10 @@ class VolumeConvolution final : public FloatConvolution {
 
 Ref<FloatConvolution> make_volume_convolution(const Filter& filter) {
   const Shape& sizes = filter.weight.sizes();
-  if (sizes.size() != 5 || sizes[3] != 3 || sizes[4] != 3) return {};
+  if (sizes.size() != 5 || sizes[3] != 3 || sizes[4] != 3 ||
+      filter.geometry.stride[1] * filter.geometry.stride[2] != 1 || filter.geometry.transposed ||
+      filter.geometry.groups != 1)
+    return {};
   Filter planar = filter;
   planar.weight = filter.weight.transpose(1, 2).reshape({sizes[0], sizes[2] * sizes[1], 3, 3}).contiguous();
   ConvolutionGeometry& geometry = planar.geometry;

@@ -57,7 +57,7 @@ void BlockWalk::swap_dimensions(size_t first, size_t second) {
 
 /// Starting a block costs as much as moving many elements one at a time, so a tiny one takes the longest dimensions.
 void BlockWalk::enlarge_tiny_block() {
-  constexpr int64_t kTinyBlock = 64;
+  constexpr int64_t kTinyBlock = 128;
   for (int turn = 0; turn < 2 && sizes_.size() > 2 && sizes_[0] * sizes_[1] < kTinyBlock; ++turn) {
     const size_t longest = std::max_element(sizes_.begin() + 2, sizes_.end()) - sizes_.begin();
     const size_t shorter = sizes_[0] < sizes_[1] ? 0 : 1;

@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "backends/cpu/contraction/contraction.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/elementwise/block_walk.h"
 #include "backends/cpu/elementwise/tile_complex.h"
+#include "backends/cpu/elementwise/tile_integers.h"
 #include "core/tensor/layout.h"
 
 namespace modelrun::cpu {
@@ -40,7 +42,7 @@ class Scratch {
 
 /// Fills one vector with a number, in a compute dtype.
 TileOperand repeat_number(const Scalar& number, DType compute, std::byte* vector) {
-  dispatch<float, int64_t, double, std::complex<double>, std::complex<float>>(
+  dispatch<float, int64_t, double, int32_t, uint8_t, std::complex<double>, std::complex<float>>(
       compute, [&]<class T>() { std::fill_n(reinterpret_cast<T*>(vector), kVectorBytes / sizeof(T), number.to<T>()); });
   return {vector, 0};
 }
@@ -191,7 +193,7 @@ class BlockEvaluator {
 
 /// Whether a single step can read and write every tensor where it lies, in rows long enough to go one at a time.
 bool needs_no_buffer(const BlockWalk& walk, DType compute, std::span<const Operand> inputs, const Tensor& out) {
-  constexpr int64_t kLongRow = 512;
+  constexpr int64_t kLongRow = 256;
   if (walk.row_length() < kLongRow || out.dtype() != compute || walk.strides(inputs.size()).column != 1) return false;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const int64_t stride = walk.strides(i).column;
@@ -224,11 +226,31 @@ bool stays_single(std::span<const Step> steps, std::span<const Operand> inputs, 
          std::ranges::all_of(inputs, is_single);
 }
 
+/// Int32 or UInt8, if one step on integers or masks gives the same in that as in `compute`. Otherwise `compute`.
+DType narrowest_integers(std::span<const Step> steps, DType compute, std::span<const Operand> inputs,
+                         const Tensor& out) {
+  const auto first = std::ranges::find_if(inputs, [](const Operand& input) { return input.tensor != nullptr; });
+  if (steps.size() != 1 || first == inputs.end()) return compute;
+  const DType dtype = first->tensor->dtype();
+  const bool is_narrow = dtype == DType::Bool || dtype == DType::UInt8 || dtype == DType::Int32;
+  if (!is_narrow || compute != compute_dtype(dtype) || !has_integer_lanes(steps[0].function)) return compute;
+  const auto fits = [dtype](const Operand& input) {
+    if (input.tensor != nullptr) return input.tensor->dtype() == dtype;
+    if (dtype == DType::Bool) return input.number.to_double() == 0 || input.number.to_double() == 1;
+    const auto number = input.number.to<int64_t>();
+    return dtype == DType::Int32 ? std::in_range<int32_t>(number) : std::in_range<uint8_t>(number);
+  };
+  const bool keeps_result = out.dtype() == dtype || (out.dtype() == DType::Bool && is_predicate(steps[0].function));
+  if (!keeps_result || !std::ranges::all_of(inputs, fits)) return compute;
+  return dtype == DType::Int32 ? dtype : DType::UInt8;
+}
+
 class CpuElementwise final : public ElementwiseKernels {
  public:
   void evaluate(std::span<const Step> steps, DType compute, std::span<const Operand> inputs,
                 const Tensor& out) const override {
     if (compute == DType::Complex128 && stays_single(steps, inputs, out)) compute = DType::Complex64;
+    if (!is_floating(out.dtype())) compute = narrowest_integers(steps, compute, inputs, out);
     if (out.numel() == 0 || evaluate_directly(steps, compute, inputs, out)) return;
     BlockWalk walk(inputs, out);
     if (multiply_short_rows(steps, inputs, walk, out)) return;

@@ -21,7 +21,8 @@ struct TileOperand {
 /// Applies one function to `count` elements of one type. `out` may be one of the operands.
 using TileKernel = void (*)(const TileOperand* operands, void* out, int64_t count);
 
-/// Throws unless the function is defined for `compute`, which is Float32, Float64, Int64 or Complex128.
+/// Throws unless the function is defined for `compute`, which is Float32, Float64, Int64 or Complex128, or a
+/// narrower type in whose lanes the function is computed.
 TileKernel tile_kernel(Math function, DType compute);
 /// The float32 kernel of a function whose domain includes kLanes.
 TileKernel lane_kernel(Math function);

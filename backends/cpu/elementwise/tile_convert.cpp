@@ -106,7 +106,8 @@ void cast_each(const void* source, void* target, int64_t count) {
   for (int64_t i = 0; i < count; ++i) to[i] = kHasMask ? (from[i] != 0 ? To(1) : To(0)) : static_cast<To>(from[i]);
 }
 
-/// Converts between 64-bit numbers and masks or floats, and says whether the dtypes were those.
+/// Converts between the widths of float, or between masks and what they are computed in, and says whether the dtypes
+/// were those.
 bool convert_wide(const void* source, DType from, void* target, DType to, int64_t count) {
   using enum DType;
   const auto converts = [&](DType wide, DType narrow, auto narrowing, auto widening) {
@@ -116,6 +117,8 @@ bool convert_wide(const void* source, DType from, void* target, DType to, int64_
   };
   return converts(Float64, Float32, cast_each<float, double>, cast_each<double, float>) ||
          converts(Float64, Bool, cast_each<uint8_t, double>, cast_each<double, uint8_t>) ||
+         converts(UInt8, Bool, cast_each<uint8_t, uint8_t>, cast_each<uint8_t, uint8_t>) ||
+         converts(Int32, Bool, cast_each<uint8_t, int32_t>, cast_each<int32_t, uint8_t>) ||
          converts(Int64, Bool, cast_each<uint8_t, int64_t>, cast_each<int64_t, uint8_t>);
 }
 

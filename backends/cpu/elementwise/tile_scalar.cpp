@@ -1,7 +1,8 @@
-// The plain loop of each function, for int64 and complex numbers, and for the real functions that have no SIMD form.
+// The plain loop of each function, for the kinds of number on which it has no SIMD form.
 
 #include "backends/cpu/elementwise/tile_complex.h"
 #include "backends/cpu/elementwise/tile_doubles.h"
+#include "backends/cpu/elementwise/tile_integers.h"
 #include "backends/scalar_formulas.h"
 #include "core/base/check.h"
 
@@ -22,19 +23,11 @@ void run_tile(const TileOperand* operands, void* out, int64_t count) {
   }
 }
 
-/// Leaves hypot() to the few numbers whose squares overflow or vanish.
-struct ComplexSize {
-  static constexpr Math kFunction = Math::Abs;
-  static scalar::Complex of(scalar::Complex a, auto... /*unused*/) {
-    const double square = a.real() * a.real() + a.imag() * a.imag();
-    return square > 1e-290 && square < 1e290 ? std::sqrt(square) : std::abs(a);
-  }
-};
-
 template <class Formula, class T, Domain Needed>
 constexpr TileKernel kernel_if_defined() {
   constexpr bool kHasLaneKernel = (std::is_same_v<T, float> && is_defined_for(Formula::kFunction, kLanes)) ||
-                                  (std::is_floating_point_v<T> && has_double_lanes(Formula::kFunction));
+                                  (std::is_floating_point_v<T> && has_double_lanes(Formula::kFunction)) ||
+                                  (std::is_integral_v<T> && has_integer_lanes(Formula::kFunction));
   if constexpr (is_defined_for(Formula::kFunction, Needed) && !kHasLaneKernel) return &run_tile<Formula, T>;
   return nullptr;
 }
@@ -49,6 +42,7 @@ TileKernel scalar_kernel(Math function) {
 
 TileKernel find_kernel(Math function, DType compute) {
   if (is_complex(compute) && has_complex_lanes(function)) return complex_lane_kernel(function, compute);
+  if (is_integral(compute) && has_integer_lanes(function)) return integer_lane_kernel(function, compute);
   switch (compute) {
     case DType::Float32:
       if (is_defined_for(function, kLanes)) return lane_kernel(function);
@@ -59,7 +53,7 @@ TileKernel find_kernel(Math function, DType compute) {
     case DType::Int64:
       return scalar_kernel<int64_t, kInteger>(function);
     case DType::Complex128:
-      if (function == Math::Abs) return &run_tile<ComplexSize, scalar::Complex>;
+      if (const TileKernel in_parts = complex_parts_kernel(function)) return in_parts;
       return scalar_kernel<scalar::Complex, kComplex>(function);
     default:
       return nullptr;

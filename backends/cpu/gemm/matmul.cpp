@@ -132,6 +132,14 @@ class CpuMatmulKernels final : public MatmulKernels {
  public:
   void multiply(const Tensor& a, const Tensor& b, const Epilogue& epilogue, const Tensor& out) const override {
     const bool is_plain = !epilogue.bias.defined() && !epilogue.residual.defined() && !epilogue.activation;
+    // A matrix that lies by columns would be copied, and times a vector it can be the right operand instead.
+    if (b.size(-1) == 1 && a.size(-2) > 1 && a.stride(-1) > 1 && a.stride(-2) == 1 && !epilogue.bias.defined()) {
+      Shape row = out.sizes();
+      std::swap(row[row.size() - 2], row.back());
+      return multiply(b.transpose(-2, -1), a.transpose(-2, -1),
+                      epilogue.map([&](const Tensor& x) { return x.defined() ? x.reshape(row) : x; }),
+                      out.reshape(row));
+    }
     if (is_plain && multiply_if_tiny(a, b, out)) {
       note_kernel("tiny products", flops(a, out));
     } else if (is_complex(out.dtype())) {

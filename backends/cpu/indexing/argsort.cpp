@@ -78,7 +78,7 @@ template <class Entries, class Visit>
 void with_row(const Tensor& rows, int64_t row, bool descending, const Visit& visit) {
   using Key = Entries::Key;
   const Key flip = descending ? ~Key{0} : Key{0};
-  dispatch_real(rows.dtype(), [&]<class T>() {
+  dispatch<float, double, int64_t, int32_t, int16_t, int8_t, uint8_t, bool>(rows.dtype(), [&]<class T>() {
     if constexpr (sizeof(T) <= sizeof(Key)) {
       const T* values = rows.data<const T>() + row * rows.size(1);
       visit(values, [=](int64_t i) { return Entries::join(key_of<Key>(values[i]) ^ flip, i); });
@@ -239,6 +239,7 @@ void sort_rows(const Tensor& order, const Tensor& rows, bool descending, Selecti
 
 void argsort(const Tensor& order, const Tensor& rows, bool descending, Selection selection) {
   if (order.numel() == 0) return;
+  if (is_half(rows.dtype())) return argsort(order, rows.to(DType::Float32), descending, selection);
   if (rows.element_size() <= 4 && rows.size(1) <= std::numeric_limits<uint32_t>::max()) {
     sort_rows<NarrowEntries>(order, rows, descending, selection);
   } else {

@@ -4,92 +4,14 @@
 #include <cstring>
 
 #include "backends/cpu/elementwise/tile.h"
+#include "backends/cpu/indexing/run_kernels.h"
+#include "backends/cpu/indexing/run_walk.h"
 #include "backends/cpu/threading/balanced_work.h"
 #include "backends/cpu/threading/parallel.h"
 #include "core/base/check.h"
 
 namespace modelrun::cpu {
 namespace {
-
-/// Pairs `count` elements of the indexed tensor, at `offsets`, with those of the plain one, `stride` apart.
-/// Null offsets say that both runs are contiguous.
-using RunKernel = void (*)(std::byte* indexed, const int64_t* offsets, std::byte* plain, int64_t stride, int64_t count);
-
-template <size_t Bytes, bool Reads>
-void move_run(std::byte* indexed, const int64_t* offsets, std::byte* plain, int64_t stride, int64_t count) {
-  const auto move = [](std::byte* chosen, std::byte* other, size_t bytes) {
-    std::memcpy(Reads ? other : chosen, Reads ? chosen : other, bytes);
-  };
-  // A point's coordinates are moved sooner than a call of the library returns.
-  if (offsets == nullptr && count == 3) return move(indexed, plain, 3 * Bytes);
-  if (offsets == nullptr) return move(indexed, plain, count * Bytes);
-  for (int64_t i = 0; i < count; ++i) move(indexed + offsets[i] * Bytes, plain + i * stride * Bytes, Bytes);
-}
-
-/// Returns choose<Bytes>() for the size of an element.
-template <class Choose>
-auto by_size(int64_t element_bytes, const Choose& choose) {
-  switch (element_bytes) {
-    case 1:
-      return choose.template operator()<1>();
-    case 2:
-      return choose.template operator()<2>();
-    case 4:
-      return choose.template operator()<4>();
-    case 8:
-      return choose.template operator()<8>();
-    default:
-      return choose.template operator()<16>();
-  }
-}
-
-template <bool Reads>
-RunKernel mover_for(int64_t element_bytes) {
-  return by_size(element_bytes, []<size_t Bytes>() -> RunKernel { return move_run<Bytes, Reads>; });
-}
-
-template <Combine How, class T>
-T combined(T old, T value) {
-  if constexpr (How == Combine::Add) {
-    return static_cast<T>(old + value);
-  } else if constexpr (How == Combine::Multiply) {
-    if constexpr (std::is_same_v<T, bool>)
-      return old && value;
-    else
-      return static_cast<T>(old * value);
-  } else {
-    const bool is_nan = value != value;  // NOLINT(misc-redundant-expression)
-    const T extreme = How == Combine::Minimum ? std::min(old, value) : std::max(old, value);
-    return is_nan ? value : extreme;
-  }
-}
-
-template <Combine How, class T>
-void combine_run(std::byte* indexed, const int64_t* offsets, std::byte* plain, int64_t stride, int64_t count) {
-  T* target = reinterpret_cast<T*>(indexed);
-  const T* values = reinterpret_cast<const T*>(plain);
-  if (offsets == nullptr) {
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) target[i] = combined<How>(target[i], values[i]);
-  } else {
-    for (int64_t i = 0; i < count; ++i) target[offsets[i]] = combined<How>(target[offsets[i]], values[i * stride]);
-  }
-}
-
-RunKernel writer_for(DType dtype, Combine combine) {
-  switch (combine) {
-    case Combine::Add:
-      return dispatch_all(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Add, T>; });
-    case Combine::Multiply:
-      return dispatch_all(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Multiply, T>; });
-    case Combine::Minimum:
-      return dispatch_real(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Minimum, T>; });
-    case Combine::Maximum:
-      return dispatch_real(dtype, []<class T>() -> RunKernel { return combine_run<Combine::Maximum, T>; });
-    default:
-      return mover_for<false>(element_size(dtype));
-  }
-}
 
 /// A Subscript's numbers, in a copy that the compiler can keep in registers while offsets are stored.
 struct Dimension {
@@ -115,68 +37,6 @@ inline int64_t offset_of(int64_t position, const Dimension& subscript) {
     fail_out_of_bounds(position, subscript.dim, subscript.size);
   return place * subscript.stride;
 }
-
-/// Walks several tensors of the same sizes together in logical order, a run of the innermost dimension at a time.
-class RunWalk {
- public:
-  /// Merges the neighbouring dimensions that every operand steps through evenly.
-  RunWalk(const Shape& sizes, std::span<const Shape* const> strides) : operand_count_(strides.size()) {
-    for (size_t dim = sizes.size(); dim-- > 0;) {
-      if (sizes[dim] == 1) continue;
-      bool merges = !sizes_.empty();
-      for (size_t operand = 0; merges && operand < operand_count_; ++operand) {
-        merges = (*strides[operand])[dim] == stride(sizes_.size() - 1, operand) * sizes_.back();
-      }
-      if (merges) {
-        sizes_.back() *= sizes[dim];
-      } else {
-        sizes_.push_back(sizes[dim]);
-        for (const Shape* each : strides) strides_.push_back((*each)[dim]);
-      }
-    }
-    if (sizes_.empty()) {
-      sizes_.push_back(1);
-      strides_ = Shape::filled(operand_count_, 0);
-    }
-  }
-
-  int64_t inner_stride(size_t operand) const { return stride(0, operand); }
-  /// Of a walk that has two dimensions, or else 0.
-  int64_t row_length() const { return sizes_.size() == 2 ? sizes_[0] : 0; }
-  int64_t row_stride(size_t operand) const { return stride(1, operand); }
-
-  /// Calls visit(offsets, count) with each operand's offset, for the runs that make up elements begin..end.
-  template <class Visit>
-  void for_each(int64_t begin, int64_t end, const Visit& visit) const {
-    Shape coordinates = Shape::filled(sizes_.size(), 0);
-    Shape offsets = Shape::filled(operand_count_, 0);
-    const auto advance = [&](size_t dim, int64_t steps) {
-      coordinates[dim] += steps;
-      for (size_t operand = 0; operand < operand_count_; ++operand) offsets[operand] += steps * stride(dim, operand);
-    };
-    int64_t rest = begin;
-    for (size_t dim = 0; rest > 0; rest /= sizes_[dim++]) advance(dim, rest % sizes_[dim]);
-    while (begin < end) {
-      const int64_t count = std::min(sizes_[0] - coordinates[0], end - begin);
-      visit(offsets.data(), count);
-      begin += count;
-      if (coordinates[0] != 0) advance(0, -coordinates[0]);
-      for (size_t dim = 1; dim < sizes_.size(); ++dim) {
-        advance(dim, 1);
-        if (coordinates[dim] < sizes_[dim]) break;
-        advance(dim, -sizes_[dim]);
-      }
-    }
-  }
-
- private:
-  int64_t stride(size_t dim, size_t operand) const { return strides_[dim * operand_count_ + operand]; }
-
-  size_t operand_count_;
-  /// Innermost first.
-  Shape sizes_;
-  Shape strides_;
-};
 
 /// Reads `count` elements in one pass over their positions.
 template <size_t Bytes>
@@ -205,7 +65,8 @@ std::optional<int64_t> even_step(std::span<const int64_t> positions, int64_t siz
 /// Pairs the elements of a plain tensor with those that the subscripts choose of another. Threads may share one.
 class Transfer {
  public:
-  Transfer(const Tensor& indexed, const Tensor& plain, std::span<const Subscript> subscripts)
+  /// Positions that `are_plain` are known to be neither negative nor out of bounds.
+  Transfer(const Tensor& indexed, const Tensor& plain, std::span<const Subscript> subscripts, bool are_plain = false)
       : subscripts_(subscripts),
         walk_(plain.sizes(), all_strides(indexed, plain, subscripts)),
         bytes_(plain.element_size()),
@@ -214,6 +75,8 @@ class Transfer {
     for (const Subscript& subscript : subscripts) positions_.push_back(subscript.positions.data<const int64_t>());
     is_contiguous_ = walk_.inner_stride(kIndexed) == 1 && walk_.inner_stride(kPlain) == 1;
     for (size_t k = 0; k < subscripts.size(); ++k) is_contiguous_ &= walk_.inner_stride(kFirstSubscript + k) == 0;
+    positions_are_offsets_ = are_plain && subscripts.size() == 1 && subscripts[0].stride == 1 &&
+                             walk_.inner_stride(kFirstSubscript) == 1 && walk_.inner_stride(kIndexed) == 0;
   }
 
   /// Whether one index picks whole rows, as it does a graph's messages or an embedding's vectors.
@@ -250,7 +113,7 @@ class Transfer {
   void read(int64_t begin, int64_t end) const {
     const bool picks_along_runs = subscripts_.size() == 1 && walk_.inner_stride(kFirstSubscript) == 1 &&
                                   walk_.inner_stride(kIndexed) == 0 && walk_.inner_stride(kPlain) == 1;
-    if (!picks_along_runs) return apply(mover_for<true>(bytes_), begin, end);
+    if (!picks_along_runs) return apply(reader_for(bytes_), begin, end);
     const auto pick = by_size(bytes_, []<size_t Bytes>() { return pick_run<Bytes>; });
     const Dimension chosen = subscripts_[0];
     // Runs often share their positions, so what is known of the last is kept.
@@ -324,6 +187,9 @@ class Transfer {
     }
     std::byte* const chosen = indexed_ + base * bytes_;
     if (is_contiguous_) return kernel(chosen, nullptr, plain_ + starts[kPlain] * bytes_, 1, count);
+    if (positions_are_offsets_)
+      return kernel(chosen, positions_[0] + starts[kFirstSubscript], plain_ + starts[kPlain] * bytes_, plain_stride,
+                    count);
 
     int64_t offsets[kChunk];
     for (int64_t done = 0; done < count; done += kChunk) {
@@ -354,10 +220,11 @@ class Transfer {
   CachedVector<const int64_t*> positions_;
   /// Whether a run is contiguous in both tensors.
   bool is_contiguous_;
+  bool positions_are_offsets_;
 };
 
-/// Looks at each position once, however far it was expanded.
-void check_bounds(const Subscript& subscript) {
+/// Looks at each position once, however far it was expanded. Returns whether none counts from the end.
+bool check_bounds(const Subscript& subscript) {
   const Shape* strides = &subscript.positions.strides();
   Shape sizes = subscript.positions.sizes();
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
@@ -367,9 +234,22 @@ void check_bounds(const Subscript& subscript) {
   const int64_t* positions = subscript.positions.data<const int64_t>();
   const Dimension dimension = subscript;
   const int64_t step = walk.inner_stride(0);
+  std::atomic<bool> are_plain = true;
+  parallel_for(sizes.product(), grain_for(1), [&](int64_t begin, int64_t end) {
+    walk.for_each(begin, end, [&](const int64_t* starts, int64_t count) {
+      const int64_t* const run = positions + starts[0];
+      int64_t signs = step == 1 ? 0 : -1;
+#pragma omp simd reduction(| : signs)
+      for (int64_t i = 0; i < (step == 1 ? count : 0); ++i) signs |= run[i] | (dimension.size - 1 - run[i]);
+      if (signs < 0) are_plain = false;
+    });
+  });
+  if (are_plain) return true;
+  // On one thread, so that the error names the first.
   walk.for_each(0, sizes.product(), [&](const int64_t* starts, int64_t count) {
     for (int64_t i = 0; i < count; ++i) offset_of(positions[starts[0] + i * step], dimension);
   });
+  return false;
 }
 
 /// The outermost dimension along which no index moves the target, so that threads can share it without colliding.
@@ -394,13 +274,14 @@ void gather(const Tensor& out, const Tensor& source, std::span<const Subscript> 
 void scatter(const Tensor& target, const Tensor& values, std::span<const Subscript> subscripts, Combine combine) {
   const RunKernel kernel = writer_for(target.dtype(), combine);
   if (values.numel() == 0) return;
-  for (const Subscript& subscript : subscripts) check_bounds(subscript);
+  bool are_plain = true;
+  for (const Subscript& subscript : subscripts) are_plain &= check_bounds(subscript);
 
   const std::optional<int64_t> dim = values.numel() > grain_for(1) ? independent_dim(target) : std::nullopt;
   if (!dim) {
     // Threads can still own ranges of the target's rows, if a row is worth each one's looking at its position.
     constexpr int64_t kMinRowBytes = 64;
-    const Transfer whole(target, values, subscripts);
+    const Transfer whole(target, values, subscripts, are_plain);
     const int threads = static_cast<int>(std::min<int64_t>(values.numel() / (4 * grain_for(1)), thread_count()));
     if (threads < 2 || !whole.has_whole_rows() || whole.row_length() * values.element_size() < kMinRowBytes)
       return whole.apply(kernel, 0, values.numel());
@@ -414,7 +295,7 @@ void scatter(const Tensor& target, const Tensor& values, std::span<const Subscri
     CachedVector<Subscript> parts(subscripts.begin(), subscripts.end());
     for (Subscript& part : parts) part.positions = part_of(part.positions);
     const Tensor part = part_of(values);
-    Transfer(part_of(target), part, parts).apply(kernel, 0, part.numel());
+    Transfer(part_of(target), part, parts, are_plain).apply(kernel, 0, part.numel());
   });
 }
 

@@ -25,25 +25,28 @@ constexpr int64_t kCachedTableBytes = int64_t{4} << 20U;
 
 template <Reduction Kind, class T>
 void combine_rows(const T* const* rows, const T* factors, int64_t count, T* out, int64_t width) {
-  constexpr int kVectors = 4;
   constexpr int64_t kLaneCount = Fold<Kind, T>::kLaneCount;
   const hn::ScalableTag<T> d;
   const auto absorb = [&](hn::Vec<decltype(d)> partial, hn::Vec<decltype(d)> x, int64_t row) HWY_ATTR {
     return Kind == Reduction::Sum ? hn::MulAdd(x, hn::Set(d, factors[row]), partial) : Fold<Kind, T>::join(partial, x);
   };
   int64_t column = 0;
-  for (; column + kVectors * kLaneCount <= width; column += kVectors * kLaneCount) {
-    hn::Vec<decltype(d)> partial[kVectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) partial[v] = hn::LoadU(d, out + column + v * kLaneCount);
-    for (int64_t row = 0; row < count; ++row) {
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v)
-        partial[v] = absorb(partial[v], hn::LoadU(d, rows[row] + column + v * kLaneCount), row);
+  const auto combine_vectors = [&]<int kVectors>() HWY_ATTR {
+    for (; column + kVectors * kLaneCount <= width; column += kVectors * kLaneCount) {
+      hn::Vec<decltype(d)> partial[kVectors];
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) partial[v] = hn::LoadU(d, out + column + v * kLaneCount);
+      for (int64_t row = 0; row < count; ++row) {
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v)
+          partial[v] = absorb(partial[v], hn::LoadU(d, rows[row] + column + v * kLaneCount), row);
+      }
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) hn::StoreU(partial[v], d, out + column + v * kLaneCount);
     }
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) hn::StoreU(partial[v], d, out + column + v * kLaneCount);
-  }
+  };
+  combine_vectors.template operator()<8>();
+  combine_vectors.template operator()<4>();
   for (; column < width; column += kLaneCount) {
     auto partial = load_up_to(d, out + column, width - column);
     for (int64_t row = 0; row < count; ++row)

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/linalg/blocked_factors.h"
+#include "backends/cpu/linalg/row_kernels.h"
 #include "core/base/check.h"
 #include "core/dispatch/context.h"
 
@@ -28,6 +29,7 @@ void swap_rows(const Matrix<T>& a, int64_t first, int64_t second) {
 
 template <class T>
 void subtract_multiple(T* target, T factor, const T* source, int64_t count) {
+  if (count > kMaxTinySide) return cpu::add_multiple(target, -factor, source, count);
   for (int64_t i = 0; i < count; ++i) target[i] -= factor * source[i];
 }
 

@@ -171,14 +171,12 @@ void expand_reflectors(const Reflectors<T>& q, int64_t count, const StridedMatri
   }
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses)
 #define MODELRUN_INSTANTIATE(T)                                                                                       \
   template void reduce_to_triangle(const StridedMatrix<T>&, T*);                                                      \
   template void reduce_to_tridiagonal(const StridedMatrix<T>&, T*, double*, double*, T*);                             \
   template void reduce_to_bidiagonal(const StridedMatrix<T>&, T*, const StridedMatrix<T>&, T*, double*, double*, T*); \
   template void multiply_by_reflectors(const Reflectors<T>&, int64_t, bool, const StridedMatrix<T>&);                 \
   template void expand_reflectors(const Reflectors<T>&, int64_t, const StridedMatrix<T>&);
-// NOLINTEND(bugprone-macro-parentheses)
 MODELRUN_INSTANTIATE(double)
 MODELRUN_INSTANTIATE(Complex)
 

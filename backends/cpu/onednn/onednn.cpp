@@ -75,11 +75,12 @@ dnnl::primitive_attr base_attributes() {
   return attributes;
 }
 
-Primitive::Primitive(const dnnl::primitive_desc_base& description)
+Primitive::Primitive(const dnnl::primitive_desc_base& description, int threads)
     : description_(description),
       primitive_(description.get()),
       name_(intern(description.impl_info_str())),
-      scratchpad_bytes_(description.scratchpad_desc().get_size()) {
+      scratchpad_bytes_(description.scratchpad_desc().get_size()),
+      threads_(threads) {
   count_event(&Counters::kernels_created);
 }
 
@@ -106,7 +107,7 @@ Primitive::Bindings Primitive::lease_bindings(std::span<const Argument> argument
 
 void Primitive::execute(std::span<const Argument> arguments) const {
   translate_errors([&] {
-    const OpenMpScope threads;
+    const OpenMpScope team(threads_);
     const Tensor scratchpad = empty({static_cast<int64_t>(scratchpad_bytes_)}, DType::UInt8);
     Bindings bindings = lease_bindings(arguments);
     for (size_t i = 0; i < arguments.size(); ++i) {
@@ -125,16 +126,17 @@ void Primitive::execute(std::span<const Argument> arguments) const {
 std::shared_ptr<const Primitive> prepare(ProblemKey key, FunctionRef<dnnl::primitive_desc_base()> describe) {
   // Never destroyed: at exit, oneDNN and the allocator may be gone before it.
   static PrimitiveCache& cache = *new PrimitiveCache;
-  key.push_back(thread_count());
+  const int threads = free_thread_count();
+  key.push_back(threads);
   if (std::optional<PrimitiveCache::Entry> found = cache.find(key)) return *std::move(found);
 
   PrimitiveCache::Entry primitive = translate_errors([&]() -> PrimitiveCache::Entry {
-    const OpenMpScope threads;
+    const OpenMpScope team(threads);
     // oneDNN has locks of its own around its caches.
     const ForkGuard no_fork;
     const dnnl::primitive_desc_base description = describe();
     if (!description || std::string_view(description.impl_info_str()).starts_with("ref")) return nullptr;
-    return std::make_shared<const Primitive>(description);
+    return std::make_shared<const Primitive>(description, threads);
   });
   cache.insert(key, primitive);
   return primitive;
@@ -142,8 +144,9 @@ std::shared_ptr<const Primitive> prepare(ProblemKey key, FunctionRef<dnnl::primi
 
 void reorder(const dnnl::memory::desc& from, const void* source, const dnnl::memory::desc& to, void* target) {
   translate_errors([&] {
-    const OpenMpScope threads;
-    const Primitive primitive(dnnl::reorder::primitive_desc(engine(), from, engine(), to, base_attributes()));
+    const OpenMpScope team(thread_count());
+    const Primitive primitive(dnnl::reorder::primitive_desc(engine(), from, engine(), to, base_attributes()),
+                              thread_count());
     const Argument arguments[] = {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, target}};
     primitive.execute(arguments);
   });

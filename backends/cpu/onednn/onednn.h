@@ -38,7 +38,8 @@ struct Argument {
 /// A prepared kernel. Any number of threads may execute it at once.
 class Primitive {
  public:
-  explicit Primitive(const dnnl::primitive_desc_base& description);
+  /// The description was made for so many threads.
+  Primitive(const dnnl::primitive_desc_base& description, int threads);
 
   /// The layout that the kernel expects of an argument.
   dnnl::memory::desc layout(int role) const;
@@ -60,6 +61,7 @@ class Primitive {
   dnnl::primitive primitive_;
   std::string_view name_;
   size_t scratchpad_bytes_;
+  int threads_;
   mutable ForkSafeMutex mutex_;
   mutable std::vector<Bindings> idle_bindings_;
 };
@@ -67,7 +69,7 @@ class Primitive {
 /// Everything that decides which primitive a problem needs, as numbers.
 using ProblemKey = CachedVector<int64_t>;
 
-/// The primitive for `key` and the current thread count, from a bounded cache that all threads share.
+/// The primitive for `key` and the threads that are free now, from a bounded cache that all threads share.
 /// On a miss, `describe` makes its description, with `allow_empty` set. The result is null, and remembered as such,
 /// if that is empty or is one of oneDNN's slow reference kernels.
 std::shared_ptr<const Primitive> prepare(ProblemKey key, FunctionRef<dnnl::primitive_desc_base()> describe);

@@ -85,7 +85,21 @@ void fold_strip(const Strip& strip) {
   HWY_ALIGN T center[kStripBytes / sizeof(T)] = {};
   HWY_ALIGN T partial[kStripBytes / sizeof(T)];
   if (given_center != nullptr) std::copy_n(given_center, strip.columns, center);
-  fold_columns<Kind>(x, strip.length, strip, center, partial);
+  // A few columns would leave lanes idle, so several rows go side by side, and are joined afterwards.
+  constexpr int64_t kLaneCount = Fold<Kind, T>::kLaneCount, kMaxFewColumns = 15;
+  const int64_t abreast = kLaneCount * std::max<int64_t>(1, 8 / strip.columns), width = abreast * strip.columns;
+  if (strip.columns > kMaxFewColumns || strip.stride != strip.columns || strip.length < 4 * abreast ||
+      width > std::ssize(center)) {
+    fold_columns<Kind>(x, strip.length, strip, center, partial);
+    std::copy_n(partial, strip.columns, out);
+    return;
+  }
+  const int64_t groups = strip.length / abreast;
+  HWY_ALIGN T rows[kStripBytes / sizeof(T) + kMaxFewColumns + kLaneCount];
+  for (int64_t i = strip.columns; i < width; ++i) center[i] = center[i - strip.columns];
+  fold_columns<Kind>(x, groups, {.stride = width, .columns = width}, center, rows);
+  fold_columns<Kind>(x + groups * width, strip.length % abreast, strip, center, rows + width);
+  fold_columns<Kind == Reduction::SumOfSquares ? Reduction::Sum : Kind>(rows, abreast + 1, strip, center, partial);
   std::copy_n(partial, strip.columns, out);
 }
 

@@ -122,6 +122,14 @@ HWY_INLINE Lanes exp(Lanes x);
 /// exp(x^2) erfc(x) for a finite x >= 0.
 HWY_INLINE Lanes scaled_error_tail(Lanes x);
 
+/// Exact for whole numbers.
+HWY_INLINE Lanes exp2(Lanes x) {
+  constexpr Number kBeyondRange = std::numeric_limits<Number>::max_exponent + std::numeric_limits<Number>::digits + 2;
+  x = clamp_vector(x.raw, Lanes(-kBeyondRange).raw, Lanes(kBeyondRange).raw);
+  const Lanes n = nearbyint(x);
+  return scale_by_power_of_two(exp((x - n) * std::numbers::ln2_v<Number>), n);
+}
+
 HWY_INLINE Lanes expm1(Lanes x) { return select(abs(x) < 1, hn::Expm1(Lanes::Tag(), x.raw), exp(x) - 1); }
 
 /// Completes a logarithm that is right only for positive, finite arguments.

@@ -140,6 +140,15 @@ void parallel_region(int threads, FunctionRef<void(int, int)> body) {
   body(0, 1);
 }
 
+int free_thread_count() {
+  const int allowed = thread_count();
+  if (allowed == 1) return 1;
+  // Only a region asks its threads whether they have lacked a core.
+  if (governor.wants_report(TeamGovernor::Clock::now()))
+    parallel_region(allowed, [](int /*thread*/, int /*threads*/) {});
+  return governor.team_size(allowed, TeamGovernor::Clock::now());
+}
+
 void barrier() {
   if (!has_team) return;
 #pragma omp barrier
@@ -153,7 +162,7 @@ BriefSpinScope::~BriefSpinScope() {
   if (previous_ > SpinSetting::kMaxMilliseconds) spin_setting().set(previous_);
 }
 
-OpenMpScope::OpenMpScope() : previous_(omp_get_max_threads()) { omp_set_num_threads(thread_count()); }
+OpenMpScope::OpenMpScope(int threads) : previous_(omp_get_max_threads()) { omp_set_num_threads(threads); }
 
 OpenMpScope::~OpenMpScope() { omp_set_num_threads(previous_); }
 

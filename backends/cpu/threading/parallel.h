@@ -12,6 +12,9 @@ int thread_count();
 /// Workers have the default Context, so read the caller's beforehand. Each may allocate what the caller still may.
 void parallel_region(int threads, FunctionRef<void(int, int)> body);
 
+/// thread_count(), less those for which other work leaves no core. For threads that parallel_region() does not start.
+int free_thread_count();
+
 /// Waits for all threads of the enclosing parallel_region(). Nothing in such a region may throw.
 void barrier();
 
@@ -27,10 +30,10 @@ class BriefSpinScope {
   int previous_;
 };
 
-/// Makes OpenMP code that we do not own, which is oneDNN, use thread_count() threads while it lives.
+/// Makes OpenMP code that we do not own, which is oneDNN, use so many threads while it lives.
 class OpenMpScope {
  public:
-  OpenMpScope();
+  explicit OpenMpScope(int threads);
   OpenMpScope(const OpenMpScope&) = delete;
   OpenMpScope& operator=(const OpenMpScope&) = delete;
   ~OpenMpScope();

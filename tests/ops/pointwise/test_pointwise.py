@@ -87,6 +87,7 @@ def test_unary_special_values(name):
     ("name", "low", "high", "absolute"),
     [
         ("exp", -87, 88, 0),
+        ("exp2", -126, 127.9, 0),
         ("expm1", -3, 3, 0),
         ("log", 1e-3, 1e4, 0),
         ("log1p", -0.99, 3, 0),
@@ -282,6 +283,31 @@ def test_integers_never_pass_through_a_float():
     assert check("aten::clamp", torch.tensor([2**32 + 1]), 0, 10).item() == 10
     assert check("aten::add.Scalar", torch.tensor([16777217], dtype=torch.int32), 0).item() == 16777217
     assert not check("aten::eq.Scalar", torch.tensor([2**53 + 1]), 2**53).item()
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.int64])
+def test_narrow_integers_wrap_and_compare_as_in_pytorch(dtype):
+    bits = torch.randint(-(2**63), 2**63 - 1, (2, 70, 131), generator=torch.Generator().manual_seed(0))
+    a, b = bits > 0 if dtype == torch.bool else bits.to(dtype)
+    names = "add.Tensor sub.Tensor mul.Tensor maximum minimum lt.Tensor eq.Tensor logical_xor bitwise_or.Tensor"
+    for name, other in itertools.product(names.split(), [b, b[0], b[:, :1], b.T.contiguous().T]):
+        check_if_defined(f"aten::{name}", a, other, noncontiguous=False)
+    for name in "neg", "abs", "bitwise_not", "logical_not":
+        check_if_defined(f"aten::{name}", a)
+    for name, number in itertools.product(["add", "mul", "gt", "eq"], [0, 1, 0.5, 200, -1]):
+        check_if_defined(f"aten::{name}.Scalar", a, number, noncontiguous=False)
+
+
+@pytest.mark.parametrize("dtype", COMPLEX)
+def test_long_complex_rows(dtype):
+    z = sample(203, dtype=dtype)
+    z[::29] = torch.tensor([0, 1e-30j, 1e18, 2, -3, 80 + 1j, 1e-20])
+    for name in "abs", "angle", "conj_physical":
+        check(f"aten::{name}", z)
+    for name, x in itertools.product(["exp", "sin", "cos"], [z[1:58], z.real.clamp(-9, 9).to(dtype)]):
+        check(f"aten::{name}", x)
+    check("aten::div.Tensor", z, sample(203, dtype=dtype, seed=1))
+    check("aten::complex", z.imag, z.real)
 
 
 def test_float_remainders_are_exact():

@@ -138,6 +138,14 @@ def test_long_sums_stay_accurate(sizes):
     torch.testing.assert_close(total.double(), x.double().sum(0), rtol=1e-6, atol=0)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64])
+def test_few_long_columns(dtype):
+    for rows, columns in itertools.product([64, 333], [2, 3, 8, 15, 16]):
+        x = sample(2, rows, columns, dtype=dtype).abs()
+        for name in "sum.dim_IntList", "amax", "amin", "var.dim":
+            check(f"aten::{name}", x if name != "var.dim" else x.double(), [1], noncontiguous=False)
+
+
 def test_integers_never_pass_through_a_float():
     assert check("aten::cumsum", torch.tensor([2**53, 1, 1]), 0).tolist() == [2**53, 2**53 + 1, 2**53 + 2]
     assert check("aten::sum", torch.tensor([2**53, 1])).item() == 2**53 + 1

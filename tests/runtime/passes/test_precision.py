@@ -225,12 +225,8 @@ def test_attention(causal):
 
 
 def test_a_key_that_is_not_seen_changes_nothing():
-    module, path = attention_package(causal=True)
-    loaded, (query, key, value), mask = (
-        modelrun.load(path, precision="high"),
-        torch.randn(3, 1, 2, 150, 64),
-        torch.zeros(1),
-    )
+    loaded = modelrun.load(path := attention_package(causal=True)[1], precision="high")
+    (query, key, value), mask = torch.randn(3, 1, 2, 150, 64), torch.zeros(1)
     before = to_torch(loaded(query, key, value, mask))
     key[:, :, 101], value[:, :, 101] = 1e4, 1e9
     assert torch.equal(to_torch(loaded(query, key, value, mask))[:, :, :101], before[:, :, :101])

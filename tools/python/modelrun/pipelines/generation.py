@@ -69,7 +69,7 @@ class Generator(Pipeline):
         draws = given.get("temperature", settings.get("do_sample", False)) > 0
         if draws and settings.get("num_beams", 1) > 1:
             raise Error("Beam search draws no tokens: pass num_beams=1, or temperature=0 with num_beams")
-        for name, idle in (_LACKING | _LACKING_IN_DRAWS if draws else _LACKING).items():
+        for name, idle in {**_LACKING, **(_LACKING_IN_DRAWS if draws else {})}.items():
             if settings.get(name, idle) != idle and name not in waived:
                 raise Error(f"The model asks for {name}, which the pipeline lacks: pass {name}=None to go without it")
         return settings
