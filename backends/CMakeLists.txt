@@ -3,6 +3,9 @@ modelrun_layer(backends DNNL::dnnl hwy::hwy modelrun_openmp)
 target_compile_definitions(
   modelrun_backends
   PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_precompile_headers(modelrun_backends PRIVATE <immintrin.h>)
+endif()
 
 # Eigen is slow to compile, so only these see it, and the fuzzer's build checks only their use of memory.
 get_target_property(eigen_headers Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)

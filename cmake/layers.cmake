@@ -17,10 +17,13 @@ target_compile_options(
   INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers -fwrapv -ffp-contract=off
             -fno-math-errno -fno-semantic-interposition>)
 
-# Parsing these again for every source would be a third of the build.
-set(MODELRUN_COMMON_HEADERS
-    <algorithm> <array> <atomic> <chrono> <cmath> <complex> <deque> <filesystem> <functional> <map> <memory> <mutex>
-    <numeric> <optional> <span> <string> <unordered_map> <vector> <fmt/format.h>)
+# Parsing these again for every source would be nearly half of the build. The first are for the library's clients too.
+set(MODELRUN_CLIENT_HEADERS
+    <algorithm> <array> <atomic> <bit> <charconv> <chrono> <cmath> <complex> <deque> <filesystem> <functional> <map>
+    <memory> <mutex> <numeric> <optional> <ranges> <set> <span> <string> <unordered_map> <unordered_set> <vector>
+    <modelrun/containers.h> <modelrun/operator.h>)
+set(MODELRUN_COMMON_HEADERS ${MODELRUN_CLIENT_HEADERS} <core/base/check.h> <core/dispatch/builtin.h>
+                            <core/dispatch/context.h> <core/tensor/layout.h>)
 
 # One folder's sources as the object library modelrun_<name>. Further arguments are the libraries that it uses.
 macro(modelrun_layer name)

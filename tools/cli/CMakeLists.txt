@@ -14,7 +14,8 @@ target_link_libraries(modelrun_cli PRIVATE modelrun CLI11::CLI11 fmt::fmt nlohma
 target_compile_definitions(modelrun_cli PRIVATE MODELRUN_NO_TYPED_API MODELRUN_VERSION="${PROJECT_VERSION}")
 # The time goes to the library, so optimising further would only lengthen the build.
 target_compile_options(modelrun_cli PRIVATE -Wall -Wextra -Wno-missing-field-initializers -O1)
-set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0)
+target_precompile_headers(modelrun_cli PRIVATE ${MODELRUN_CLIENT_HEADERS} <fmt/format.h> <modelrun/modelrun.h>)
+set_source_files_properties(command_line.cpp PROPERTIES COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
 set_target_properties(modelrun_cli PROPERTIES OUTPUT_NAME modelrun INSTALL_RPATH "$ORIGIN/../lib;${MODELRUN_DEPENDENCY_RPATH}")
 
 install(TARGETS modelrun_cli RUNTIME DESTINATION bin)

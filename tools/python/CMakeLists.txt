@@ -10,6 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(modelrun_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN modelrun ${sources})
 target_link_libraries(modelrun_python PRIVATE modelrun dlpack::dlpack Python::NumPy)
 target_compile_options(modelrun_python PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+target_precompile_headers(modelrun_python PRIVATE <nanobind/nanobind.h> ${MODELRUN_CLIENT_HEADERS} <modelrun/modelrun.h>)
 target_compile_definitions(modelrun_python PRIVATE MODELRUN_NO_TYPED_API MODELRUN_VERSION="${PROJECT_VERSION}")
 set_target_properties(modelrun_python PROPERTIES OUTPUT_NAME _native
                       INSTALL_RPATH "$ORIGIN/${library_from_package};${MODELRUN_DEPENDENCY_RPATH}")

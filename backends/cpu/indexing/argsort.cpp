@@ -64,7 +64,7 @@ struct WideEntries {
       return entries[a & position_mask] < entries[b & position_mask];
     };
     for (auto run = words.begin(), end = run; dropped > 0 && run != words.end(); run = end) {
-      while (++end != words.end() && (*end ^ *run) <= position_mask) continue;
+      end = std::find_if(run + 1, words.end(), [&](uint64_t word) { return (word ^ *run) > position_mask; });
       if (end - run > 1 && !std::is_sorted(run, end, is_before)) std::sort(run, end, is_before);
     }
     // The old positions are not needed, so their places can hold the sorted keys for a while.

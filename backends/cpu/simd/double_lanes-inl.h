@@ -98,7 +98,7 @@ HWY_INLINE Lanes log_gamma(Lanes x) {
   const Lanes whole = nearbyint(size);
   const Lanes rest = size - whole;
   Lanes steps = select(whole == 0.0, size * (size + 1.0), select(whole == 1.0, size, 1.0));
-  for (double k = 2; !all_of(is_large || is_nan(x) || whole <= k); ++k)
+  for (int k = 2; !all_of(is_large || is_nan(x) || whole <= k); ++k)
     steps = select(whole > k, steps * (rest + k), steps);
   const Lanes logarithm = log(select(is_large, size, steps));
   Lanes result = multiply_add(rest, polynomial(rest, fits::kLogGamma), select(whole < 2.0, -logarithm, logarithm));
