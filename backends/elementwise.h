@@ -51,6 +51,11 @@ class ElementwiseKernels {
   /// Converts as PyTorch does: floats truncate towards zero, integers wrap, and the imaginary part is dropped.
   virtual void copy(const Tensor& source, const Tensor& out) const = 0;
   virtual void fill(const Scalar& value, const Tensor& out) const = 0;
+  /// Joins the parts along `dim` into a new, dense `out` in one pass, or does nothing and returns false. Those that are
+  /// empty may have any sizes.
+  virtual bool concatenate(std::span<const Tensor> /*parts*/, int64_t /*dim*/, const Tensor& /*out*/) const {
+    return false;
+  }
 };
 
 }  // namespace modelrun

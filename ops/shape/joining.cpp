@@ -1,5 +1,8 @@
 // Operators that make one tensor of several.
 
+#include "backends/backend.h"
+#include "backends/elementwise.h"
+#include "core/autograd/record.h"
 #include "core/base/check.h"
 #include "core/dispatch/builtin.h"
 #include "ops/indexing/indexing.h"
@@ -50,6 +53,8 @@ Tensor cat(const TensorList& tensors, int64_t dim) {
     sizes[dim] = checked_add(sizes[dim], tensor.size(dim));
   }
   Tensor result = options.allocate(sizes);
+  const bool is_recorded = std::ranges::any_of(tensors, [](const Tensor& part) { return autograd::is_recorded(part); });
+  if (!is_recorded && backend_for(result.device()).elementwise().concatenate(tensors, dim, result)) return result;
   int64_t start = 0;
   for (const Tensor& tensor : tensors) {
     if (tensor.numel() == 0) continue;

@@ -87,9 +87,11 @@ bool suits_kernels(const StoredWeight& weight, const ConvolutionGeometry& geomet
          weight.scales.numel() == weight.scales.size(0);
 }
 
+/// Groups of a few channels count too, as they do as little for each number that they read.
 bool is_depthwise(const FusedConvolution& fused) {
-  const ConvolutionGeometry& geometry = fused.geometry;
-  return geometry.groups > 1 && geometry.groups == fused.weight.size(0) && fused.weight.size(1) == 1;
+  constexpr int64_t kMaxGroup = 16;
+  const int64_t groups = fused.geometry.groups, group = fused.weight.size(1);
+  return groups > 1 && group <= kMaxGroup && groups * group == fused.weight.size(0);
 }
 
 bool is_pointwise(const FusedConvolution& fused) {

@@ -37,6 +37,8 @@ void fold_stored_weights(PassContext& context);
 void share_common_expressions(PassContext& context);
 /// Packs constant convolution weights, absorbs what surrounds each convolution, and makes results channels-last.
 void fuse_convolutions(PassContext& context);
+/// Lets the copy that a reshape makes of a fused convolution's result stay channels-last.
+void keep_reshaped_images_channels_last(PassContext& context);
 /// Makes contiguous each result whose strides may come from a fused convolution.
 void make_results_contiguous(PassContext& context);
 /// By id, the variables whose strides may differ from PyTorch's, which that pass hides. Empty if none may.

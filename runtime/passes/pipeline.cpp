@@ -16,6 +16,7 @@ void optimize(PassContext& context) {
 
       // Fuse into convolutions.
       fuse_convolutions,
+      keep_reshaped_images_channels_last,
       make_results_contiguous,
 
       // Fuse into matrix products.

@@ -42,7 +42,7 @@ BlockWalk::BlockWalk(std::span<const Operand> inputs, const Tensor& out) : opera
     }
   }
   strides.fill(0);
-  while (sizes_.size() < 2) add_dimension(1, strides.data());
+  while (sizes_.size() < 3) add_dimension(1, strides.data());
 }
 
 void BlockWalk::add_dimension(int64_t size, const int64_t* strides) {
@@ -58,11 +58,20 @@ void BlockWalk::swap_dimensions(size_t first, size_t second) {
 /// Starting a block costs as much as moving many elements one at a time, so a tiny one takes the longest dimensions.
 void BlockWalk::enlarge_tiny_block() {
   constexpr int64_t kTinyBlock = 128;
-  for (int turn = 0; turn < 2 && sizes_.size() > 2 && sizes_[0] * sizes_[1] < kTinyBlock; ++turn) {
+  for (int turn = 0; turn < 2 && sizes_[0] * sizes_[1] < kTinyBlock; ++turn) {
     const size_t longest = std::max_element(sizes_.begin() + 2, sizes_.end()) - sizes_.begin();
     const size_t shorter = sizes_[0] < sizes_[1] ? 0 : 1;
     if (sizes_[longest] > 2 * sizes_[shorter]) swap_dimensions(shorter, longest);
   }
+}
+
+void BlockWalk::stack_layers(int64_t capacity) {
+  constexpr int64_t kSmallStack = 512;
+  const int64_t area = sizes_[0] * sizes_[1];
+  if (area > capacity) return;
+  if (area * sizes_[2] < kSmallStack)
+    swap_dimensions(2, std::max_element(sizes_.begin() + 2, sizes_.end()) - sizes_.begin());
+  block_sizes_[2] = std::min(sizes_[2], capacity / area);
 }
 
 /// If an input is contiguous along another dimension than the columns, makes that one the rows.
@@ -77,18 +86,19 @@ bool BlockWalk::bring_transposed_dimension_forward() {
   return false;
 }
 
-void BlockWalk::run(int64_t capacity, FunctionRef<void(Cursor&, int64_t)> body) {
-  constexpr int64_t kTransposedRows = 32;
+void BlockWalk::run(int64_t capacity, FunctionRef<void(Cursor&, int64_t)> body, bool stacks) {
+  constexpr int64_t kTransposedRows = 32, kVectorLength = 8;
   const bool is_transposed = bring_transposed_dimension_forward();
-  enlarge_tiny_block();
+  if (!stacks || sizes_[is_transposed ? 1 : 0] < kVectorLength) enlarge_tiny_block();
   const int64_t least_rows = is_transposed ? std::min(sizes_[1], kTransposedRows) : 1;
   block_sizes_ = Shape::filled(sizes_.size(), 1);
   block_sizes_[0] = std::min(sizes_[0], capacity / least_rows);
   block_sizes_[1] = std::min(sizes_[1], capacity / block_sizes_[0]);
+  if (stacks) stack_layers(capacity);
 
   int64_t blocks = 1;
   for (size_t dim = 0; dim < sizes_.size(); ++dim) blocks *= divide_up(sizes_[dim], block_sizes_[dim]);
-  parallel_for(blocks, grain_for(block_sizes_[0] * block_sizes_[1]), [&](int64_t begin, int64_t end) {
+  parallel_for(blocks, grain_for(block_sizes_.product()), [&](int64_t begin, int64_t end) {
     Cursor cursor(*this, begin);
     body(cursor, end - begin);
   });
@@ -111,6 +121,7 @@ void BlockWalk::Cursor::advance(size_t dim, int64_t steps) {
 const BlockWalk::Block& BlockWalk::Cursor::next() {
   block_.columns = std::min(walk_.block_sizes_[0], walk_.sizes_[0] - position_[0]);
   block_.rows = std::min(walk_.block_sizes_[1], walk_.sizes_[1] - position_[1]);
+  block_.layers = std::min(walk_.block_sizes_[2], walk_.sizes_[2] - position_[2]);
   for (size_t i = 0; i < walk_.operand_count_; ++i) {
     const Tensor* tensor = walk_.tensors_[i];
     if (tensor != nullptr) block_.data[i] = tensor->raw_data() + offsets_[i] * tensor->element_size();

@@ -16,6 +16,8 @@ class BlockWalk {
   struct Block {
     int64_t rows;
     int64_t columns;
+    /// 1 unless run() was asked to stack.
+    int64_t layers;
     /// Each tensor's first element.
     std::array<std::byte*, kMaxProgramInputs + 1> data;
   };
@@ -41,20 +43,23 @@ class BlockWalk {
 
   /// The same for every block, and zeros for a number.
   BlockStrides strides(size_t operand) const { return {strides_[operand][1], strides_[operand][0]}; }
+  int64_t layer_stride(size_t operand) const { return strides_[operand][2]; }
   int64_t row_length() const { return sizes_[0]; }
 
   /// Cuts blocks of up to `capacity` elements, and gives each thread a cursor and how many blocks to take from it.
-  void run(int64_t capacity, FunctionRef<void(Cursor&, int64_t)> body);
+  /// If it `stacks`, a block may be several small matrices.
+  void run(int64_t capacity, FunctionRef<void(Cursor&, int64_t)> body, bool stacks = false);
 
  private:
   void add_dimension(int64_t size, const int64_t* strides);
   void swap_dimensions(size_t first, size_t second);
   void enlarge_tiny_block();
+  void stack_layers(int64_t capacity);
   bool bring_transposed_dimension_forward();
 
   size_t operand_count_;
   std::array<const Tensor*, kMaxProgramInputs + 1> tensors_{};
-  // These list the innermost dimension first, and have at least two: the columns and the rows.
+  // These list the innermost dimension first, and have at least three: the columns, the rows and the layers.
   Shape sizes_;
   std::array<Shape, kMaxProgramInputs + 1> strides_;
   Shape block_sizes_;

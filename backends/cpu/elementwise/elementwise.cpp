@@ -10,6 +10,7 @@
 #include "backends/cpu/contraction/contraction.h"
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/elementwise/block_walk.h"
+#include "backends/cpu/elementwise/concatenation.h"
 #include "backends/cpu/elementwise/tile_complex.h"
 #include "backends/cpu/elementwise/tile_integers.h"
 #include "core/tensor/layout.h"
@@ -289,16 +290,22 @@ class CpuElementwise final : public ElementwiseKernels {
     move(walk, element, out.element_size());
   }
 
+  bool concatenate(std::span<const Tensor> parts, int64_t dim, const Tensor& out) const override {
+    return concatenate_rows(parts, dim, out);
+  }
+
  private:
   /// From the walk's input, or else from one `element`.
   static void move(BlockWalk& walk, const std::byte* element, int64_t element_bytes) {
-    walk.run(kUnbufferedElements, [&](BlockWalk::Cursor& cursor, int64_t blocks) {
+    const auto move_blocks = [&](BlockWalk::Cursor& cursor, int64_t blocks) {
       for (int64_t i = 0; i < blocks; ++i) {
         const Block& block = cursor.next();
         move_block(element != nullptr ? element : block.data[0], walk.strides(0), block.data[1], walk.strides(1),
-                   block.rows, block.columns, element_bytes);
+                   block.rows, block.columns, element_bytes,
+                   {block.layers, walk.layer_stride(0), walk.layer_stride(1)});
       }
-    });
+    };
+    walk.run(kUnbufferedElements, move_blocks, true);
   }
 
   static void convert(BlockWalk& walk, DType from_dtype, DType to_dtype) {

@@ -36,8 +36,15 @@ struct BlockStrides {
   int64_t column;
 };
 
+/// Several matrices, which lie so many elements apart in the source and in the target.
+struct Layers {
+  int64_t count = 1;
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
 /// Copies a matrix whose elements have `element_bytes` bytes, with any strides. Transposes in registers.
 void move_block(const void* source, BlockStrides from, void* target, BlockStrides to, int64_t rows, int64_t columns,
-                int64_t element_bytes);
+                int64_t element_bytes, const Layers& layers = {});
 
 }  // namespace modelrun::cpu

@@ -19,13 +19,15 @@ namespace {
 /// Below this many columns, a call or a partial vector for each row costs more than it saves.
 constexpr int64_t kShortRow = 8;
 
+HWY_INLINE void turn(BlockStrides& from, BlockStrides& to, int64_t& rows, int64_t& columns) {
+  std::swap(rows, columns);
+  std::swap(from.row, from.column);
+  std::swap(to.row, to.column);
+}
+
 template <class T>
 void move_each(const T* source, BlockStrides from, T* target, BlockStrides to, int64_t rows, int64_t columns) {
-  if (columns < kShortRow && columns < rows) {
-    std::swap(rows, columns);
-    std::swap(from.row, from.column);
-    std::swap(to.row, to.column);
-  }
+  if (columns < kShortRow && columns < rows) turn(from, to, rows, columns);
   for (int64_t row = 0; row < rows; ++row) {
     const T* in = source + row * from.row;
     T* out = target + row * to.row;
@@ -74,10 +76,12 @@ void fill_row(const T* element, T* target, int64_t count) {
   if (i < count) hn::StoreN(repeated, kTag, target + i, count - i);
 }
 
-/// A call of the library takes longer than a short row does.
+/// A call of the library takes longer than a short row does. For a long one it uses an instruction that, on some
+/// processors, is ten times slower when the two addresses lie a few bytes apart within their pages.
 HWY_INLINE void copy_row(const void* source, void* target, size_t bytes) {
   constexpr size_t kPiece = 32, kMaxInlineBytes = 512;
-  if (bytes < kPiece || bytes > kMaxInlineBytes) {
+  const bool are_in_step = (reinterpret_cast<uintptr_t>(source) - reinterpret_cast<uintptr_t>(target)) % kPiece == 0;
+  if (bytes < kPiece || (bytes > kMaxInlineBytes && are_in_step)) {
     std::memcpy(target, source, bytes);
     return;
   }
@@ -98,14 +102,14 @@ void reverse_row(const T* source, T* target, int64_t count) {
   for (; i < count; ++i) std::memcpy(target + i, source - i, sizeof(T));
 }
 
-/// Between `Ways` contiguous lines, `apart` from each other, and one in which their elements take turns. Returns how
-/// many of each line it moved, in whole vectors.
+/// Between `Ways` contiguous lines, `apart` from each other, and one in which their elements take turns. The lines fill
+/// a vector, and the last vector overlaps its neighbour.
 template <int Ways, bool Interleaves, class T>
-int64_t weave_lines(const T* source, T* target, int64_t apart, int64_t length) {
-  constexpr hn::ScalableTag<T> kTag;
+HWY_INLINE void weave_lines(const T* source, T* target, int64_t apart, int64_t length) {
+  constexpr hn::CappedTag<T, kShortRow> kTag;
   constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
-  int64_t i = 0;
-  for (; i + kLaneCount <= length; i += kLaneCount) {
+  for (int64_t next = 0; next < length; next += kLaneCount) {
+    const int64_t i = HWY_MIN(next, length - kLaneCount);
     hn::Vec<decltype(kTag)> x[4];
     if constexpr (Interleaves) {
 #pragma GCC unroll 4
@@ -121,90 +125,94 @@ int64_t weave_lines(const T* source, T* target, int64_t apart, int64_t length) {
       for (int way = 0; way < Ways; ++way) hn::StoreU(x[way], kTag, target + way * apart + i);
     }
   }
-  return i;
 }
 
+template <class T>
+struct Stack {
+  template <class Move>
+  HWY_INLINE void for_each_layer(const Move& move) const {
+    for (int64_t layer = 0; layer < layers.count; ++layer)
+      move(source + layer * layers.from, target + layer * layers.to);
+  }
+
+  const T* source;
+  T* target;
+  Layers layers;
+};
+
+/// Says whether it did.
 template <bool Interleaves, class T>
-int64_t weave(int64_t ways, const T* source, T* target, int64_t apart, int64_t length) {
-  if (ways == 2) return weave_lines<2, Interleaves>(source, target, apart, length);
-  if (ways == 3) return weave_lines<3, Interleaves>(source, target, apart, length);
-  return ways == 4 ? weave_lines<4, Interleaves>(source, target, apart, length) : 0;
+bool weave(int64_t ways, Stack<T> stack, int64_t apart, int64_t length) {
+  if (length < kShortRow || ways < 2 || ways > 4) return false;
+  stack.for_each_layer([=](const T* source, T* target) HWY_ATTR {
+    if (ways == 2) weave_lines<2, Interleaves>(source, target, apart, length);
+    if (ways == 3) weave_lines<3, Interleaves>(source, target, apart, length);
+    if (ways == 4) weave_lines<4, Interleaves>(source, target, apart, length);
+  });
+  return true;
 }
 
 /// The source's columns and the target's rows are contiguous. Squares are as wide as a vector, or else half as wide.
 template <class T>
-void transpose_any(const T* source, BlockStrides from, T* target, BlockStrides to, int64_t rows, int64_t columns) {
+void transpose_any(Stack<T> stack, BlockStrides from, BlockStrides to, int64_t rows, int64_t columns) {
   constexpr int64_t kMostLanes = sizeof(T) == 4 ? 16 : 8;
   constexpr int64_t kSide = hn::MaxLanes(hn::CappedTag<T, kMostLanes>());
-  if (std::min(rows, columns) >= kSide) return transpose<T, kMostLanes>(source, from, target, to, rows, columns);
+  const bool is_wide = std::min(rows, columns) >= kSide;
   if constexpr (sizeof(T) >= 4) {
-    const int64_t done_rows = to.row == columns ? weave<true>(columns, source, target, from.column, rows) : 0;
-    const int64_t done_columns =
-        from.column == rows && done_rows == 0 ? weave<false>(rows, source, target, to.row, columns) : 0;
-    source += done_rows + done_columns * from.column;
-    target += done_rows * to.row + done_columns;
-    rows -= done_rows;
-    columns -= done_columns;
+    if (!is_wide && to.row == columns && weave<true>(columns, stack, from.column, rows)) return;
+    if (!is_wide && from.column == rows && weave<false>(rows, stack, to.row, columns)) return;
   }
-  transpose<T, std::max<int64_t>(kSide / 2, 1)>(source, from, target, to, rows, columns);
+  stack.for_each_layer([=](const T* source, T* target) HWY_ATTR {
+    if (is_wide) return transpose<T, kMostLanes>(source, from, target, to, rows, columns);
+    transpose<T, std::max<int64_t>(kSide / 2, 1)>(source, from, target, to, rows, columns);
+  });
+}
+
+/// For short rows of one number each. A row takes a whole vector, whose excess the next row overwrites.
+template <class T>
+void spread(const T* source, BlockStrides from, T* target, int64_t rows, int64_t columns) {
+  constexpr int64_t kLaneCount = hn::MaxLanes(hn::ScalableTag<T>());
+  for (; rows > 0; --rows, source += from.row, target += columns)
+    fill_row(source, target, rows * columns >= kLaneCount ? kLaneCount : columns);
 }
 
 template <class T>
-void move_typed(const void* source_bytes, BlockStrides from, void* target_bytes, BlockStrides to, int64_t rows,
-                int64_t columns) {
-  const auto* source = static_cast<const T*>(source_bytes);
-  auto* target = static_cast<T*>(target_bytes);
+void move_typed(Stack<T> stack, BlockStrides from, BlockStrides to, int64_t rows, int64_t columns) {
   // The cases below write along the rows.
-  if (to.row == 1 && to.column > 1) {
-    std::swap(rows, columns);
-    std::swap(from.row, from.column);
-    std::swap(to.row, to.column);
-  }
+  if (to.row == 1 && to.column > 1) turn(from, to, rows, columns);
+  const auto for_each_row = [=](const auto& move) HWY_ATTR {
+    stack.for_each_layer([=](const T* source, T* target) HWY_ATTR {
+      for (int64_t row = 0; row < rows; ++row) move(source + row * from.row, target + row * to.row, columns);
+    });
+  };
+  const bool has_long_rows = to.column == 1 && columns >= kShortRow;
+  if (has_long_rows && from.column == 1)
+    return for_each_row([](const T* in, T* out, int64_t count) HWY_ATTR { copy_row(in, out, count * sizeof(T)); });
   if constexpr (sizeof(T) <= 8) {
-    constexpr hn::ScalableTag<T> kTag;
-    constexpr int64_t kLaneCount = hn::MaxLanes(kTag);
-    // Short rows of one number each take a whole vector, whose excess the next row overwrites.
-    const bool is_spread = from.column == 0 && to.column == 1 && to.row == columns && columns <= kLaneCount;
-    for (; is_spread && rows * columns >= kLaneCount; --rows, source += from.row, target += columns)
-      fill_row(source, target, kLaneCount);
-  }
-  if (to.column == 1 && columns >= kShortRow) {
-    if (from.column == 1) {
-      for (int64_t row = 0; row < rows; ++row)
-        copy_row(source + row * from.row, target + row * to.row, columns * sizeof(T));
-      return;
-    }
-    if constexpr (sizeof(T) <= 8) {
-      if (from.column == 0) {
-        for (int64_t row = 0; row < rows; ++row) fill_row(source + row * from.row, target + row * to.row, columns);
-        return;
-      }
-      if (from.column == -1) {
-        for (int64_t row = 0; row < rows; ++row) reverse_row(source + row * from.row, target + row * to.row, columns);
-        return;
-      }
-    }
+    constexpr int64_t kLaneCount = hn::MaxLanes(hn::ScalableTag<T>());
+    if (from.column == 0 && to.column == 1 && to.row == columns && columns <= kLaneCount)
+      return stack.for_each_layer([=](const T* in, T* out) HWY_ATTR { spread(in, from, out, rows, columns); });
+    if (has_long_rows && from.column == 0)
+      return for_each_row([](const T* in, T* out, int64_t count) HWY_ATTR { fill_row(in, out, count); });
+    if (has_long_rows && from.column == -1)
+      return for_each_row([](const T* in, T* out, int64_t count) HWY_ATTR { reverse_row(in, out, count); });
   }
   if constexpr (sizeof(T) >= 2 && sizeof(T) <= 8) {
-    if (to.column == 1 && from.row == 1) return transpose_any(source, from, target, to, rows, columns);
+    if (to.column == 1 && from.row == 1) return transpose_any(stack, from, to, rows, columns);
   }
-  move_each(source, from, target, to, rows, columns);
+  stack.for_each_layer([=](const T* in, T* out) HWY_ATTR { move_each(in, from, out, to, rows, columns); });
 }
 
 void move_elements(const void* source, BlockStrides from, void* target, BlockStrides to, int64_t rows, int64_t columns,
-                   int64_t element_bytes) {
-  switch (element_bytes) {
-    case 1:
-      return move_typed<uint8_t>(source, from, target, to, rows, columns);
-    case 2:
-      return move_typed<uint16_t>(source, from, target, to, rows, columns);
-    case 4:
-      return move_typed<uint32_t>(source, from, target, to, rows, columns);
-    case 8:
-      return move_typed<uint64_t>(source, from, target, to, rows, columns);
-    default:
-      return move_typed<std::complex<double>>(source, from, target, to, rows, columns);
-  }
+                   int64_t element_bytes, const Layers& layers) {
+  const auto move_as = [&]<class T>(T /*element*/) HWY_ATTR {
+    move_typed<T>({static_cast<const T*>(source), static_cast<T*>(target), layers}, from, to, rows, columns);
+  };
+  if (element_bytes == 4) return move_as(uint32_t{});
+  if (element_bytes == 8) return move_as(uint64_t{});
+  if (element_bytes == 2) return move_as(uint16_t{});
+  if (element_bytes == 1) return move_as(uint8_t{});
+  move_as(std::complex<double>{});
 }
 
 }  // namespace
@@ -217,8 +225,8 @@ namespace modelrun::cpu {
 HWY_EXPORT(move_elements);
 
 void move_block(const void* source, BlockStrides from, void* target, BlockStrides to, int64_t rows, int64_t columns,
-                int64_t element_bytes) {
-  HWY_DYNAMIC_DISPATCH(move_elements)(source, from, target, to, rows, columns, element_bytes);
+                int64_t element_bytes, const Layers& layers) {
+  HWY_DYNAMIC_DISPATCH(move_elements)(source, from, target, to, rows, columns, element_bytes, layers);
 }
 
 }  // namespace modelrun::cpu

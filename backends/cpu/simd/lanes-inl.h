@@ -125,11 +125,45 @@ HWY_INLINE Lanes in_double(Lanes a, Lanes b) {
   return hn::Combine(Lanes::Tag(), hn::DemoteTo(half, upper), hn::DemoteTo(half, lower));
 }
 
-HWY_INLINE Doubles wide_power(Doubles base, Doubles exponent) {
-  return hn::CallExp(kDoubles, hn::Mul(exponent, hn::CallLog(kDoubles, base)));
+/// A series whose coefficients are listed from the constant on.
+template <size_t Count>
+HWY_INLINE Doubles wide_series(Doubles x, const double (&coefficients)[Count]) {
+  Doubles sum = hn::Set(kDoubles, coefficients[Count - 1]);
+#pragma GCC unroll 16
+  for (size_t i = 2; i <= Count; ++i) sum = hn::MulAdd(sum, x, hn::Set(kDoubles, coefficients[Count - i]));
+  return sum;
 }
-HWY_INLINE Doubles wide_log2(Doubles x, Doubles /*unused*/) { return hn::CallLog2(kDoubles, x); }
-HWY_INLINE Doubles wide_log10(Doubles x, Doubles /*unused*/) { return hn::CallLog10(kDoubles, x); }
+
+/// Adding this rounds a small double, and leaves that plus the exponent's bias in the low bits.
+inline constexpr double kWideRounder = 0x1.8p52 + 1023;
+
+/// To twelve digits, by the series of atanh.
+HWY_INLINE Doubles wide_log2(Doubles x, Doubles /*unused*/) {
+  const hn::RebindToUnsigned<decltype(kDoubles)> words;
+  const Doubles one = hn::Set(kDoubles, 1), rounder = hn::Set(kDoubles, kWideRounder);
+  const auto biased = hn::ShiftRight<52>(hn::BitCast(words, hn::Mul(x, hn::Set(kDoubles, std::numbers::sqrt2))));
+  const Doubles exponent = hn::Sub(hn::Or(hn::BitCast(kDoubles, biased), hn::Set(kDoubles, 0x1.8p52)), rounder);
+  const Doubles rest = hn::Mul(x, hn::BitCast(kDoubles, hn::ShiftLeft<52>(hn::Sub(hn::Set(words, 2046), biased))));
+  const Doubles s = hn::Div(hn::Sub(rest, one), hn::Add(rest, one));
+  const Doubles series = wide_series(hn::Mul(s, s), {1.0, 1.0 / 3, 1.0 / 5, 1.0 / 7, 1.0 / 9, 1.0 / 11, 1.0 / 13});
+  return hn::MulAdd(hn::Mul(s, hn::Set(kDoubles, 2 * std::numbers::log2e)), series, exponent);
+}
+
+HWY_INLINE Doubles wide_log10(Doubles x, Doubles /*unused*/) {
+  return hn::Mul(wide_log2(x, x), hn::Set(kDoubles, std::numbers::ln2 / std::numbers::ln10));
+}
+
+/// To ten digits, for a result that is a normal double.
+HWY_INLINE Doubles wide_power(Doubles base, Doubles exponent) {
+  const Doubles rounder = hn::Set(kDoubles, kWideRounder);
+  const Doubles twos = hn::Mul(exponent, wide_log2(base, base)), biased = hn::Add(twos, rounder);
+  const Doubles rest = hn::Mul(hn::Sub(twos, hn::Sub(biased, rounder)), hn::Set(kDoubles, std::numbers::ln2));
+  const Doubles series = wide_series(
+      rest, {1.0, 1.0, 1.0 / 2, 1.0 / 6, 1.0 / 24, 1.0 / 120, 1.0 / 720, 1.0 / 5040, 1.0 / 40320, 1.0 / 362880});
+  const auto power = hn::ShiftLeft<52>(hn::BitCast(hn::RebindToUnsigned<decltype(kDoubles)>(), biased));
+  return hn::Mul(series, hn::BitCast(kDoubles, power));
+}
+
 HWY_INLINE Doubles wide_remainder(Doubles a, Doubles b) { return hn::NegMulAdd(hn::Trunc(hn::Div(a, b)), b, a); }
 
 HWY_INLINE Lanes pow(Lanes base, Lanes exponent) {

@@ -92,6 +92,7 @@ def test_unary_special_values(name):
         ("log", 1e-3, 1e4, 0),
         ("log1p", -0.99, 3, 0),
         ("log2", 1e-3, 1e4, 0),
+        ("log10", 1e-3, 1e4, 0),
         ("tanh", -10, 10, 0),
         ("sinh", -89.4, 89.4, 0),
         ("cosh", -89.4, 89.4, 0),
@@ -212,6 +213,15 @@ def test_operator(name, args, kwargs):
 def test_nextafter(dtype):
     values = torch.tensor(SPECIAL).to(dtype)
     check("aten::nextafter", values[:, None], values, rtol=0)
+
+
+def test_powers_and_logarithms_round_as_the_exact_values_do():
+    x = torch.logspace(-9, 9, 50_001)
+    for exponent in 2.5, -0.37, 1e-3, 31.5:
+        exact = x.double().pow(torch.tensor(exponent).double()).float()
+        torch.testing.assert_close(call("aten::pow.Tensor_Scalar", x, exponent), exact, rtol=1.2e-7, atol=1e-44)
+    x = torch.logspace(-44, 38, 50_001)
+    torch.testing.assert_close(call("aten::log2", x), x.double().log2().float(), rtol=1.2e-7, atol=0)
 
 
 def test_exact_powers_are_exact():

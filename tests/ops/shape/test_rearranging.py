@@ -1,4 +1,7 @@
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from ops.harness import check
 from ops.rows import DTYPES, channels_last, distinct, numbers, refused, row, table
 
 X = distinct(2, 3, 4)
@@ -72,3 +75,23 @@ def test_joining(call):
 )
 def test_rearranging(call):
     call()
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.data())
+def test_cat_of_slices_in_any_order_of_memory(data):
+    sizes = data.draw(st.lists(st.sampled_from([1, 2, 3, 9, 20]), min_size=1, max_size=4))
+    dim = data.draw(st.integers(0, len(sizes) - 1))
+    whole = sample(*sizes, dtype=data.draw(st.sampled_from([torch.float32, torch.uint8, torch.float64])))
+    if len(sizes) == 4 and data.draw(st.booleans()):
+        whole = channels_last(whole)
+    kept = st.sampled_from([whole, whole.narrow(dim, 0, sizes[dim] // 2), whole.narrow(dim, 0, 1).expand(sizes)])
+    check("aten::cat", data.draw(st.lists(kept, min_size=1, max_size=4)), dim)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(st.data())
+def test_any_permutation_of_short_dimensions_is_copied(data):
+    sizes = data.draw(st.lists(st.sampled_from([2, 3, 4, 8, 11]), min_size=2, max_size=5))
+    source = sample(*sizes, dtype=data.draw(st.sampled_from([torch.float32, torch.float16, torch.float64])))
+    check("aten::contiguous", source.permute(data.draw(st.permutations(range(len(sizes))))))

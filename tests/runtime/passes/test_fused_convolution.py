@@ -414,3 +414,34 @@ def test_older_processors(network, instructions, tmp_path):
     subprocess.run(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": instructions}, check=True)
     results = [torch.from_numpy(result) for result in np.load(tmp_path / "out.npz").values()]
     assert_same(results, [module(image).detach() for image in images], **CLOSE)
+
+
+def shuffled(x, ways):
+    batch, _, height, width = x.shape
+    return x.view(batch, ways, -1, height, width).transpose(1, 2).contiguous().view(batch, -1, height, width)
+
+
+@pytest.mark.parametrize("ways", [2, 3, 4, 6])
+def test_a_shuffle_between_convolutions_stays_channels_last(ways):
+    layers = {"first": nn.Conv2d(5, 36, 1), "second": nn.Conv2d(36, 8, 1)}
+    module = module_of(lambda self, x: self.second(shuffled(self.first(x), ways)), **layers)
+    calls = [(torch.randn(2, 5, 7, 9),), (torch.randn(1, 5, 1, 1),), (torch.randn(1, 5, 40, 33),)]
+    assert "reshape_images" in hold(traced(module, *calls[0]), module, *calls).forward.optimized_graph
+
+
+def test_a_shuffle_that_is_returned_or_written_is_a_contiguous_copy():
+    def forward(self, x):
+        y = self.layer(x)
+        return shuffled(y, 1).relu_().sum(), y, shuffled(y, 2), shuffled(y, 3) + 1
+
+    module, x = module_of(forward, layer=nn.Conv2d(5, 36, 1)), torch.randn(2, 5, 7, 9)
+    loaded = hold(traced(module, x), module, (x,))
+    assert all(to_torch(result).is_contiguous() for result in loaded(x))
+
+
+@pytest.mark.parametrize(("group", "stride"), [(4, 1), (8, 2), (16, 1)])
+def test_narrow_groups_join_their_neighbours(group, stride):
+    middle = nn.Conv2d(48, 48, 3, stride, 1, groups=48 // group)
+    module = nn.Sequential(nn.Conv2d(8, 48, 1), nn.ReLU(), middle, nn.SiLU(), nn.Conv2d(48, 24, 1))
+    calls = [(torch.randn(2, 8, 41, 37),), (torch.randn(1, 8, 3, 2),)]
+    assert len(fused_steps(hold(traced(module, *calls[0]), module, *calls))) == 1
