@@ -30,6 +30,8 @@ def load_calls(path: Path) -> list[list[np.ndarray]]:
 
 def check_result(result: Any, expected: list[np.ndarray], tolerance: float) -> float:
     """Raises ValueError unless `result` is eager PyTorch's answer. Returns the largest relative Euclidean error."""
+    if not any(wanted.any() for wanted in expected):
+        raise ValueError("eager PyTorch's outputs are all zeros, so agreeing with them would prove nothing")
     worst = 0.0
     for actual, wanted in zip(flatten(result), expected, strict=True):
         if actual.shape != wanted.shape:

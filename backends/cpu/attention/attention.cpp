@@ -51,8 +51,9 @@ KeyRange visible_keys(const float* mask, int64_t count) {
 
 bool takes_integers(const Attention& problem) {
   const Shape &queries = problem.query.sizes(), &values = problem.value.sizes();
+  const int64_t keys = problem.causal ? std::min(queries[2], values[2]) / 2 : values[2];
   return problem.rounding != Rounding::None &&
-         IntegerAttention::suits(queries[1] / values[1] * queries[2], values[2], queries[3], values[3]);
+         IntegerAttention::suits(queries[1] / values[1] * queries[2], keys, queries[3], values[3]);
 }
 
 /// Runs tasks on one thread, with that thread's scratch memory.

@@ -13,9 +13,10 @@ int64_t words_for(int64_t length) { return kRowHeaderWords + round_up(length, kS
 
 bool IntegerAttention::suits(int64_t rows, int64_t keys, int64_t depth, int64_t value_depth) {
   // With fewer of any, rounding takes longer than it saves.
-  constexpr int64_t kMinRows = 96, kMinKeys = 96, kMinDepth = 48;
-  return integer_tiles() != nullptr && rows >= kMinRows && keys >= kMinKeys &&
-         std::min(depth, value_depth) >= kMinDepth && std::max(depth, value_depth) <= kMaxSegmentDepth;
+  constexpr int64_t kMinRows = 96, kMinKeys = 96, kMinDepth = 48, kMinKeyFloats = 8192;
+  const int64_t least_depth = std::min(depth, value_depth);
+  return integer_tiles() != nullptr && rows >= kMinRows && keys >= kMinKeys && least_depth >= kMinDepth &&
+         keys >= divide_up(kMinKeyFloats, least_depth) && std::max(depth, value_depth) <= kMaxSegmentDepth;
 }
 
 IntegerAttention::IntegerAttention(int64_t max_rows, int64_t block_keys, int64_t depth, int64_t value_depth)

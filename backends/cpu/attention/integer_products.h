@@ -8,7 +8,7 @@ namespace modelrun::cpu {
 /// own, so a key that a query does not see has no effect on its result. The operands must be finite.
 class IntegerAttention {
  public:
-  /// Whether it is faster than floats where each key head serves so many rows.
+  /// Whether it is faster than floats where each key head serves so many rows, which see so many keys on average.
   static bool suits(int64_t rows, int64_t keys, int64_t depth, int64_t value_depth);
 
   /// `block_keys` is a multiple of the panel's width.

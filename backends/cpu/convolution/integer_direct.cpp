@@ -59,41 +59,61 @@ class Worker {
   void locate(Range pixels) {
     count_ = pixels.size();
     Cursor cursor = Cursor::at(pixels.begin, phase_.size);
-    for (int64_t row = 0; row < (is_matrix_ ? 1 : count_); ++row, cursor.advance(1, phase_.size)) {
+    for (int64_t row = 0; row < (is_matrix_ ? 1 : count_); ++row, cursor.advance(1, phase_.size))
       places_[row] = phase_.place_of(cursor);
-      output_offsets_[row] = places_[row].output_offset;
-    }
-    for (int64_t row = 1; is_matrix_ && row < count_; ++row) {
-      output_offsets_[row] = output_offsets_[0] + row * phase_.output.channels;
+    for (int64_t row = 0; is_matrix_ && row < count_; ++row) {
+      output_offsets_[row] = places_[0].output_offset + row * phase_.output.channels;
     }
   }
 
   void multiply(const IntegerWeight& weight, int64_t group, Range panels) {
     const int64_t width = tile_kernels().panel_width;
     const int64_t first = panels.begin * width;
-    const Destination destination{phase_.output.data, output_offsets_, group * weight.columns() + first,
-                                  std::min(panels.end * width, weight.columns()) - first, epilogue_};
+    Destination destination{phase_.output.data, output_offsets_, group * weight.columns() + first,
+                            std::min(panels.end * width, weight.columns()) - first, epilogue_};
     for (int64_t segment = 0; segment < weight.segment_count(); ++segment) {
-      round(weight, segment, group * phase_.depth);
-      weight.multiply(segment, rounded_, count_, panels.begin, destination);
+      const Range range = weight.segment(segment);
+      const int64_t first_input = group * phase_.depth;
+      int64_t count = count_;
+      if (is_matrix_) {
+        weight.round(segment, phase_.input.data + places_[0].input_offset + first_input + range.begin,
+                     phase_.input_step[2] * phase_.input.channels, count, rounded_);
+      } else {
+        count = put_padding_last(range);
+        round_windows(weight, segment, first_input, count);
+      }
+      destination.row_offsets = output_offsets_;
+      if (count > 0) weight.multiply(segment, rounded_, count, panels.begin, destination);
+      destination.row_offsets += count;
+      if (count < count_) weight.skip(segment, count_ - count, panels.begin, destination);
     }
   }
 
  private:
-  void round(const IntegerWeight& weight, int64_t segment, int64_t first_input) {
-    const Range range = weight.segment(segment);
-    if (is_matrix_) {
-      return weight.round(segment, phase_.input.data + places_[0].input_offset + first_input + range.begin,
-                          phase_.input_step[2] * phase_.input.channels, count_, rounded_);
+  /// Orders the rows, and returns how many have some input in this range of their windows.
+  int64_t put_padding_last(Range range) {
+    const int64_t first_tap = range.begin / phase_.depth, end_tap = divide_up(range.end, phase_.depth);
+    int64_t front = 0, back = count_;
+    for (const Phase::Place& place : std::span(places_, count_)) {
+      int64_t tap = first_tap;
+      while (tap < end_tap && phase_.input_at(place, tap) == nullptr) ++tap;
+      const int64_t row = tap < end_tap ? front++ : --back;
+      ordered_[row] = &place;
+      output_offsets_[row] = place.output_offset;
     }
+    return front;
+  }
+
+  void round_windows(const IntegerWeight& weight, int64_t segment, int64_t first_input, int64_t count) {
+    const Range range = weight.segment(segment);
     const int64_t stride = round_up(range.size(), kSegmentStep);
     const int64_t batch = std::min(kGatheredFloats / stride, kMaxGatheredRows);
     list_runs(range, first_input);
     const auto gather = rounding_kernels().gather;
-    for (int64_t first = 0; first < count_; first += batch) {
-      const int64_t rows = std::min(batch, count_ - first);
+    for (int64_t first = 0; first < count; first += batch) {
+      const int64_t rows = std::min(batch, count - first);
       for (int64_t row = 0; row < rows; ++row) {
-        const Phase::Place& place = places_[first + row];
+        const Phase::Place& place = *ordered_[first + row];
         if (place.has_all_taps) {
           gather(phase_.input.data + place.input_offset, joined_runs_, gathered_ + row * stride);
         } else {
@@ -140,6 +160,8 @@ class Worker {
   // The located block.
   int64_t count_ = 0;
   Phase::Place places_[kLargeBlock];
+  // Its rows, in the order in which a segment takes them.
+  const Phase::Place* ordered_[kLargeBlock];
   int64_t output_offsets_[kLargeBlock];
 };
 
@@ -161,6 +183,11 @@ std::vector<IntegerWeight> pack_integer_filter(const Filter& filter) {
   auto* all = buffer.data<float>();
   source.pack(0, outputs, outputs, all);
 
+  // Most taps of a widely dilated window may lie in the padding, and only whole segments are skipped.
+  constexpr int64_t kWideDilation = 4, kShortSegment = 256;
+  const bool is_spread = std::ranges::max(filter.window().dilation) >= kWideDilation && phases[0].size() > 1;
+  const int64_t max_segment = is_spread ? std::clamp(inputs, kShortSegment, kMaxSegmentDepth) : kMaxSegmentDepth;
+
   std::vector<IntegerWeight> weights;
   const int64_t width = tile_kernels().panel_width;
   const int64_t columns = filter.group_outputs();
@@ -178,7 +205,8 @@ std::vector<IntegerWeight> pack_integer_filter(const Filter& filter) {
                                columns,
                                read,
                                takes_bytes ? kByteWeights : WeightFormat(),
-                               {floats_or_null(scales) + first_output, DType::Float32, 1, columns, columns, 1}});
+                               {floats_or_null(scales) + first_output, DType::Float32, 1, columns, columns, 1},
+                               max_segment});
       if (!weight) return {};
       weights.push_back(std::move(*weight));
     }

@@ -45,7 +45,8 @@ IntegerWeight::IntegerWeight(const WeightSource& source)
       format_(source.format),
       depth_(source.depth),
       columns_(source.columns),
-      segment_depth_(std::min(depth_, round_up(divide_up(depth_, divide_up(depth_, kMaxSegmentDepth)), kSegmentStep))),
+      segment_depth_(
+          std::min(depth_, round_up(divide_up(depth_, divide_up(depth_, source.max_segment_depth)), kSegmentStep))),
       factors_(zeros({round_up(depth_, kSegmentStep)})) {}
 
 std::optional<IntegerWeight> IntegerWeight::pack(const WeightSource& source) {
@@ -135,6 +136,18 @@ void IntegerWeight::round(int64_t segment, const float* floats, int64_t stride, 
 
 void IntegerWeight::multiply(int64_t segment, RoundedRows rounded, int64_t count, int64_t first_panel,
                              const Destination& destination) const {
+  multiply_depth(segment, this->segment(segment).size(), rounded, count, first_panel, destination);
+}
+
+void IntegerWeight::skip(int64_t segment, int64_t count, int64_t first_panel, const Destination& destination) const {
+  // The first segment starts the results, and the last one finishes them.
+  if (segment > 0 && segment + 1 < segment_count()) return;
+  int32_t blank[kRowHeaderWords] = {};
+  multiply_depth(segment, 0, {blank, 0}, count, first_panel, destination);
+}
+
+void IntegerWeight::multiply_depth(int64_t segment, int64_t depth, RoundedRows rounded, int64_t count,
+                                   int64_t first_panel, const Destination& destination) const {
   const TileKernels& kernels = tile_kernels();
   const int64_t width = kernels.panel_width;
   const bool is_last = (segment + 1) * segment_depth_ >= depth_;
@@ -143,7 +156,6 @@ void IntegerWeight::multiply(int64_t segment, RoundedRows rounded, int64_t count
   bool has_infinity = false;
   for (int64_t row = 0; row < count; ++row) has_infinity |= is_infinite_row(rounded.row(row));
 
-  const int64_t depth = this->segment(segment).size();
   // A group's multipliers are fetched along with its weights.
   const int64_t row_bytes = width * int64_t{sizeof(int32_t)} * (format_.group > 0 ? 5 : 4) / 4;
   const SplitEpilogue epilogue(destination.epilogue, destination.output, segment == 0, is_last);

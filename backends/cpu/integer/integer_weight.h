@@ -17,6 +17,7 @@ struct WeightSource {
   WeightFormat format;
   /// For a quantized format: [groups, columns].
   MatrixView scales;
+  int64_t max_segment_depth = kMaxSegmentDepth;
 };
 
 /// Where a product's results go: `columns` floats from row_offsets[row] + first_column on, as in Tile.
@@ -58,6 +59,8 @@ class IntegerWeight {
   /// Adds one segment's share of the product, from `first_panel` on. Segments must come in order. Throws nothing.
   void multiply(int64_t segment, RoundedRows rounded, int64_t count, int64_t first_panel,
                 const Destination& destination) const;
+  /// Stands for multiply() on rows that are all zeros in this segment.
+  void skip(int64_t segment, int64_t count, int64_t first_panel, const Destination& destination) const;
 
  private:
   explicit IntegerWeight(const WeightSource& source);
@@ -65,6 +68,8 @@ class IntegerWeight {
   int64_t inputs_in_word() const { return takes_bytes() ? 4 : 2; }
   /// The rows of a block that hold so many inputs, without that of the scales.
   int64_t rows_for(int64_t depth) const;
+  void multiply_depth(int64_t segment, int64_t depth, RoundedRows rounded, int64_t count, int64_t first_panel,
+                      const Destination& destination) const;
   int32_t* block(int64_t segment, int64_t panel) const;
   bool choose_factors(const WeightSource& source);
   void pack_panel(const WeightSource& source, int64_t panel, const float* floats) const;

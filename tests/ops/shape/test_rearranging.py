@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ops.harness import check
 from ops.rows import DTYPES, channels_last, distinct, numbers, refused, row, table
+from ops.samples import sample
 
 X = distinct(2, 3, 4)
 MATRIX = distinct(3, 5)
@@ -84,7 +85,7 @@ def test_cat_of_slices_in_any_order_of_memory(data):
     dim = data.draw(st.integers(0, len(sizes) - 1))
     whole = sample(*sizes, dtype=data.draw(st.sampled_from([torch.float32, torch.uint8, torch.float64])))
     if len(sizes) == 4 and data.draw(st.booleans()):
-        whole = channels_last(whole)
+        whole = whole.contiguous(memory_format=torch.channels_last)
     kept = st.sampled_from([whole, whole.narrow(dim, 0, sizes[dim] // 2), whole.narrow(dim, 0, 1).expand(sizes)])
     check("aten::cat", data.draw(st.lists(kept, min_size=1, max_size=4)), dim)
 

@@ -145,6 +145,16 @@ def test_a_wide_layer_sums_a_small_image_directly():
     assert max(map(relative_error, results, module(*images))) < 2 * TF32_ERROR
 
 
+@pytest.mark.parametrize(("channels", "dilation", "padding"), [(300, 5, 5), (64, 12, 12), (800, 4, 11), (256, 2, 3)])
+def test_windows_that_are_mostly_padding(channels, dilation, padding):
+    layer = Residual(nn.Conv2d(channels, 70, 3, (1, 2), padding, dilation), nn.SiLU(), True)
+    module, path = side_by_side([layer], [x := torch.randn(2, channels, 9, 7)])
+    for instructions in INSTRUCTIONS:
+        (actual,), kernels = profiled(path, x, flags=HIGH, instructions=instructions)
+        assert set(kernels) == {"direct, int16"}
+        assert relative_error(actual, module(x)[0]) < TF32_ERROR
+
+
 def test_inputs_of_very_different_units_all_count():
     """As in a table of raw measurements, whose weights make up for their sizes. One is not used at all."""
     layer, units = nn.Linear(256, 64).requires_grad_(False), 10.0 ** torch.randint(-6, 7, (256,))
@@ -209,7 +219,9 @@ def attention_package(causal):
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention(causal):
     module, path = attention_package(causal)
-    for queries, keys, depth, value_depth in [(128, 128, 64, 64), (51, 301, 49, 83), (300, 97, 130, 48)]:
+    for queries, keys, depth, value_depth in [(128, 128, 64, 64), (51, 301, 49, 83), (300, 97, 130, 88)]:
+        if causal:
+            queries, keys = queries + 300, keys + 150
         query, key = torch.randn(2, 4, queries, depth), torch.randn(2, 2, keys, depth)
         # Sums are largest where all the values are alike and lie along one axis, and the weights are even.
         value = torch.randn(2, 2, keys, value_depth)
@@ -226,7 +238,7 @@ def test_attention(causal):
 
 def test_a_key_that_is_not_seen_changes_nothing():
     loaded = modelrun.load(path := attention_package(causal=True)[1], precision="high")
-    (query, key, value), mask = torch.randn(3, 1, 2, 150, 64), torch.zeros(1)
+    (query, key, value), mask = torch.randn(3, 1, 2, 270, 64), torch.zeros(1)
     before = to_torch(loaded(query, key, value, mask))
     key[:, :, 101], value[:, :, 101] = 1e4, 1e9
     assert torch.equal(to_torch(loaded(query, key, value, mask))[:, :, :101], before[:, :, :101])

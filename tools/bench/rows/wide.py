@@ -52,12 +52,14 @@ TRANSFORMERS: dict[str, Callable[[], list[tuple[Any, ...]]]] = {
 
 
 def with_statistics(model: Any, sizes: tuple[int, ...]) -> Any:
-    """Lets the batch norms see data, so that activations neither vanish nor explode."""
+    """Lets the batch norms see data, so that activations neither vanish nor explode, and draws a head that is zeros."""
     import torch
 
     for module in model.modules():
         if isinstance(module, torch.nn.modules.batchnorm._BatchNorm):
             module.momentum = 1.0
+        if isinstance(module, torch.nn.Linear) and not module.weight.any():
+            module.reset_parameters()
     with torch.no_grad():
         model.train()(torch.randn(4, *sizes[1:]))
     return model
