@@ -8,7 +8,8 @@ namespace modelrun::cpu::convolution {
 /// A convolution in which each output channel reads its own input channel, or the few that share a group with it.
 class DepthwiseConvolution final : public FloatConvolution {
  public:
-  /// Some of the output, as ranges. Rows are counted through all planes and images.
+  /// Some of the output, as ranges. Rows are counted through all planes and images. The columns of a transposed
+  /// convolution are counted in strides.
   struct Part {
     int64_t first_row;
     int64_t last_row;
@@ -18,13 +19,16 @@ class DepthwiseConvolution final : public FloatConvolution {
     int64_t last_channel;
   };
 
-  /// Whether groups have as many outputs as inputs, and a vector holds a whole number of them.
+  /// Whether groups have as many outputs as inputs, and a vector holds a whole number of them, or have one input and a
+  /// few outputs.
   static bool takes(const Filter& filter);
 
   explicit DepthwiseConvolution(const Filter& filter);
 
   void compute(const Tensor& input, const FloatEpilogue& epilogue, const Images& output) const override;
 
+  /// Whether it is not transposed, and has as many outputs as inputs.
+  bool is_plain() const { return !transposed_ && multiplier_ == 1; }
   const Window& window() const { return window_; }
   int64_t multiplications_per_window() const { return weights_.numel(); }
   /// Runs on this thread. `output.data` and the residual point at the part's first row. Of the input's rows,
@@ -38,12 +42,20 @@ class DepthwiseConvolution final : public FloatConvolution {
     int64_t first_column;
   };
 
-  /// Lists the runs of one output row whose input row is not padding, and returns how many there are.
-  int64_t find_runs(const Images& input, int64_t held_rows, const Extent& size, int64_t row, Run* runs,
+  /// The input that an output reads through a tap, along one axis. A transposed convolution may read none.
+  std::optional<int64_t> source_of(size_t axis, int64_t output, int64_t tap) const;
+  /// Lists the runs of one output row and column whose input row is not padding, and returns how many there are.
+  int64_t find_runs(const Images& input, int64_t held_rows, const Extent& size, int64_t row, int64_t column, Run* runs,
                     const float** weights) const;
+  /// Channels-last floats, with a channel for each of the output's.
+  Tensor staged(const Tensor& input) const;
+  /// Outputs this far apart in a row use the same taps.
+  int64_t phases() const { return transposed_ ? window_.stride[2] : 1; }
 
   Window window_;
+  bool transposed_;
   int64_t group_;
+  int64_t multiplier_;
   StripKernel kernel_;
   /// [tap][input of the group][channel]. So few that they stay float32.
   Tensor weights_;

@@ -143,7 +143,7 @@ bool run_separable(const Tensor& input, std::span<const ConvolutionStage> stages
   const bool has_after = stages.size() == middle + 2;
   const DirectConvolution* after = has_after ? direct_at(middle + 1) : nullptr;
   const Epilogue& last = stages.back().epilogue;
-  if (depthwise == nullptr || (before != nullptr && before->is_transposed()) ||
+  if (depthwise == nullptr || !depthwise->is_plain() || (before != nullptr && before->is_transposed()) ||
       (last.residual.defined() && last.residual.raw_data() == output.raw_data())) {
     return false;
   }

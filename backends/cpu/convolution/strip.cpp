@@ -55,7 +55,7 @@ HWY_INLINE void convolve_vector(const Strip& strip, int64_t channel, int64_t inp
     }
   }
   int64_t offset = output_offset + channel;
-  MODELRUN_UNROLLED for (int pixel = 0; pixel < kStripPixels; ++pixel, offset += strip.channels) {
+  MODELRUN_UNROLLED for (int pixel = 0; pixel < kStripPixels; ++pixel, offset += strip.output_step) {
     if (pixel >= strip.pixels) break;
     store_sum(sums[pixel], strip.epilogue.in_registers, strip.output, offset, kLanes);
   }
@@ -65,13 +65,13 @@ template <int kTaps, int kStep, Groups kGroups>
 void convolve_strip(const Strip& original) {
   const Strip strip = original;
   for (int64_t repeat = 0; repeat < strip.repeats; ++repeat) {
-    const int64_t origin = strip.output_offset + repeat * kStripPixels * strip.channels;
+    const int64_t origin = strip.output_offset + repeat * kStripPixels * strip.output_step;
     for (int64_t next = strip.first_channel; next < strip.last_channel; next += kLanes) {
       // The last vector overlaps the one before it, rather than reach past the channels.
       convolve_vector<kTaps, kStep, kGroups>(strip, std::min(next, strip.last_channel - kLanes),
                                              repeat * strip.input_advance, origin);
     }
-    original.epilogue.finish(strip.output, {origin + strip.first_channel, strip.pixels, strip.channels,
+    original.epilogue.finish(strip.output, {origin + strip.first_channel, strip.pixels, strip.output_step,
                                             strip.last_channel - strip.first_channel});
   }
 }

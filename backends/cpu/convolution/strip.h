@@ -27,6 +27,8 @@ struct Strip {
   float* output;
   /// Where the first pixel lies in the output, and in the residual.
   int64_t output_offset;
+  /// How far apart the pixels lie there.
+  int64_t output_step;
 };
 
 struct StripKernel {

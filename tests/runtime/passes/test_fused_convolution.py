@@ -83,6 +83,12 @@ def random_layer(chance, kind):
         if chance.random() < 0.5:
             options["groups"] = chance.choice([5, 9])
             inputs = outputs = options["groups"] * chance.choice([2, 4, 8, 16])
+    elif kind in ("multiplied", "depthwise transposed"):
+        inputs = options["groups"] = chance.choice([16, 19, 40])
+        outputs = inputs * chance.choice([2, 3, 8] if kind == "multiplied" else [1, 1, 2])
+        options["kernel_size"][-1] = chance.choice([1, 3, 4, 12])
+        if kind != "multiplied" and chance.random() < 0.3:
+            inputs, outputs, options["groups"] = 32, 32, 8
     elif kind == "narrow":
         inputs, outputs = chance.choice([64, 256, 1040]), chance.randint(1, 8)
     elif kind == "deep":
@@ -90,18 +96,24 @@ def random_layer(chance, kind):
     elif kind == "grouped" or (kind == "transposed" and chance.random() < 0.3):
         options["groups"] = chance.choice([2, 3])
         inputs, outputs = inputs * options["groups"], outputs * options["groups"]
-    if kind == "transposed":
+    if transposed := kind.endswith("transposed"):
         options["output_padding"] = [chance.randrange(stride) for stride in options["stride"]]
-    name = f"Conv{'Transpose' * (kind == 'transposed')}{axes}d"
+    name = f"Conv{'Transpose' * transposed}{axes}d"
     layer = getattr(nn, name)(inputs, outputs, padding=each(0, 1, 2), bias=chance.random() < 0.5, **options)
     size = [chance.randint(5, 22 if axes < 3 and inputs < 400 else 6) for _ in range(axes)]
-    size[-1] += 8 * (kind == "depthwise")
+    size[-1] += {"depthwise": 8, "multiplied": 25, "depthwise transposed": 16}.get(kind, 0)
     return layer, torch.randn(chance.randint(1, 2), inputs, *size)
 
 
-@pytest.mark.parametrize(
-    "kind", ["direct", "deep", "narrow", "grouped", "transposed", "depthwise", "winograd", "volumes"]
-)
+KERNELS = {
+    **dict.fromkeys(["direct", "deep", "narrow", "grouped"], "direct"),
+    **dict.fromkeys(["depthwise", "multiplied", "depthwise transposed"], "depthwise"),
+    **dict.fromkeys(["winograd", "volumes"], "winograd"),
+    "transposed": "direct transposed",
+}
+
+
+@pytest.mark.parametrize("kind", KERNELS)
 def test_random_layers(kind):
     chance = random.Random(kind)
     blocks, args = [], []
@@ -122,8 +134,7 @@ def test_random_layers(kind):
         assert_same(loaded(*args), expected, rtol=1e-4, atol=1e-4)
     assert len(fused_steps(loaded)) == len(blocks)
     kernels = profiled(path, *args)[1]
-    named = {"depthwise": "depthwise", "winograd": "winograd", "volumes": "winograd", "transposed": "direct transposed"}
-    wanted = named.get(kind, "direct")
+    wanted = KERNELS[kind]
     # Narrow groups are left to oneDNN.
     assert kernels.count(wanted) >= len(blocks) // (1 if kind in ("winograd", "volumes", "narrow") else 3), kernels
 
