@@ -46,10 +46,18 @@ DepthwiseConvolution::DepthwiseConvolution(const Filter& filter)
       transposed_(filter.geometry.transposed),
       group_(filter.weight.size(1)),
       multiplier_(filter.group_outputs() / group_),
-      kernel_(strip_kernel(transposed_ ? 1 : window_.kernel[2], window_.stride[2], window_.dilation[2], group_)),
       weights_(empty({filter.weight.numel()})),
       zeros_(zeros({filter.weight.size(0)})) {
   filter.pack(0, zeros_.numel(), zeros_.numel(), weights_.data<float>());
+}
+
+DepthwiseConvolution::RowPlan DepthwiseConvolution::plan_row(int64_t width) const {
+  const int64_t taps = window_.kernel[2], stride = window_.stride[2], dilation = window_.dilation[2];
+  if (transposed_) return {strip_kernel(1, 1, 1, group_), stride, 1};
+  // Outputs that lie a dilation apart share their inputs as neighbours otherwise do.
+  const bool fills_strips = stride == 1 && width / dilation > kStripPixels / 2;
+  if (fills_strips) return {strip_kernel(taps, 1, 1, group_), dilation, dilation};
+  return {strip_kernel(taps, stride, dilation, group_), 1, stride};
 }
 
 Tensor DepthwiseConvolution::staged(const Tensor& input) const {
@@ -71,10 +79,11 @@ void DepthwiseConvolution::compute(const Tensor& input, const FloatEpilogue& epi
   if (overlaps) own.residual = floats_or_null(residual);
   const int64_t multiplications = (transposed_ ? Images::of(source) : output).pixels() * weights_.numel();
   note_kernel("depthwise", 2.0 * static_cast<double>(multiplications));
+  const int64_t columns = divide_up(output.size[2], plan_row(output.size[2]).phases);
   // A multiplication here takes about three times as long as in a matrix product.
   parallel_region(threads_for(3 * std::max(multiplications, output.pixels() * output.channels)),
                   [&](int thread, int threads) {
-                    const Part part = part_for(output, divide_up(output.size[2], phases()), thread, threads);
+                    const Part part = part_for(output, columns, thread, threads);
                     const int64_t offset = part.first_row * output.size[2] * output.channels;
                     Images rows = output;
                     rows.data += offset;
@@ -85,10 +94,12 @@ void DepthwiseConvolution::compute(const Tensor& input, const FloatEpilogue& epi
 void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, const FloatEpilogue& epilogue,
                                         const Images& output, const Part& part) const {
   const int64_t channels = output.channels;
-  const int64_t max_runs = volume(window_.kernel) / kernel_.taps;
-  const int64_t run_inputs = kernel_.inputs();
-  const int64_t stride = transposed_ ? 1 : window_.stride[2];
-  const int64_t column_step = stride / kernel_.step;
+  const RowPlan plan = plan_row(output.size[2]);
+  const StripKernel& kernel = plan.kernel;
+  const int64_t phases = plan.phases, stride = plan.stride;
+  const int64_t max_runs = volume(window_.kernel) / kernel.taps;
+  const int64_t run_inputs = kernel.inputs();
+  const int64_t column_step = stride / kernel.step;
   const auto* zeros = zeros_.data<const float>();
   CachedVector<const float*> weights(max_runs);
   CachedVector<const float*> inputs(max_runs * run_inputs);
@@ -102,15 +113,15 @@ void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, 
               .input_advance = kStripPixels * stride * channels,
               .epilogue = SplitEpilogue(epilogue),
               .output = output.data,
-              .output_step = phases() * channels};
+              .output_step = phases * channels};
   const auto compute_phase = [&](int64_t row, int64_t phase) {
-    strip.runs = find_runs(input, held_rows, output.size, row, phase, runs.data(), weights.data());
+    strip.runs = find_runs(input, held_rows, output.size, row, phase, kernel.taps, runs.data(), weights.data());
     int64_t lowest = 0, highest = INT32_MIN;
     for (const Run run : std::span(runs).first(strip.runs)) {
       lowest = std::min(lowest, run.first_column);
-      highest = std::max(highest, run.first_column + kernel_.taps - 1);
+      highest = std::max(highest, run.first_column + (kernel.taps - 1) * column_step);
     }
-    const int64_t end = std::min(divide_up(output.size[2] - phase, phases()), part.last_column);
+    const int64_t end = std::min(divide_up(output.size[2] - phase, phases), part.last_column);
     // The outputs before this one have no tap in the padding at the end of a row.
     const int64_t interior_end = std::min(divide_up(input.size[2] - highest, stride), end);
     for (int64_t x = part.first_column; x < end; x += strip.repeats * kStripPixels) {
@@ -122,14 +133,14 @@ void DepthwiseConvolution::compute_part(const Images& input, int64_t held_rows, 
           *pointer++ = is_inside ? run.row + column * channels : zeros;
         }
       }
-      strip.output_offset = ((row - part.first_row) * output.size[2] + x * phases() + phase) * channels;
+      strip.output_offset = ((row - part.first_row) * output.size[2] + x * phases + phase) * channels;
       strip.pixels = std::min(kStripPixels, end - x);
       strip.repeats = x * stride + lowest < 0 ? 1 : std::max<int64_t>((interior_end - x) / kStripPixels, 1);
-      kernel_.function(strip);
+      kernel.function(strip);
     }
   };
   for (int64_t row = part.first_row; row < part.last_row; ++row) {
-    for (int64_t phase = 0; phase < std::min(phases(), output.size[2]); ++phase) compute_phase(row, phase);
+    for (int64_t phase = 0; phase < std::min(phases, output.size[2]); ++phase) compute_phase(row, phase);
   }
 }
 
@@ -140,7 +151,7 @@ std::optional<int64_t> DepthwiseConvolution::source_of(size_t axis, int64_t outp
 }
 
 int64_t DepthwiseConvolution::find_runs(const Images& input, int64_t held_rows, const Extent& size, int64_t row,
-                                        int64_t column, Run* runs, const float** weights) const {
+                                        int64_t column, int64_t run_taps, Run* runs, const float** weights) const {
   const int64_t image = row / (size[0] * size[1]), output_z = row / size[1] % size[0], output_y = row % size[1];
   const auto* all_weights = weights_.data<const float>();
   int64_t count = 0;
@@ -150,7 +161,7 @@ int64_t DepthwiseConvolution::find_runs(const Images& input, int64_t held_rows, 
       const int64_t y = source_of(1, output_y, tap_y).value_or(-1);
       if (z < 0 || z >= input.size[0] || y < 0 || y >= input.size[1]) continue;
       const int64_t place = ((image * input.size[0] + z) * input.size[1] + y) % held_rows;
-      for (int64_t tap_x = 0; tap_x < window_.kernel[2]; tap_x += kernel_.taps) {
+      for (int64_t tap_x = 0; tap_x < window_.kernel[2]; tap_x += run_taps) {
         const std::optional<int64_t> x = source_of(2, column, tap_x);
         if (!x) continue;
         const int64_t tap = (tap_z * window_.kernel[1] + tap_y) * window_.kernel[2] + tap_x;

@@ -8,8 +8,8 @@ namespace modelrun::cpu::convolution {
 /// A convolution in which each output channel reads its own input channel, or the few that share a group with it.
 class DepthwiseConvolution final : public FloatConvolution {
  public:
-  /// Some of the output, as ranges. Rows are counted through all planes and images. The columns of a transposed
-  /// convolution are counted in strides.
+  /// Some of the output, as ranges. Rows are counted through all planes and images. Columns are counted within
+  /// a phase, and those past its end are ignored.
   struct Part {
     int64_t first_row;
     int64_t last_row;
@@ -45,18 +45,23 @@ class DepthwiseConvolution final : public FloatConvolution {
   /// The input that an output reads through a tap, along one axis. A transposed convolution may read none.
   std::optional<int64_t> source_of(size_t axis, int64_t output, int64_t tap) const;
   /// Lists the runs of one output row and column whose input row is not padding, and returns how many there are.
-  int64_t find_runs(const Images& input, int64_t held_rows, const Extent& size, int64_t row, int64_t column, Run* runs,
-                    const float** weights) const;
+  int64_t find_runs(const Images& input, int64_t held_rows, const Extent& size, int64_t row, int64_t column,
+                    int64_t run_taps, Run* runs, const float** weights) const;
   /// Channels-last floats, with a channel for each of the output's.
   Tensor staged(const Tensor& input) const;
-  /// Outputs this far apart in a row use the same taps.
-  int64_t phases() const { return transposed_ ? window_.stride[2] : 1; }
+  /// How a row of outputs is computed: in phases, of which each takes every so many outputs with the same taps.
+  struct RowPlan {
+    StripKernel kernel;
+    int64_t phases;
+    /// How far apart the inputs of a phase's neighbouring outputs lie.
+    int64_t stride;
+  };
+  RowPlan plan_row(int64_t width) const;
 
   Window window_;
   bool transposed_;
   int64_t group_;
   int64_t multiplier_;
-  StripKernel kernel_;
   /// [tap][input of the group][channel]. So few that they stay float32.
   Tensor weights_;
   /// What a tap in the padding reads.

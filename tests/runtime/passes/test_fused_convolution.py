@@ -139,6 +139,14 @@ def test_random_layers(kind):
     assert kernels.count(wanted) >= len(blocks) // (1 if kind in ("winograd", "volumes", "narrow") else 3), kernels
 
 
+@pytest.mark.parametrize(("taps", "dilation", "group"), [(3, 2, 1), (5, 2, 1), (7, 3, 1), (3, 8, 1), (3, 2, 8)])
+def test_dilated_depthwise_rows_of_any_width(taps, dilation, group):
+    middle = nn.Conv2d(24, 24, taps, 1, taps // 2 * dilation + 1, dilation, 24 // group)
+    for module in nn.Sequential(middle, nn.SiLU()), nn.Sequential(nn.Conv2d(24, 24, 1), middle):
+        calls = [(torch.randn(2, 24, 9, width),) for width in (1, 9, 20, 61, 203)]
+        hold(traced(module, *calls[0]), module, *calls)
+
+
 def test_a_volume_that_is_stacked_in_parts():
     block = Residual(nn.Conv3d(16, 16, 3, padding=1), 16, 3, nn.ReLU()).eval()
     args = torch.randn(2, 16, 7, 70, 65), torch.randn(2, 16, 7, 70, 65)
