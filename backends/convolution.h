@@ -23,7 +23,8 @@ struct ConvolutionGeometry {
 class PreparedConvolution : public RefCounted {
  public:
   /// All tensors have the weight's dtype, and none is empty. `input` is [batch, channels, spatial...] with any
-  /// strides. `output` is channels-last, and so is the residual, which has its sizes. The bias is contiguous.
+  /// strides. `output` is channels-last, and so is the residual, which has its sizes. The bias is contiguous, and on
+  /// the CPU may be float32 for any weight.
   virtual void run(const Tensor& input, const Epilogue& epilogue, const Tensor& output) const = 0;
 };
 

@@ -33,7 +33,11 @@ Tensor ChannelAffine::scale() const {
   return all_equal(scale_, 1) ? Tensor() : tensor(scale_).to(DType::Float32).to(device_);
 }
 
-Tensor ChannelAffine::shift() const { return all_equal(shift_, 0) ? Tensor() : tensor(shift_).to(dtype_).to(device_); }
+Tensor ChannelAffine::shift() const {
+  if (all_equal(shift_, 0)) return {};
+  // A rounded shift errs alike at every pixel, so it is rounded only for a GPU's library, to which we give one dtype.
+  return tensor(shift_).to(device_.is_cpu() ? DType::Float32 : dtype_).to(device_);
+}
 
 bool ChannelAffine::append(const Numbers& scale, const Numbers& shift) {
   if (scale.empty() || shift.empty()) return false;

@@ -89,6 +89,9 @@ def test_detectors(name):
     for layer in detector.modules():
         if isinstance(layer, torch.nn.BatchNorm2d):
             layer.momentum = 1.0
+        # At full strength, random residual branches magnify rounding until PyTorch's own boxes are 0.01 from float64's.
+        if isinstance(layer, torchvision.models.resnet.Bottleneck):
+            torch.nn.init.constant_(layer.bn3.weight, 0.2)
     with torch.no_grad():
         detector.backbone(detector.transform.eval()(images)[0].tensors)
         for layer in detector.rpn.head.modules():

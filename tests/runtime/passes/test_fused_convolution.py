@@ -279,6 +279,20 @@ def test_converted_networks(network, dtype, tolerance):
     assert (actual - expected).abs().max() < tolerance * expected.abs().max()
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("groups", [1, 32])
+def test_a_folded_norm_leans_no_way_in_half_precision(dtype, groups):
+    """A rounded shift would be wrong by the same amount at every pixel, which no pooling averages away."""
+    module = nn.Sequential(nn.Conv2d(32, 32, 3, groups=groups, bias=False), nn.BatchNorm2d(32, momentum=1))
+    image = (torch.randn(1, 32, 66, 66) + 30).to(dtype)
+    with torch.no_grad():
+        module(image.float())
+        loaded = modelrun.load(traced(module.to(dtype), image))
+        exact = module.double()(image.double())
+    assert fused_steps(loaded) == ["_convolution batch_norm"]
+    assert (to_torch(loaded(image)) - exact).mean((2, 3)).abs().max() < torch.finfo(dtype).eps
+
+
 def test_a_steady_call_allocates_and_prepares_nothing(network):
     loaded, image = modelrun.load(network[1]), np.ones((2, 3, 96, 96), np.float32)
     for _ in range(3):
