@@ -25,11 +25,32 @@ set(MODELRUN_CLIENT_HEADERS
 set(MODELRUN_COMMON_HEADERS ${MODELRUN_CLIENT_HEADERS} <core/base/check.h> <core/dispatch/builtin.h>
                             <core/dispatch/context.h> <core/tensor/layout.h>)
 
+# A unity build, which the sanitizers' is for speed, compiles each folder as one unit. Highway's sources include
+# themselves, and so stay apart.
+function(modelrun_unite_folders target)
+  if(NOT CMAKE_UNITY_BUILD)
+    return()
+  endif()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  list(FILTER sources INCLUDE REGEX "^/")
+  foreach(source ${sources})
+    file(STRINGS ${source} includes_itself REGEX "foreach_target\\.h")
+    if(NOT includes_itself)
+      cmake_path(GET source PARENT_PATH folder)
+      file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${folder})
+      string(MAKE_C_IDENTIFIER ${folder} group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 # One folder's sources as the object library modelrun_<name>. Further arguments are the libraries that it uses.
 macro(modelrun_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   list(FILTER sources EXCLUDE REGEX "/(backends/cuda|interop/libtorch)/")
   add_library(modelrun_${name} OBJECT ${sources})
+  modelrun_unite_folders(modelrun_${name})
   target_link_libraries(modelrun_${name} PUBLIC modelrun_internal ${ARGN})
   # The backends are compiled with OpenMP, which a precompiled header must agree with.
   if("${name}" MATCHES "^(core|backends)$")

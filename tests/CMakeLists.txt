@@ -14,6 +14,7 @@ target_precompile_headers(modelrun_test_support PRIVATE ${MODELRUN_COMMON_HEADER
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 list(APPEND sources runtime/passes/filecheck.cpp runtime/sample_models.cpp)
 add_executable(modelrun_tests ${sources})
+modelrun_unite_folders(modelrun_tests)
 target_link_libraries(modelrun_tests PRIVATE ${MODELRUN_LAYERS} modelrun_test_support GTest::gmock_main rapidcheck)
 set_source_files_properties(format/malformed_program_test.cpp format/package_test.cpp
                             PROPERTIES COMPILE_DEFINITIONS MODELRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

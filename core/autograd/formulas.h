@@ -6,6 +6,8 @@
 
 /// The gradients of the built-in operators. They are kept apart from the operators' registrations, by name, because
 /// one formula serves many overloads and their in-place forms, and so that inference never pays to register them.
+#include "core/base/family.h"
+
 namespace modelrun::autograd {
 
 using Formula = std::function<void(Backward&)>;
@@ -85,9 +87,6 @@ struct FormulaFamily {
 };
 
 /// Opens the block in which a source file calls define(). It runs when a gradient is first recorded.
-#define MODELRUN_GRADIENTS()                                                       \
-  static void define_family();                                                     \
-  static const ::modelrun::autograd::FormulaFamily formula_family(&define_family); \
-  static void define_family()
+#define MODELRUN_GRADIENTS() MODELRUN_FAMILY(::modelrun::autograd::FormulaFamily)
 
 }  // namespace modelrun::autograd

@@ -6,12 +6,19 @@
 #include <modelrun/error.h>
 #include <modelrun/shape.h>
 
+// Unlike format_as(), this also holds where <fmt/ranges.h> would take a Shape for a range.
+template <>
+struct fmt::formatter<modelrun::Shape> : formatter<string_view> {
+  auto format(const modelrun::Shape& shape, format_context& context) const {
+    return formatter<string_view>::format(shape.str(), context);
+  }
+};
+
 namespace modelrun {
 
 // Let fmt print these.
 inline std::string_view format_as(DType dtype) { return dtype_name(dtype); }
 inline std::string format_as(Device device) { return device.str(); }
-inline std::string format_as(const Shape& shape) { return shape.str(); }
 
 [[noreturn]] void throw_formatted(fmt::string_view format, fmt::format_args args);
 

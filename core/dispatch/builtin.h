@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/family.h"
+
 namespace modelrun {
 
 /// For an operator that reaches memory only through other operators or a backend.
@@ -20,11 +22,8 @@ struct BuiltinFamily {
   const BuiltinFamily* next;
 };
 
-/// Opens the block in which a source file calls register_op(). Once to a file.
-#define MODELRUN_BUILTIN_OPERATORS()                                       \
-  static void register_family();                                           \
-  static const ::modelrun::BuiltinFamily builtin_family(&register_family); \
-  static void register_family()
+/// Opens the block in which a source file calls register_op().
+#define MODELRUN_BUILTIN_OPERATORS() MODELRUN_FAMILY(::modelrun::BuiltinFamily)
 
 template <size_t N>
 struct OperatorName {

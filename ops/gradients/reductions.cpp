@@ -75,7 +75,7 @@ Tensor running_product(Tensor x, int64_t dim) {
 /// Whether dividing a product by one factor fails to give that of the others.
 bool needs_parts(Backward& b) { return any(is_zero(b.result())); }
 
-void product(Backward& b) {
+void product_of_elements(Backward& b) {
   if (!needs_parts(b)) {
     const Reduced reduced(b);
     return b.set(0, reduced.spread(b.grad()) * conjugate(reduced.spread(b.result()) / operand(b, 0)));
@@ -177,7 +177,7 @@ MODELRUN_GRADIENTS() {
     const Tensor counts = aten("logical_not", {aten("isnan", {b[0]})});
     b.set(0, reduced.spread(b.grad()) / reduced.sum(counts) * counts);
   });
-  define_nonholomorphic({"prod"}, kSavesEverything, product);
+  define_nonholomorphic({"prod"}, kSavesEverything, product_of_elements);
   define({"amax", "amin", "max.", "min.", "median.", "nanmedian."}, kSavesEverything,
          [](Backward& b) { b.set(0, share_among_equals(b, b.tensor(0))); });
   define({"aminmax"}, kSavesEverything,

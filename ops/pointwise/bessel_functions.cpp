@@ -13,7 +13,6 @@ namespace {
 using std::numbers::pi;
 
 constexpr double kNegligible = 1e-17;
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 /// From here on, the asymptotic series of the modified functions reach the last bit before they diverge.
 constexpr double kAsymptotic = 20;
@@ -46,7 +45,7 @@ constexpr double kMaxSeriesOfK = 2;
 
 template <int Order>
 double bessel_k(double x, double /*unused*/ = 0) {
-  if (!(x > 0)) return x == 0 ? INFINITY : kNan;
+  if (!(x > 0)) return x == 0 ? INFINITY : NAN;
   if (x > kMaxSeriesOfK) return scaled_bessel_k_far(Order, x) * std::exp(-x);
   // The series of I, with each term weighed by digamma functions.
   double term = Order == 0 ? 1 : x / 2;
@@ -66,7 +65,7 @@ double scaled_bessel_k(double x, double /*unused*/) {
 }
 
 double airy_ai(double x, double /*unused*/) {
-  if (!std::isfinite(x)) return kNan;
+  if (!std::isfinite(x)) return NAN;
   const double root = std::sqrt(std::abs(x));
   const double phase = 2 * std::abs(x) * root / 3;
   if (x > 2) return root / (pi * std::sqrt(3)) * scaled_bessel_k_far(1.0 / 3, phase) * std::exp(-phase);
@@ -89,7 +88,7 @@ double airy_ai(double x, double /*unused*/) {
 /// PyTorch's forms take the sine of an infinite argument.
 template <double (*Function)(double)>
 double oscillating(double x, double /*unused*/) {
-  return std::isinf(x) ? kNan : Function(x);
+  return std::isinf(x) ? NAN : Function(x);
 }
 
 double spherical_bessel_j0(double x, double /*unused*/) { return std::isinf(x) ? 0 : x == 0 ? 1 : std::sin(x) / x; }

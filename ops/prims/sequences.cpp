@@ -60,7 +60,7 @@ Value extend(const Value& list, const Value& more) {
   return list;
 }
 
-ValueList repeated(const Value& list, int64_t times) {
+ValueList repeated_items(const Value& list, int64_t times) {
   const std::span<const Value> items = list.items();
   ValueList result;
   if (items.empty() || times <= 0) return result;
@@ -177,15 +177,15 @@ void register_list_readers() {
       [](const Value& a, const Value& b) { return extend(Value::list(copy_of(a)), b); }, kSharesValues);
   register_op(
       "aten::mul.left_t(t[] l, int n) -> t[]",
-      [](const Value& list, int64_t times) { return Value::list(repeated(list, times)); }, kSharesValues);
+      [](const Value& list, int64_t times) { return Value::list(repeated_items(list, times)); }, kSharesValues);
   register_op(
       "aten::mul.right_(int n, t[] l) -> t[]",
-      [](int64_t times, const Value& list) { return Value::list(repeated(list, times)); }, kSharesValues);
+      [](int64_t times, const Value& list) { return Value::list(repeated_items(list, times)); }, kSharesValues);
   register_op(
       "aten::sorted.any(t[](a) self) -> t[]",
       [](const Value& list) { return Value::list(sorted_naturally(list, false)); }, kSharesValues);
   register_op("prim::rangelist(int n) -> int[]", [](int64_t count) {
-    ValueList items = repeated(Value::list({0}), count);
+    ValueList items = repeated_items(Value::list({0}), count);
     for (size_t i = 0; i < items.size(); ++i) items[i] = i;
     return Value::list(std::move(items));
   });
@@ -228,7 +228,7 @@ void register_list_writers() {
   register_op(
       "aten::mul_.t(t[](a!) l, int n) -> t[](a!)",
       [](const Value& list, int64_t times) {
-        items_of(list) = repeated(list, times);
+        items_of(list) = repeated_items(list, times);
         return list;
       },
       kSharesValues);

@@ -27,9 +27,9 @@ struct Run {
 };
 
 /// Computes one thread's share of a phase, a block of pixels at a time.
-class Worker {
+class DirectWorker {
  public:
-  Worker(const DirectProblem& problem, const Phase& phase)
+  DirectWorker(const DirectProblem& problem, const Phase& phase)
       : problem_(problem), phase_(phase), taps_(std::ssize(phase.weight_rows)) {}
 
   void run(int thread, int threads) {
@@ -186,7 +186,7 @@ class Worker {
 
 void run_phase(const DirectProblem& problem, const Phase& phase, int thread, int threads) {
   const PackedFilter& filter = problem.filter;
-  if (filter.integers.empty()) return Worker(problem, phase).run(thread, threads);
+  if (filter.integers.empty()) return DirectWorker(problem, phase).run(thread, threads);
   convolve_integers(std::span(filter.integers).subspan(phase.index * filter.groups, filter.groups), phase,
                     problem.epilogue, thread, threads);
 }

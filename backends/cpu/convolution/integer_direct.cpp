@@ -46,9 +46,9 @@ std::vector<std::vector<int64_t>> taps_by_phase(const Filter& filter) {
   return phases;
 }
 
-class Worker {
+class IntegerWorker {
  public:
-  Worker(const Phase& phase, const FloatEpilogue& epilogue, int64_t row_words)
+  IntegerWorker(const Phase& phase, const FloatEpilogue& epilogue, int64_t row_words)
       : phase_(phase),
         epilogue_(epilogue),
         gathered_(thread_scratch(kGatheredFloats + kSegmentStep + kLargeBlock * row_words)),
@@ -223,7 +223,7 @@ void convolve_integers(std::span<const IntegerWeight> groups, const Phase& phase
   if (pixels.size() == 0) return;
   const bool is_cached = groups[0].bytes() * (share.last_panel - share.first_panel) <= kCachedBytes * panels;
   const int64_t blocks = divide_up(pixels.size(), is_cached ? kSmallBlock : kLargeBlock);
-  Worker worker(phase, epilogue, groups[0].row_words());
+  IntegerWorker worker(phase, epilogue, groups[0].row_words());
   for (int64_t block = 0; block < blocks; ++block) {
     worker.locate(pixels.piece(block, blocks));
     for (int64_t group = share.first_panel / panels; group * panels < share.last_panel; ++group) {

@@ -15,12 +15,12 @@ using winograd::Problem;
 
 /// Up to so many pairs of channels, the weights stay in the second-level cache, and blocks of patches can be small.
 constexpr int64_t kCachedKernels = int64_t{64} * 96;
-constexpr int64_t kSmallBlock = 2 * kTileRows;
-constexpr int64_t kLargeBlock = 6 * kTileRows;
+constexpr int64_t kFewPatches = 2 * kTileRows;
+constexpr int64_t kManyPatches = 6 * kTileRows;
 /// With fewer patches in an image, weights that are not cached take longer to read than the direct sum does.
 constexpr int64_t kMinPatches = 9;
 /// What a thread pays for each patch and each panel that it touches, in units of their product.
-constexpr double kPatchCost = 0.4;
+constexpr double kIntegerPatchCost = 0.4;
 constexpr double kPointsCost = 12;
 
 /// What each point takes of the three taps along an axis.
@@ -56,9 +56,9 @@ std::optional<IntegerWeight> pack_points(const Problem& problem) {
 }
 
 /// Computes one thread's share, a block of patches at a time.
-class Worker {
+class IntegerPatchWorker {
  public:
-  Worker(const Problem& problem, const IntegerWeight& weight, int64_t block_patches)
+  IntegerPatchWorker(const Problem& problem, const IntegerWeight& weight, int64_t block_patches)
       : problem_(problem),
         weight_(weight),
         // The extra line keeps the points from all falling in one set of the cache.
@@ -103,8 +103,8 @@ class Worker {
   float* const sums_;
   /// [patch][point] of rounded rows.
   int32_t* const words_;
-  Patch patches_[kLargeBlock];
-  int64_t offsets_[kLargeBlock];
+  Patch patches_[kManyPatches];
+  int64_t offsets_[kManyPatches];
 };
 
 /// Whether many kernels have zeros beside other weights, as pruned and causal ones do. Their outputs can be exact zeros
@@ -158,12 +158,12 @@ bool IntegerWinograd::run(const Problem& problem, int threads) {
   const std::optional<IntegerWeight>& weight = points_.get([&] { return pack_points(problem); });
   if (!weight) return false;
   parallel_region(threads, [&](int thread, int team) {
-    const Share share = share_of(problem.output.batch * in_image, weight->panel_count() / kPoints, kPatchCost,
+    const Share share = share_of(problem.output.batch * in_image, weight->panel_count() / kPoints, kIntegerPatchCost,
                                  is_cached ? 0 : kPointsCost, thread, team);
     const Range patches{share.first_row, share.last_row};
-    const int64_t blocks = divide_up(patches.size(), is_cached ? kSmallBlock : kLargeBlock);
+    const int64_t blocks = divide_up(patches.size(), is_cached ? kFewPatches : kManyPatches);
     if (blocks == 0) return;
-    Worker worker(problem, *weight, divide_up(patches.size(), blocks));
+    IntegerPatchWorker worker(problem, *weight, divide_up(patches.size(), blocks));
     for (int64_t block = 0; block < blocks; ++block) {
       worker.run(patches.piece(block, blocks), {share.first_panel, share.last_panel});
     }

@@ -12,7 +12,7 @@ using Primitive = std::shared_ptr<const onednn::Primitive>;
 constexpr auto kFloat = dnnl::memory::data_type::f32;
 
 /// The first number of a key, which keeps these problems apart from each other and from other families'.
-enum Problem : int64_t { kConvolution = -100, kWeightReorder };
+enum ProblemKind : int64_t { kConvolution = -100, kWeightReorder };
 
 bool has_instructions(dnnl_cpu_isa_t wanted) { return (dnnl_get_effective_cpu_isa() & wanted) == wanted; }
 

@@ -24,8 +24,8 @@ constexpr double kPatchCost = 0.5;
 constexpr double kVectorCost = 2;
 
 /// How one thread's scratch memory is divided, in floats.
-struct Layout {
-  explicit Layout(int64_t channels) {
+struct ScratchLayout {
+  explicit ScratchLayout(int64_t channels) {
     const winograd::Kernels& kernels = winograd::kernels();
     // A block's transformed inputs should stay in the second-level cache.
     block_patches = channels <= 256 ? 16 : 8;
@@ -44,9 +44,9 @@ struct Layout {
 };
 
 /// Computes one thread's share, a block of patches at a time. A block has a few groups, each for one kernel call.
-class Worker {
+class PatchWorker {
  public:
-  Worker(const Problem& problem, float* scratch)
+  PatchWorker(const Problem& problem, float* scratch)
       : problem_(problem),
         channels_(problem.input.channels),
         layout_(channels_),
@@ -123,7 +123,7 @@ class Worker {
   const winograd::Kernels& kernels_ = winograd::kernels();
   int64_t lanes_ = kernels_.lanes;
   int64_t channels_;
-  Layout layout_;
+  ScratchLayout layout_;
   /// [triple][group] of Product::inputs.
   float* inputs_;
   /// [vector of a chunk] of Product::sums.
@@ -165,7 +165,7 @@ class WinogradConvolution final : public FloatConvolution {
     const bool has_run = integers_ != nullptr && integers_->run(problem, threads);
     note_kernel(has_run ? "winograd, int16" : "winograd", 2.0 * static_cast<double>(multiplications));
     if (has_run) return;
-    const Tensor scratch = empty({threads, Layout(problem.input.channels).total});
+    const Tensor scratch = empty({threads, ScratchLayout(problem.input.channels).total});
     auto* buffers = scratch.data<float>();
     parallel_region(threads, [&](int thread, int team) {
       compute_share(problem, share_of(patches, weights_.size(0), kPatchCost, kVectorCost, thread, team),
@@ -176,9 +176,9 @@ class WinogradConvolution final : public FloatConvolution {
  private:
   static void compute_share(const Problem& problem, const Share& share, float* scratch) {
     const int64_t patches = share.last_row - share.first_row;
-    const int64_t blocks = divide_up(patches, Layout(problem.input.channels).block_patches);
+    const int64_t blocks = divide_up(patches, ScratchLayout(problem.input.channels).block_patches);
     const int64_t lanes = winograd::kernels().lanes;
-    Worker worker(problem, scratch);
+    PatchWorker worker(problem, scratch);
     for (int64_t block = 0; block < blocks; ++block) {
       worker.run(share.first_row + split_point(patches, blocks, block),
                  share.first_row + split_point(patches, blocks, block + 1), share.first_panel * lanes,

@@ -61,7 +61,7 @@ struct Locator {
 #pragma omp simd
         for (int64_t i = begin; i < end; ++i) {
           const int64_t earlier = indices[i];
-          indices[i] = (row[i] == values[i]) | std::isnan(row[i]) ? index : earlier;
+          indices[i] = ((row[i] == values[i]) | std::isnan(row[i])) ? index : earlier;
         }
       };
       int64_t first = 0;

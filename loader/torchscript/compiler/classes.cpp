@@ -9,8 +9,6 @@
 namespace modelrun::torchscript {
 namespace {
 
-using Kind = ClassDefinition::Kind;
-
 std::vector<std::string> names_in(const Expression& list) {
   std::vector<std::string> names;
   names.reserve(list.parts.size());
@@ -29,14 +27,17 @@ void add_attribute(ClassDefinition& definition, std::string_view name, Type decl
 }  // namespace
 
 ClassDefinition& Definitions::use(ClassDefinition& definition) {
-  if (definition.layout || definition.kind == Kind::Interface || definition.kind == Kind::NamedTuple) return definition;
+  if (definition.layout || definition.kind == ClassDefinition::Kind::Interface ||
+      definition.kind == ClassDefinition::Kind::NamedTuple)
+    return definition;
   const DepthGuard guard(depth_, kMaxTypeDepth);
-  definition.layout = std::make_shared<Class>(Class{.name = definition.name,
-                                                    .kind = definition.kind == Kind::Module ? Class::Kind::Module
-                                                            : definition.kind == Kind::Enum ? Class::Kind::Enum
-                                                                                            : Class::Kind::Script});
+  definition.layout =
+      std::make_shared<Class>(Class{.name = definition.name,
+                                    .kind = definition.kind == ClassDefinition::Kind::Module ? Class::Kind::Module
+                                            : definition.kind == ClassDefinition::Kind::Enum ? Class::Kind::Enum
+                                                                                             : Class::Kind::Script});
   package_.classes.push_back(definition.layout);
-  definition.kind == Kind::Enum ? read_members(definition) : read_attributes(definition);
+  definition.kind == ClassDefinition::Kind::Enum ? read_members(definition) : read_attributes(definition);
   for (const Statement& member : definition.syntax->body) {
     if (member.kind != Statement::Kind::Function) continue;
     FunctionDefinition& method = definition.methods.find(member.name)->second;
@@ -103,7 +104,8 @@ void Definitions::read_members(ClassDefinition& definition) {
 
 const Type& Definitions::type_of_class(ClassDefinition& definition) {
   if (definition.type) return *definition.type;
-  if (definition.kind != Kind::NamedTuple) return definition.type.emplace(Type::of_class(definition.name));
+  if (definition.kind != ClassDefinition::Kind::NamedTuple)
+    return definition.type.emplace(Type::of_class(definition.name));
   std::vector<std::string> fields;
   std::vector<Type> elements;
   for (const Statement& member : definition.syntax->body) {

@@ -5,8 +5,6 @@
 namespace modelrun::torchscript {
 namespace {
 
-using Kind = Statement::Kind;
-
 std::unique_ptr<Expression> boxed(Expression expression) { return std::make_unique<Expression>(std::move(expression)); }
 
 class StatementParser : ExpressionParser {
@@ -39,21 +37,21 @@ class StatementParser : ExpressionParser {
     Statement result{.offset = token().offset};
     if (accept("if")) return branch(result.offset, depth);
     if (accept("while")) {
-      result.kind = Kind::While;
+      result.kind = Statement::Kind::While;
       result.value = boxed(expression());
     } else if (accept("for")) {
-      result.kind = Kind::For;
+      result.kind = Statement::Kind::For;
       result.target = boxed(primary());
       expect("in");
       result.value = boxed(expression());
     } else if (accept("with")) {
-      result.kind = Kind::With;
+      result.kind = Statement::Kind::With;
       result.value = boxed(expression());
       if (accept("as")) result.target = boxed(primary());
     } else if (accept("def")) {
       read_function_header(result);
     } else if (accept("class")) {
-      result.kind = Kind::Class;
+      result.kind = Statement::Kind::Class;
       result.name = name();
       if (at("(")) result.value = boxed(primary());
     } else {
@@ -66,7 +64,7 @@ class StatementParser : ExpressionParser {
   }
 
   Statement branch(uint32_t offset, int depth) {
-    Statement result{.kind = Kind::If, .offset = offset, .value = boxed(expression()), .body = block(depth)};
+    Statement result{.kind = Statement::Kind::If, .offset = offset, .value = boxed(expression()), .body = block(depth)};
     if (at("elif")) {
       result.alternative.push_back(branch(advance().offset, depth + 1));
     } else if (accept("else")) {
@@ -76,7 +74,7 @@ class StatementParser : ExpressionParser {
   }
 
   void read_function_header(Statement& function) {
-    function.kind = Kind::Function;
+    function.kind = Statement::Kind::Function;
     function.name = name();
     expect("(");
     for (bool keyword_only = false; !at(")");) {
@@ -99,15 +97,15 @@ class StatementParser : ExpressionParser {
     // The oldest files import the classes that they go on to name in full.
     if (accept("import")) return static_cast<void>(primary());
     if (at("break") || at("continue")) {
-      statement.kind = advance().text == "break" ? Kind::Break : Kind::Continue;
+      statement.kind = advance().text == "break" ? Statement::Kind::Break : Statement::Kind::Continue;
     } else if (accept("return")) {
-      statement.kind = Kind::Return;
+      statement.kind = Statement::Kind::Return;
       statement.value = boxed(at_line_end() ? Expression{.offset = statement.offset} : expression_list());
     } else {
-      statement.kind = Kind::Expression;
+      statement.kind = Statement::Kind::Expression;
       statement.value = boxed(expression_list());
       if (!at(":") && !at("=")) return;
-      statement.kind = Kind::Assign;
+      statement.kind = Statement::Kind::Assign;
       statement.target = std::move(statement.value);
       if (accept(":")) statement.annotation = boxed(expression());
       if (accept("=")) statement.value = boxed(expression_list());

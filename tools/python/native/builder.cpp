@@ -44,7 +44,7 @@ ObjectHandle make_object(const Package& package, std::string_view class_name) {
   return {make_ref<Object>(*found)};
 }
 
-void set_attribute(const ObjectHandle& handle, std::string_view name, nb::handle value) {
+void set_object_attribute(const ObjectHandle& handle, std::string_view name, nb::handle value) {
   Object& object = handle.value.to_object();
   Value& slot = object.attribute(name);
   slot = to_value(value, object.type->attributes[&slot - object.slots.data()].type);
@@ -97,7 +97,7 @@ void bind_builder(nb::module_& module) {
       .def_static("read", &read_source)
       .def("add_class", &add_class)
       .def("make_object", &make_object)
-      .def_static("set_attribute", &set_attribute, "object"_a, "name"_a, "value"_a.none())
+      .def_static("set_attribute", &set_object_attribute, "object"_a, "name"_a, "value"_a.none())
       .def_static(
           "hold",
           [](nb::handle value, std::string_view type) { return ObjectHandle{to_value(value, Type::parse(type))}; },
