@@ -55,13 +55,17 @@ void BlockWalk::swap_dimensions(size_t first, size_t second) {
   for (size_t i = 0; i < operand_count_; ++i) std::swap(strides_[i][first], strides_[i][second]);
 }
 
-/// Starting a block costs as much as moving many elements one at a time, so a tiny one takes the longest dimensions.
+/// Starting a block costs as much as moving many elements one at a time, so a tiny one takes longer dimensions. They
+/// are the nearest that will do, and the one that gives way comes next, since it shares the block's cache lines.
 void BlockWalk::enlarge_tiny_block() {
-  constexpr int64_t kTinyBlock = 128;
+  constexpr int64_t kTinyBlock = 128, kLongEnough = 32;
   for (int turn = 0; turn < 2 && sizes_[0] * sizes_[1] < kTinyBlock; ++turn) {
-    const size_t longest = std::max_element(sizes_.begin() + 2, sizes_.end()) - sizes_.begin();
     const size_t shorter = sizes_[0] < sizes_[1] ? 0 : 1;
-    if (sizes_[longest] > 2 * sizes_[shorter]) swap_dimensions(shorter, longest);
+    const auto is_shorter = [&](int64_t a, int64_t b) { return std::min(a, kLongEnough) < std::min(b, kLongEnough); };
+    size_t longer = std::max_element(sizes_.begin() + 2, sizes_.end(), is_shorter) - sizes_.begin();
+    if (sizes_[longer] <= 2 * sizes_[shorter]) return;
+    swap_dimensions(shorter, longer);
+    for (; longer > 2; --longer) swap_dimensions(longer, longer - 1);
   }
 }
 

@@ -65,12 +65,20 @@ HWY_NOINLINE void fold_columns(const T* x, int64_t length, const Strip& strip, c
     return;
   }
   for (int64_t i = 0; i < columns; i += F::kLaneCount) hn::Store(F::identity(), tag, partial + i);
-  for (int64_t row = 0; row < length; ++row, x += stride) {
-    for (int64_t i = 0; i < columns; i += F::kLaneCount) {
-      const auto next = i + F::kLaneCount <= columns ? hn::LoadU(tag, x + i) : hn::LoadN(tag, x + i, columns - i);
-      hn::Store(F::absorb(hn::Load(tag, partial + i), next, hn::Load(tag, center + i)), tag, partial + i);
+  const auto absorb_rows = [&]<int kRows>() HWY_ATTR {
+    for (; length >= kRows; length -= kRows, x += kRows * stride) {
+      for (int64_t i = 0; i < columns; i += F::kLaneCount) {
+        const auto middle = hn::Load(tag, center + i);
+        auto result = hn::Load(tag, partial + i);
+#pragma GCC unroll 4
+        for (int row = 0; row < kRows; ++row)
+          result = F::absorb(result, load_up_to(tag, x + row * stride + i, columns - i), middle);
+        hn::Store(result, tag, partial + i);
+      }
     }
-  }
+  };
+  absorb_rows.template operator()<4>();
+  absorb_rows.template operator()<1>();
 }
 
 template <Reduction Kind, class T>

@@ -30,13 +30,17 @@ using Number = double;
 inline constexpr double kLn2High = 0x1.62e42feep-1;
 inline constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
 
+/// For x from -746 to 710, or NaN.
+HWY_INLINE Lanes exp_within_range(Lanes x) {
+  const Lanes n = nearbyint(x * std::numbers::log2e);
+  const Lanes r = multiply_add(n, -kLn2Low, multiply_add(n, -kLn2High, x));
+  return scale_by_power_of_two(1.0 + multiply_add(r * r, polynomial(r, fits::kExpTail), r), n);
+}
+
 HWY_INLINE Lanes exp(Lanes x) {
   // Masked attention scores are full of arguments that vanish.
   const LaneMask vanishes = x < -746.0;
-  x = select(vanishes, 0.0, select(x > 710.0, 710.0, x));
-  const Lanes n = nearbyint(x * std::numbers::log2e);
-  const Lanes r = multiply_add(n, -kLn2Low, multiply_add(n, -kLn2High, x));
-  return select(vanishes, 0.0, scale_by_power_of_two(1.0 + multiply_add(r * r, polynomial(r, fits::kExpTail), r), n));
+  return select(vanishes, 0.0, exp_within_range(select(vanishes, 0.0, select(x > 710.0, 710.0, x))));
 }
 
 HWY_INLINE Lanes tanh(Lanes x) {
@@ -68,7 +72,7 @@ HWY_INLINE Lanes scaled_error_tail(Lanes x) {
 
 HWY_INLINE Lanes erf(Lanes x) {
   const Lanes size = select(abs(x) > 6.0, 6.0, abs(x));
-  const Lanes tail = exp(-size * size) * scaled_error_tail(size);
+  const Lanes tail = exp_within_range(-size * size) * polynomial((size - 1.0) / (size + 3.0), fits::kErfTail);
   return select(size < 1.0, x * polynomial(x * x, fits::kErf), copysign(1.0 - tail, x));
 }
 

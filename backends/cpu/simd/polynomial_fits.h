@@ -1,6 +1,6 @@
 #pragma once
 
-/// Chebyshev fits in double precision, as polynomials with the constant coefficient first.
+/// Near-minimax fits in double precision, as polynomials with the constant coefficient first.
 namespace modelrun::fits {
 
 /// (exp(x) - 1 - x) / x^2, for |x| <= log(2) / 2.
@@ -35,6 +35,12 @@ inline constexpr double kErf[] = {1.1283791670955126,      -0.3761263890318375, 
                                   0.0001205533111164271,   -1.4925595266831182e-05, 1.6461000484121368e-06,
                                   -1.6350312701054695e-07, 1.4659775274047436e-08,  -1.1372848856791674e-09,
                                   5.957176147748911e-11};
+
+/// exp(x^2) erfc(x) in (x - 1) / (x + 3), for x from 1 to 6. Only its error in erf(x) is small, not its relative one.
+inline constexpr double kErfTail[] = {0.427583576155807,     -1.0928480591356142,   1.3770969228187242,
+                                      -1.2234841077516136,   0.7239166909607189,    -0.2239470346900838,
+                                      -0.02236888427210115,  0.04261889379540496,   -0.002056359075244424,
+                                      -0.008815056827698632, 0.0011136977835424565, 0.0013158185360793437};
 
 /// (1 + 2 x) exp(x^2) erfc(x) in (x - 4) / (x + 4), for x >= 0.
 inline constexpr double kScaledErfc[] = {
