@@ -21,7 +21,8 @@ namespace {
 constexpr int64_t kGroup = 16;
 /// Of each row. The processor sees for itself that a longer one goes on.
 constexpr int64_t kPrefetchedBytes = 256;
-constexpr int64_t kCachedTableBytes = int64_t{4} << 20U;
+/// What the second-level cache surely holds.
+constexpr int64_t kCachedTableBytes = int64_t{256} << 10U;
 
 template <Reduction Kind, class T>
 void combine_rows(const T* const* rows, const T* factors, int64_t count, T* out, int64_t width) {

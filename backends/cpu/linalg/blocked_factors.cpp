@@ -1,6 +1,5 @@
 #include "backends/cpu/linalg/blocked_factors.h"
 
-#include "backends/cpu/elementwise/tile.h"
 #include "backends/cpu/linalg/eigen.h"
 // eigen.h must come first.
 #include <Eigen/Cholesky>
@@ -15,20 +14,17 @@ using InPlace = Eigen::Ref<Eigen::MatrixXd>;
 class ColumnMajor {
  public:
   explicit ColumnMajor(const Matrix<double>& source)
-      : source_(source), copy_(empty({source.columns, source.rows}, DType::Float64)) {
+      : source_(from_blob(source.data, {source.rows, source.columns})),
+        copy_(empty({source.columns, source.rows}, DType::Float64).transpose(0, 1)) {
     check_workspace(source, 0);
-    move_block(source.data, {1, source.columns}, copy_.raw_data(), {source.rows, 1}, source.columns, source.rows,
-               sizeof(double));
+    copy_.copy_(source_);
   }
 
-  Eigen::Map<Eigen::MatrixXd> matrix() const { return {copy_.data<double>(), source_.rows, source_.columns}; }
-  void write_back() const {
-    move_block(copy_.raw_data(), {1, source_.rows}, source_.data, {source_.columns, 1}, source_.rows, source_.columns,
-               sizeof(double));
-  }
+  Eigen::Map<Eigen::MatrixXd> matrix() const { return {copy_.data<double>(), copy_.size(0), copy_.size(1)}; }
+  void write_back() const { source_.copy_(copy_); }
 
  private:
-  Matrix<double> source_;
+  Tensor source_;
   Tensor copy_;
 };
 

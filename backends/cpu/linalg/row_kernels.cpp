@@ -86,9 +86,93 @@ void reflect_in_groups(const Reflectors<T>& q, int64_t begin, int64_t end, bool 
   }
 }
 
+constexpr int kGroup = 4;
+
+/// Makes the reflections `head` and `head + 1` in one trip through a group of rows. `overlap` is the inner product of
+/// their vectors.
+HWY_INLINE void reflect_twice(const Reflectors<double>& q, int64_t head, double overlap, bool adjoint,
+                              const StridedMatrix<double>& rows) {
+  const double *const v = &q.vectors(head, 0), *const w = &q.vectors(head + 1, 0);
+  const int64_t end = rows.columns, split = start_of_vectors<double>(head + 2, end);
+  Vector of_v[kGroup], of_w[kGroup];
+#pragma GCC unroll 4
+  for (int r = 0; r < kGroup; ++r) of_v[r] = of_w[r] = hn::Zero(kDoubles);
+  for (int64_t i = split; i < end; i += kLanes) {
+    const Vector first = hn::LoadU(kDoubles, v + i), second = hn::LoadU(kDoubles, w + i);
+#pragma GCC unroll 4
+    for (int r = 0; r < kGroup; ++r) {
+      const Vector x = hn::LoadU(kDoubles, rows.data + r * rows.row_stride + i);
+      of_v[r] = hn::MulAdd(x, first, of_v[r]);
+      of_w[r] = hn::MulAdd(x, second, of_w[r]);
+    }
+  }
+#pragma GCC unroll 4
+  for (int r = 0; r < kGroup; ++r) {
+    double* const row = rows.data + r * rows.row_stride;
+    double a = row[head] + row[head + 1] * v[head + 1], b = row[head + 1];
+    for (int64_t i = head + 2; i < split; ++i) {
+      a += row[i] * v[i];
+      b += row[i] * w[i];
+    }
+    a += hn::ReduceSum(kDoubles, of_v[r]);
+    b += hn::ReduceSum(kDoubles, of_w[r]);
+    // The later reflection meets the row as the earlier one left it.
+    if (adjoint) {
+      a *= q.scales[head];
+      b = (b - a * overlap) * q.scales[head + 1];
+    } else {
+      b *= q.scales[head + 1];
+      a = (a - b * overlap) * q.scales[head];
+    }
+    row[head] -= a;
+    row[head + 1] -= a * v[head + 1] + b;
+    for (int64_t i = head + 2; i < split; ++i) row[i] -= a * v[i] + b * w[i];
+    of_v[r] = hn::Set(kDoubles, a);
+    of_w[r] = hn::Set(kDoubles, b);
+  }
+  double* const data = rows.data;
+  const int64_t stride = rows.row_stride;
+  for (int64_t i = split; i < end; i += kLanes) {
+    const Vector first = hn::LoadU(kDoubles, v + i), second = hn::LoadU(kDoubles, w + i);
+#pragma GCC unroll 4
+    for (int r = 0; r < kGroup; ++r) {
+      double* const at = data + r * stride + i;
+      hn::StoreU(hn::NegMulAdd(of_w[r], second, hn::NegMulAdd(of_v[r], first, hn::LoadU(kDoubles, at))), kDoubles, at);
+    }
+  }
+}
+
+HWY_NOINLINE void reflect_in_pairs(const Reflectors<double>& q, int64_t begin, int64_t end, bool adjoint,
+                                   const StridedMatrix<double>& rows) {
+  const int64_t pairs = (end - begin) / 2, grouped = rows.rows - rows.rows % kGroup;
+  CachedVector<double> overlaps(pairs);
+  for (int64_t pair = 0, head = begin; pair < pairs; ++pair, head += 2) {
+    const double *const v = &q.vectors(head, 0), *const w = &q.vectors(head + 1, 0);
+    double sum = v[head + 1];
+#pragma omp simd reduction(+ : sum)
+    for (int64_t i = head + 2; i < rows.columns; ++i) sum += v[i] * w[i];
+    overlaps[pair] = sum;
+  }
+  const int64_t unpaired = begin + 2 * pairs;
+  for (int64_t row = 0; row < grouped; row += kGroup) {
+    const StridedMatrix<double> group = rows.block(row, 0, kGroup, rows.columns);
+    if (!adjoint) reflect_in_groups<kGroup>(q, unpaired, end, adjoint, group);
+    for (int64_t turn = 0; turn < pairs; ++turn) {
+      const int64_t pair = adjoint ? turn : pairs - 1 - turn;
+      reflect_twice(q, begin + 2 * pair, overlaps[pair], adjoint, group);
+    }
+    if (adjoint) reflect_in_groups<kGroup>(q, unpaired, end, adjoint, group);
+  }
+  reflect_in_groups<1>(q, begin, end, adjoint, rows.block(grouped, 0, rows.rows - grouped, rows.columns));
+}
+
 void reflect_real_rows(const Reflectors<double>& q, int64_t begin, int64_t end, bool adjoint,
                        const StridedMatrix<double>& rows) {
-  reflect_in_groups<4>(q, begin, end, adjoint, rows);
+  // A reflection that does nothing must not spread an infinity, so it cannot be one of a pair.
+  if (rows.rows < 4 * kGroup || end - begin < 2 ||
+      std::count(q.scales + begin, q.scales + end - (end - begin) % 2, 0) > 0)
+    return reflect_in_groups<kGroup>(q, begin, end, adjoint, rows);
+  reflect_in_pairs(q, begin, end, adjoint, rows);
 }
 
 void add_real_multiple(double* target, double factor, const double* source, int64_t count) {

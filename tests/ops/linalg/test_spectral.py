@@ -104,6 +104,16 @@ def test_large_factorisations_follow_lapack(side, dtype):
     assert call("aten::linalg_lu_factor_ex", a)[2].tolist() == [4, 0]
 
 
+@pytest.mark.parametrize("count", [2, 3, 32, 35, 70])
+@pytest.mark.parametrize("idle", [0, 1])
+def test_reflections_that_go_in_pairs(count, idle):
+    a, c = normal(70, count, dtype=torch.float64), normal(70, 83, dtype=torch.float64)
+    # A column that is already triangular needs no reflection.
+    a[1:, :idle] = 0
+    for is_adjoint in (False, True):
+        check("aten::ormqr", *torch.geqrf(a), c, True, is_adjoint, rtol=0, atol=1e-13, strides=False)
+
+
 @pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_least_squares(driver, dtype):
