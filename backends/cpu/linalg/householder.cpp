@@ -9,8 +9,6 @@ namespace {
 
 /// How many reflections pass over the rows at a time. They stay in the second-level cache.
 constexpr int64_t kPanel = 32;
-/// The rows that reflect_rows() takes together.
-constexpr int64_t kGroup = 4;
 
 /// Replaces x by the real number that a reflection leaves of it, and the rest of the reflection's vector. Returns its
 /// scale.
@@ -47,11 +45,12 @@ StridedMatrix<T> rows_between(const StridedMatrix<T>& rows, int64_t begin, int64
 template <class T>
 void reflect_on_threads(const Reflectors<T>& q, int64_t begin, int64_t end, bool adjoint,
                         const StridedMatrix<T>& rows) {
-  if (rows.rows <= kGroup) return reflect_rows(q, begin, end, adjoint, rows);
+  if (rows.rows <= kReflectedRows) return reflect_rows(q, begin, end, adjoint, rows);
   check_interrupt();
   const int64_t touches = (end - begin) * (rows.columns - begin);
-  parallel_for(divide_up(rows.rows, kGroup), grain_for(touches), [&](int64_t first, int64_t last) {
-    reflect_rows(q, begin, end, adjoint, rows_between(rows, first * kGroup, std::min(last * kGroup, rows.rows)));
+  parallel_for(divide_up(rows.rows, kReflectedRows), grain_for(touches), [&](int64_t first, int64_t last) {
+    reflect_rows(q, begin, end, adjoint,
+                 rows_between(rows, first * kReflectedRows, std::min(last * kReflectedRows, rows.rows)));
   });
 }
 
@@ -125,8 +124,8 @@ void reduce_to_bidiagonal(const StridedMatrix<T>& columns, T* q_scales, const St
         T* const sum = piece_sums + piece * columns.columns;
         std::fill_n(sum, length, T(0));
         const auto [begin, end] = Range{next, columns.rows}.piece(piece, pieces);
-        for (int64_t first = begin; first < end; first += kGroup) {
-          const int64_t last = std::min(first + kGroup, end);
+        for (int64_t first = begin; first < end; first += kReflectedRows) {
+          const int64_t last = std::min(first + kReflectedRows, end);
           for (int64_t i = first; i < last; ++i) catch_up(step, i);
           reflect_rows(q, step, next, true, rows_between(columns, first, last));
           for (int64_t i = first; i < last; ++i) {

@@ -86,28 +86,26 @@ void reflect_in_groups(const Reflectors<T>& q, int64_t begin, int64_t end, bool 
   }
 }
 
-constexpr int kGroup = 4;
-
 /// Makes the reflections `head` and `head + 1` in one trip through a group of rows. `overlap` is the inner product of
 /// their vectors.
 HWY_INLINE void reflect_twice(const Reflectors<double>& q, int64_t head, double overlap, bool adjoint,
                               const StridedMatrix<double>& rows) {
   const double *const v = &q.vectors(head, 0), *const w = &q.vectors(head + 1, 0);
   const int64_t end = rows.columns, split = start_of_vectors<double>(head + 2, end);
-  Vector of_v[kGroup], of_w[kGroup];
+  Vector of_v[kReflectedRows], of_w[kReflectedRows];
 #pragma GCC unroll 4
-  for (int r = 0; r < kGroup; ++r) of_v[r] = of_w[r] = hn::Zero(kDoubles);
+  for (int r = 0; r < kReflectedRows; ++r) of_v[r] = of_w[r] = hn::Zero(kDoubles);
   for (int64_t i = split; i < end; i += kLanes) {
     const Vector first = hn::LoadU(kDoubles, v + i), second = hn::LoadU(kDoubles, w + i);
 #pragma GCC unroll 4
-    for (int r = 0; r < kGroup; ++r) {
+    for (int r = 0; r < kReflectedRows; ++r) {
       const Vector x = hn::LoadU(kDoubles, rows.data + r * rows.row_stride + i);
       of_v[r] = hn::MulAdd(x, first, of_v[r]);
       of_w[r] = hn::MulAdd(x, second, of_w[r]);
     }
   }
 #pragma GCC unroll 4
-  for (int r = 0; r < kGroup; ++r) {
+  for (int r = 0; r < kReflectedRows; ++r) {
     double* const row = rows.data + r * rows.row_stride;
     double a = row[head] + row[head + 1] * v[head + 1], b = row[head + 1];
     for (int64_t i = head + 2; i < split; ++i) {
@@ -135,7 +133,7 @@ HWY_INLINE void reflect_twice(const Reflectors<double>& q, int64_t head, double 
   for (int64_t i = split; i < end; i += kLanes) {
     const Vector first = hn::LoadU(kDoubles, v + i), second = hn::LoadU(kDoubles, w + i);
 #pragma GCC unroll 4
-    for (int r = 0; r < kGroup; ++r) {
+    for (int r = 0; r < kReflectedRows; ++r) {
       double* const at = data + r * stride + i;
       hn::StoreU(hn::NegMulAdd(of_w[r], second, hn::NegMulAdd(of_v[r], first, hn::LoadU(kDoubles, at))), kDoubles, at);
     }
@@ -144,7 +142,7 @@ HWY_INLINE void reflect_twice(const Reflectors<double>& q, int64_t head, double 
 
 HWY_NOINLINE void reflect_in_pairs(const Reflectors<double>& q, int64_t begin, int64_t end, bool adjoint,
                                    const StridedMatrix<double>& rows) {
-  const int64_t pairs = (end - begin) / 2, grouped = rows.rows - rows.rows % kGroup;
+  const int64_t pairs = (end - begin) / 2, grouped = rows.rows - rows.rows % kReflectedRows;
   CachedVector<double> overlaps(pairs);
   for (int64_t pair = 0, head = begin; pair < pairs; ++pair, head += 2) {
     const double *const v = &q.vectors(head, 0), *const w = &q.vectors(head + 1, 0);
@@ -154,25 +152,28 @@ HWY_NOINLINE void reflect_in_pairs(const Reflectors<double>& q, int64_t begin, i
     overlaps[pair] = sum;
   }
   const int64_t unpaired = begin + 2 * pairs;
-  for (int64_t row = 0; row < grouped; row += kGroup) {
-    const StridedMatrix<double> group = rows.block(row, 0, kGroup, rows.columns);
-    if (!adjoint) reflect_in_groups<kGroup>(q, unpaired, end, adjoint, group);
+  for (int64_t row = 0; row < grouped; row += kReflectedRows) {
+    const StridedMatrix<double> group = rows.block(row, 0, kReflectedRows, rows.columns);
+    if (!adjoint) reflect_in_groups<kReflectedRows>(q, unpaired, end, adjoint, group);
     for (int64_t turn = 0; turn < pairs; ++turn) {
       const int64_t pair = adjoint ? turn : pairs - 1 - turn;
       reflect_twice(q, begin + 2 * pair, overlaps[pair], adjoint, group);
     }
-    if (adjoint) reflect_in_groups<kGroup>(q, unpaired, end, adjoint, group);
+    if (adjoint) reflect_in_groups<kReflectedRows>(q, unpaired, end, adjoint, group);
   }
   reflect_in_groups<1>(q, begin, end, adjoint, rows.block(grouped, 0, rows.rows - grouped, rows.columns));
 }
 
 void reflect_real_rows(const Reflectors<double>& q, int64_t begin, int64_t end, bool adjoint,
                        const StridedMatrix<double>& rows) {
+  // The choice must not depend on how many groups a thread was given, or the rounding would.
+  constexpr int64_t kMinPairedLength = 32;
+  const int64_t paired = (end - begin) / 2 * 2;
   // A reflection that does nothing must not spread an infinity, so it cannot be one of a pair.
-  if (rows.rows < 4 * kGroup || end - begin < 2 ||
-      std::count(q.scales + begin, q.scales + end - (end - begin) % 2, 0) > 0)
-    return reflect_in_groups<kGroup>(q, begin, end, adjoint, rows);
-  reflect_in_pairs(q, begin, end, adjoint, rows);
+  const bool pairs = rows.rows >= kReflectedRows && rows.columns >= kMinPairedLength && paired > 0 &&
+                     std::count(q.scales + begin, q.scales + begin + paired, 0) == 0;
+  if (pairs) return reflect_in_pairs(q, begin, end, adjoint, rows);
+  reflect_in_groups<kReflectedRows>(q, begin, end, adjoint, rows);
 }
 
 void add_real_multiple(double* target, double factor, const double* source, int64_t count) {

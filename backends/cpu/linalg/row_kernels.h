@@ -15,6 +15,9 @@ struct Reflectors {
   const T* scales;
 };
 
+/// The rows that reflect_rows() takes together. Shares that are cut at its multiples round as the whole would.
+inline constexpr int64_t kReflectedRows = 4;
+
 /// Multiplies each row, as a column vector, by the product of the reflections from `begin` to `end`, or by its adjoint.
 void reflect_rows(const Reflectors<double>& q, int64_t begin, int64_t end, bool adjoint,
                   const StridedMatrix<double>& rows);

@@ -1,8 +1,11 @@
+import modelrun
+import numpy as np
 import pytest
 import torch
 from conformance.invariants import invariant
 from ops.harness import call, check, torch_operator
 from ops.rows import distinct, refused, row, table
+from runtime.graphs import packed
 
 DTYPES = [torch.float32, torch.float64, torch.complex128]
 
@@ -112,6 +115,13 @@ def test_reflections_that_go_in_pairs(count, idle):
     a[1:, :idle] = 0
     for is_adjoint in (False, True):
         check("aten::ormqr", *torch.geqrf(a), c, True, is_adjoint, rtol=0, atol=1e-13, strides=False)
+
+
+@pytest.mark.cpu_only("the threads are the host's")
+@pytest.mark.parametrize("columns", [52, 56, 61, 131])
+def test_reflections_round_alike_on_any_number_of_threads(columns):
+    path, a = packed("%y : Tensor, %scales : Tensor = aten::geqrf(%x)"), normal(600, columns, dtype=torch.float64)
+    assert np.array_equal(*(modelrun.load(path, threads=threads)(a) for threads in (1, 2)))
 
 
 @pytest.mark.parametrize("driver", [None, "gels", "gelsd"])
