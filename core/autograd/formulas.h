@@ -3,11 +3,10 @@
 #include <functional>
 
 #include "core/autograd/backward.h"
+#include "core/base/family.h"
 
 /// The gradients of the built-in operators. They are kept apart from the operators' registrations, by name, because
 /// one formula serves many overloads and their in-place forms, and so that inference never pays to register them.
-#include "core/base/family.h"
-
 namespace modelrun::autograd {
 
 using Formula = std::function<void(Backward&)>;
